@@ -1,0 +1,5 @@
+// kule app and kule open.
+
+package main
+
+var appCommands []command

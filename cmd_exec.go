@@ -1,0 +1,5 @@
+// kule exec and kule shell.
+
+package main
+
+var execCommands []command

@@ -1,0 +1,5 @@
+// kule isolation.
+
+package main
+
+var isolationCommands []command

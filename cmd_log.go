@@ -1,0 +1,5 @@
+// kule log.
+
+package main
+
+var logCommands []command

@@ -1,0 +1,5 @@
+// kule questions and kule answer.
+
+package main
+
+var questionCommands []command

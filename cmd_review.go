@@ -1,0 +1,5 @@
+// kule status, diff, commit, rollback, undo and sync.
+
+package main
+
+var reviewCommands []command

@@ -1,0 +1,5 @@
+// kule run and kule agents.
+
+package main
+
+var agentCommands []command

@@ -1,0 +1,5 @@
+// kule secrets.
+
+package main
+
+var secretCommands []command

@@ -1,0 +1,5 @@
+// kule new, list, path and rm.
+
+package main
+
+var taskCommands []command

@@ -1,0 +1,140 @@
+// kule's home: where it is, its format version, and the user's settings.
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// homeFormat rises, with a migration, whenever an older kule would misread what is stored.
+const homeFormat = 1
+
+type home struct {
+	dir string // absolute, with links resolved
+}
+
+func (h *home) path(names ...string) string {
+	return filepath.Join(append([]string{h.dir}, names...)...)
+}
+
+// userHome is the user's own home folder, with links resolved where it exists.
+func userHome() (string, error) {
+	dir := os.Getenv("HOME")
+	if !filepath.IsAbs(dir) {
+		return "", withHint(errors.New("HOME is not set to an absolute path"), "export HOME=/path/to/your/home")
+	}
+	if real, err := filepath.EvalSymlinks(dir); err == nil {
+		return real, nil
+	}
+	return filepath.Clean(dir), nil
+}
+
+// openHome makes kule's home on first use and refuses one that it cannot trust or understand.
+func openHome() (*home, error) {
+	dir := os.Getenv("KULE_HOME")
+	if dir == "" {
+		user, err := userHome()
+		if err != nil {
+			return nil, err
+		}
+		dir = filepath.Join(user, ".kule")
+	}
+	const elsewhere = "set KULE_HOME to a folder of your own"
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil {
+		dir, err = realPath(dir)
+	}
+	var info fs.FileInfo
+	if err == nil {
+		info, err = os.Stat(dir)
+	}
+	if err != nil {
+		return nil, withHint(fmt.Errorf("cannot make kule's home: %w", err), elsewhere)
+	}
+	if int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return nil, withHint(fmt.Errorf("kule's home %s belongs to another user", dir), elsewhere)
+	}
+	h := &home{dir}
+	if err := h.checkFormat(); err != nil {
+		return nil, err
+	}
+	if info.Mode().Perm() != 0o700 {
+		err = os.Chmod(dir, 0o700)
+	}
+	return h, err
+}
+
+func (h *home) checkFormat() error {
+	path := h.path("format")
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return writeAtomic(path, fmt.Appendf(nil, "%d\n", homeFormat))
+	} else if err != nil {
+		return err
+	}
+	format, err := strconv.Atoi(strings.TrimSpace(textLines(data)[0]))
+	switch {
+	case err != nil || format < 1:
+		return fmt.Errorf("%s is damaged: it should hold the format version, a number such as %d", path, homeFormat)
+	case format > homeFormat:
+		return withHint(fmt.Errorf("kule's home %s has format %d, and this kule knows only %d", h.dir, format, homeFormat), "upgrade kule")
+	}
+	return nil
+}
+
+// updateJSON changes one of the home's files under a lock. A missing file starts as the zero value.
+func updateJSON[T any](path string, change func(*T) error) error {
+	unlock, err := lockFile(path+".lock", unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	v, err := readJSONOrZero[T](path)
+	if err == nil {
+		err = change(&v)
+	}
+	if err != nil {
+		return err
+	}
+	return writeJSON(path, v)
+}
+
+func readJSONOrZero[T any](path string) (v T, err error) {
+	if err = readJSON(path, &v); errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return v, err
+}
+
+type settings struct {
+	Policy       string `json:"policy,omitempty"`
+	AcceptWeaker bool   `json:"acceptWeaker,omitempty"`
+}
+
+func (h *home) settings() (settings, error) {
+	path := h.path("settings.json")
+	s, err := readJSONOrZero[settings](path)
+	if s.Policy == "" {
+		s.Policy = balanced
+	}
+	if err == nil && s.Policy != balanced && s.Policy != careful {
+		err = withHint(fmt.Errorf("%s names an unknown policy, %q", path, s.Policy), "kule policy balanced")
+	}
+	return s, err
+}
+
+func (h *home) updateSettings(change func(*settings)) error {
+	return updateJSON(h.path("settings.json"), func(s *settings) error {
+		change(s)
+		return nil
+	})
+}

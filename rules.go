@@ -1,0 +1,185 @@
+// The policy in force on a folder: its files, and the rules that the user has had kule remember.
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+const rememberedPrefix = "remembered-"
+
+// A rememberedRule lets one host and port pass on one folder, or with no folder everywhere.
+type rememberedRule struct {
+	ID       string     `json:"id"`
+	Host     string     `json:"host"`
+	Port     uint16     `json:"port"`
+	ReadOnly bool       `json:"readOnly"`
+	Private  bool       `json:"private"`
+	Folder   storedPath `json:"folder"`
+}
+
+type rulesFile struct {
+	Last  int              `json:"last"` // ids are never reused, since logs name them
+	Rules []rememberedRule `json:"rules"`
+}
+
+func (h *home) rulesPath() string { return h.path("rules.json") }
+
+func (r rememberedRule) target() target { return target{r.Host, r.Port} }
+
+// String is the rule in the policy language.
+func (r rememberedRule) String() string {
+	line := "pass net.connect " + r.target().String()
+	if r.ReadOnly {
+		line += " --read-only"
+	}
+	if r.Private {
+		line += " --private"
+	}
+	return line + " --name " + r.ID
+}
+
+func listRules(h *home) ([]rememberedRule, error) {
+	file, err := readJSONOrZero[rulesFile](h.rulesPath())
+	return file.Rules, err
+}
+
+// rememberRule stores r and gives it its id. It replaces a rule for the same host, port and folder.
+func rememberRule(h *home, r rememberedRule) (rememberedRule, error) {
+	err := updateJSON(h.rulesPath(), func(file *rulesFile) error {
+		for i, old := range file.Rules {
+			if old.target() == r.target() && old.Folder == r.Folder {
+				r.ID = old.ID
+				file.Rules[i] = r
+				return nil
+			}
+		}
+		file.Last++
+		r.ID = fmt.Sprint(rememberedPrefix, file.Last)
+		file.Rules = append(file.Rules, r)
+		return nil
+	})
+	return r, err
+}
+
+// forgetRule takes "remembered-2" or "2".
+func forgetRule(h *home, id string) (forgotten rememberedRule, err error) {
+	full := rememberedPrefix + strings.TrimPrefix(strings.ToLower(id), rememberedPrefix)
+	err = updateJSON(h.rulesPath(), func(file *rulesFile) error {
+		i := slices.IndexFunc(file.Rules, func(r rememberedRule) bool { return r.ID == full })
+		if i < 0 {
+			return withHint(fmt.Errorf("no rule has the id %q", id), "kule rules lists them")
+		}
+		forgotten = file.Rules[i]
+		file.Rules = slices.Delete(file.Rules, i, i+1)
+		return nil
+	})
+	return forgotten, err
+}
+
+// A policyText is the source of one of a policy's lists.
+type policyText struct {
+	file string
+	data []byte
+}
+
+// policyTexts are what a policy is parsed from, and what `kule policy` prints.
+type policyTexts struct{ builtin, user, granted, folder policyText }
+
+func folderPolicyPath(folder string) string { return filepath.Join(folder, ".kule", "policy") }
+
+func readPolicyTexts(h *home, folder, registries string) (texts policyTexts, err error) {
+	s, err := h.settings()
+	if err != nil {
+		return texts, err
+	}
+	texts.builtin = policyText{s.Policy, []byte(builtinPolicy(s.Policy, registries))}
+
+	remembered, err := listRules(h)
+	if err != nil {
+		return texts, err
+	}
+	texts.granted.file = h.rulesPath()
+	// A folder's own rule stands before one for everywhere.
+	for _, scope := range []string{folder, ""} {
+		for _, r := range remembered {
+			if string(r.Folder) == scope {
+				texts.granted.data = fmt.Appendln(texts.granted.data, r)
+			}
+		}
+	}
+
+	texts.user.file, texts.folder.file = h.path("policy"), folderPolicyPath(folder)
+	for _, text := range []*policyText{&texts.user, &texts.folder} {
+		// In the user's home, .kule/policy is the user's own file.
+		if text == &texts.folder && text.file == texts.user.file {
+			continue
+		}
+		text.data, err = readSmallFile(text.file, maxPolicySize)
+		if err != nil && (!isMissing(err) || pathExists(text.file)) {
+			return texts, fmt.Errorf("cannot read the policy: %w", err)
+		}
+	}
+	return texts, nil
+}
+
+func (texts policyTexts) parse() (p *policy, err error) {
+	parse := func(text policyText, by author) (rules []rule) {
+		if err == nil {
+			rules, err = parseRules(text.file, text.data, by)
+		}
+		return rules
+	}
+	p = &policy{
+		builtin: parse(texts.builtin, byUser),
+		user:    parse(texts.user, byUser),
+		granted: parse(texts.granted, byUser),
+		folder:  parse(texts.folder, byFolder),
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// loadPolicy reads the policy in force on folder, from the folder and never from
+// a copy. Whoever judges only changes passes no registries.
+func loadPolicy(h *home, folder, registries string) (*policy, error) {
+	texts, err := readPolicyTexts(h, folder, registries)
+	if err != nil {
+		return nil, err
+	}
+	return texts.parse()
+}
+
+// livePolicy gives a run its policy, read again whenever a rule is remembered
+// or forgotten. extra are the grants of this run alone.
+func livePolicy(h *home, folder, registries string, extra []rule) func() (*policy, error) {
+	var (
+		mu      sync.Mutex
+		current *policy
+		seen    os.FileInfo
+	)
+	return func() (*policy, error) {
+		now, _ := os.Stat(h.rulesPath())
+		mu.Lock()
+		defer mu.Unlock()
+		same := now == nil && seen == nil ||
+			now != nil && seen != nil && os.SameFile(now, seen) && now.ModTime().Equal(seen.ModTime()) && now.Size() == seen.Size()
+		if current != nil && same {
+			return current, nil
+		}
+		p, err := loadPolicy(h, folder, registries)
+		if err != nil {
+			return nil, err
+		}
+		p.granted = slices.Concat(extra, p.granted)
+		current, seen = p, now
+		return p, nil
+	}
+}
