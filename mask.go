@@ -1,0 +1,109 @@
+// Masking: the secrets in a .env or .npmrc file become placeholders in the copy, and values again at commit.
+
+package main
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// maxMaskedFile is the size of the largest file that is masked. A larger one is left out of the copy.
+const maxMaskedFile = 1 << 20
+
+// isMaskable reports whether the file at relPath is of a kind that holds secrets.
+func isMaskable(relPath string) bool {
+	name := strings.ToLower(path.Base(relPath))
+	switch path.Ext(name) {
+	case ".example", ".sample", ".template", ".dist":
+		return false
+	case ".env", ".npmrc", ".envrc", ".flaskenv":
+		return true
+	}
+	return strings.HasPrefix(name, ".env.") || strings.HasPrefix(name, ".env-") || strings.HasPrefix(name, ".env_") ||
+		name == ".dev.vars"
+}
+
+// maskFile returns data with placeholders for the values that look secret, and the keys of those values. Every other
+// byte is kept. After an error, the file must stay out of the copy.
+func maskFile(relPath string, data []byte) (masked []byte, keys []string, err error) {
+	file, err := parseEnvFile(relPath, data)
+	if err != nil {
+		return nil, nil, err
+	}
+	hidden := file.maskedValues()
+	if len(hidden) == 0 {
+		return data, nil, nil
+	}
+	var edits []envEdit
+	for _, h := range hidden {
+		edits = append(edits, envEdit{h.envValue, h.quote + h.masked + h.quote})
+		if !slices.Contains(keys, h.key) {
+			keys = append(keys, h.key)
+		}
+	}
+	return file.rewrite(edits), keys, nil
+}
+
+// unmaskFile returns the task's edited version of a masked file, with the values of original put back. A value
+// returns only where its key still has exactly the masked value. So a placeholder that was moved to another key, or
+// into a URL with another host, stays a placeholder.
+func unmaskFile(relPath string, edited, original []byte) ([]byte, error) {
+	before, err := parseEnvFile(relPath, original)
+	if err != nil {
+		return nil, err
+	}
+	type slot struct{ key, masked string }
+	written := map[slot]string{}
+	for _, h := range before.maskedValues() {
+		// With its quotes, since other quotes would give the same bytes another meaning.
+		written[slot{h.key, h.masked}] = before.text[h.start:h.end]
+	}
+	if len(written) == 0 {
+		return edited, nil
+	}
+	after, err := parseEnvFile(relPath, edited)
+	if err != nil {
+		return nil, err
+	}
+	var edits []envEdit
+	size := len(edited)
+	for _, v := range after.values {
+		if text, ok := written[slot{v.key, v.text}]; ok {
+			edits = append(edits, envEdit{v, text})
+			size += len(text)
+		}
+	}
+	if size > 4*maxMaskedFile {
+		return nil, fmt.Errorf("%s: repeats its masked values too often", relPath)
+	}
+	return after.rewrite(edits), nil
+}
+
+// A maskedValue is a value that looks secret, and what stands for it.
+type maskedValue struct {
+	envValue
+	masked string
+}
+
+func (f *envFile) maskedValues() []maskedValue {
+	var hidden []maskedValue
+	seen := map[string]int{}
+	for _, v := range f.values {
+		start, end := secretSpan(v.key, v.text)
+		if start == end {
+			continue
+		}
+		// A key's first live value gets the placeholder that `kule secrets add KEY` spends.
+		name := v.key
+		if v.inComment {
+			name += " in a comment"
+		}
+		if seen[name]++; seen[name] > 1 {
+			name = fmt.Sprint(name, " ", seen[name])
+		}
+		hidden = append(hidden, maskedValue{v, v.text[:start] + newPlaceholder(name) + v.text[end:]})
+	}
+	return hidden
+}

@@ -1,0 +1,256 @@
+// Finds the values in a .env or .npmrc file by position, so that all else can be written back byte for byte.
+
+package main
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"unicode/utf16"
+)
+
+// An envFile is a parsed file of KEY=value lines.
+type envFile struct {
+	text   string
+	utf16  binary.AppendByteOrder // nil unless the file was UTF-16
+	kind   string                 // the name's extension
+	values []envValue
+}
+
+// An envValue is the value of a key, or a word of a comment, where people also leave secrets.
+type envValue struct {
+	key        string
+	text       string // without its quotes
+	quote      string
+	start, end int // in the file's text, with the quotes
+	inComment  bool
+}
+
+// An envEdit replaces a value and its quotes.
+type envEdit struct {
+	envValue
+	with string
+}
+
+const (
+	envCommentKey = "(comment)"
+	envBlanks     = " \t\v\f\u00a0\u200b\ufeff"
+)
+
+// parseEnvFile refuses what it does not understand, because that could be a secret. Its errors quote nothing.
+func parseEnvFile(relPath string, data []byte) (*envFile, error) {
+	if len(data) > maxMaskedFile {
+		return nil, fmt.Errorf("%s: larger than %d MiB", relPath, maxMaskedFile>>20)
+	}
+	f := &envFile{kind: strings.ToLower(path.Ext(relPath))}
+	if !f.decode(data) {
+		return nil, fmt.Errorf("%s: not a text file", relPath)
+	}
+	for pos := 0; pos < len(f.text); {
+		end, err := f.parseEntry(pos)
+		if err != nil {
+			before := strings.ReplaceAll(f.text[:pos], "\r\n", "\n")
+			return nil, fmt.Errorf("%s:%d: %w", relPath, 1+strings.Count(before, "\n")+strings.Count(before, "\r"), err)
+		}
+		pos = end + 1
+	}
+	return f, nil
+}
+
+// decode sets the file's text. Single-byte encodings need no decoding, since all the syntax is ASCII.
+func (f *envFile) decode(data []byte) bool {
+	f.text = string(data)
+	if nul := bytes.IndexByte(data, 0); nul >= 0 {
+		var order binary.ByteOrder = binary.LittleEndian
+		f.utf16 = binary.LittleEndian
+		if strings.HasPrefix(f.text, "\xfe\xff") || nul%2 == 0 && !strings.HasPrefix(f.text, "\xff\xfe") {
+			order, f.utf16 = binary.BigEndian, binary.BigEndian
+		}
+		units := make([]uint16, len(data)/2)
+		for i := range units {
+			units[i] = order.Uint16(data[2*i:])
+		}
+		f.text = string(utf16.Decode(units))
+	}
+	return !strings.Contains(f.text, "\x00") && bytes.Equal(f.rewrite(nil), data)
+}
+
+// rewrite returns the file in its own encoding, with edits, which are in order.
+func (f *envFile) rewrite(edits []envEdit) []byte {
+	var text []byte
+	pos := 0
+	for _, e := range edits {
+		text = append(append(text, f.text[pos:e.start]...), e.with...)
+		pos = e.end
+	}
+	text = append(text, f.text[pos:]...)
+	if f.utf16 == nil {
+		return text
+	}
+	var wide []byte
+	for _, unit := range utf16.Encode(bytes.Runes(text)) {
+		wide = f.utf16.AppendUint16(wide, unit)
+	}
+	return wide
+}
+
+// parseEntry reads the entry on the line at pos, and returns the end of its last line.
+func (f *envFile) parseEntry(pos int) (end int, err error) {
+	end = f.lineEnd(pos)
+	pos = f.skipBlanks(pos, end)
+	line := strings.TrimRight(f.text[pos:end], envBlanks)
+	if line == "" || line[0] == '#' || line[0] == ';' || f.kind != ".npmrc" && strings.HasPrefix(line, "//") {
+		f.parseComment(pos, end)
+		return end, nil
+	}
+	key, valuePos := f.parseKey(pos, end)
+	if key == "" {
+		if !f.isPlainStatement(line) {
+			return 0, errors.New("expected KEY=value")
+		}
+		f.parseComment(pos, end)
+		return end, nil
+	}
+	v, ok := f.parseValue(key, valuePos, len(f.text))
+	if !ok {
+		return 0, errors.New("the value that starts here has no clear end")
+	}
+	f.values = append(f.values, v)
+	end = f.lineEnd(v.end)
+	f.parseComment(v.end, end)
+	return end, nil
+}
+
+// isPlainStatement reports whether a line that sets no value is usual in this kind of file.
+func (f *envFile) isPlainStatement(line string) bool {
+	first, _, _ := strings.Cut(line, " ")
+	switch first {
+	case "set", "unset", "source", ".", "export":
+		return !strings.Contains(line, "=")
+	}
+	return f.kind == ".envrc" || line[0] == '[' && line[len(line)-1] == ']' ||
+		f.kind == ".npmrc" && first == line || isVariableName(line) && line == strings.ToUpper(line)
+}
+
+// parseKey reads `export KEY =` or `KEY: `. The key is empty if the line does not start so.
+func (f *envFile) parseKey(pos, end int) (key string, valuePos int) {
+	word := func() string {
+		n := strings.IndexAny(f.text[pos:end], "="+envBlanks)
+		if n < 0 {
+			n = end - pos
+		}
+		text := f.text[pos : pos+n]
+		pos = f.skipBlanks(pos+n, end)
+		return text
+	}
+	key = word()
+	if (strings.EqualFold(key, "export") || strings.EqualFold(key, "set")) && pos < end && f.text[pos] != '=' {
+		key = word()
+	}
+	if name, ok := strings.CutSuffix(key, ":"); ok {
+		key = name
+	} else if pos < end && f.text[pos] == '=' {
+		pos = f.skipBlanks(pos+1, end)
+	} else {
+		return "", 0
+	}
+	// The last line of a base64 block ends in = too.
+	if strings.ContainsAny(key, "?+") || strings.Trim(f.text[pos:end], "="+envBlanks) == "" && looksRandom(key) {
+		return "", 0
+	}
+	return key, pos
+}
+
+// parseValue reads the value at pos, which may run over several lines up to limit.
+func (f *envFile) parseValue(key string, pos, limit int) (v envValue, ok bool) {
+	end := f.lineEnd(pos)
+	line := f.text[pos:end]
+	if strings.HasPrefix(line, "#") && strings.ContainsAny(f.text[pos-1:pos], " \t") {
+		return envValue{key: key, start: pos, end: pos}, true
+	}
+	if line != "" && strings.Contains("\"'`", line[:1]) {
+		quote := line[:1]
+		if strings.HasPrefix(line, quote+quote+quote) {
+			quote = line[:3]
+		}
+		inner := pos + len(quote)
+		// Dialects differ on whether a backslash escapes a quote. The reading that ends the line is the one meant.
+		for _, try := range []struct {
+			limit   int
+			escapes bool
+		}{{end, true}, {end, false}, {limit, true}} {
+			n := envQuoteEnd(f.text[inner:try.limit], quote, try.escapes)
+			if after := inner + n + len(quote); n >= 0 && f.endsLine(after) {
+				return envValue{key: key, text: f.text[inner : inner+n], quote: quote, start: pos, end: after}, true
+			}
+		}
+		if envQuoteEnd(line[len(quote):], quote, true) < 0 {
+			return v, false
+		}
+		return envValue{key: key, text: line, start: pos, end: end}, true // as in 'it'\''s'
+	}
+	if strings.HasPrefix(line, "-----BEGIN") {
+		n := strings.Index(f.text[pos:limit], "-----END")
+		if n < 0 {
+			return v, false
+		}
+		line = f.text[pos:f.lineEnd(pos+n)]
+	}
+	for _, comment := range []string{" #", "\t#"} {
+		line, _, _ = strings.Cut(line, comment)
+	}
+	line = strings.TrimRight(line, envBlanks)
+	return envValue{key: key, text: line, start: pos, end: pos + len(line)}, true
+}
+
+func envQuoteEnd(text, quote string, escapes bool) int {
+	for i := 0; i < len(text); i++ {
+		if strings.HasPrefix(text[i:], quote) {
+			return i
+		}
+		if escapes && text[i] == '\\' {
+			i++
+		}
+	}
+	return -1
+}
+
+// parseComment reads text that sets nothing: a commented-out entry as that entry, and anything else word by word.
+func (f *envFile) parseComment(pos, end int) {
+	pos = end - len(strings.TrimLeft(f.text[pos:end], "#;"+envBlanks))
+	if key, valuePos := f.parseKey(pos, end); key != "" {
+		v, ok := f.parseValue(key, valuePos, end)
+		// In `# Token: ask the team`, the colon is prose.
+		if ok && (strings.Contains(f.text[pos:valuePos], "=") || !strings.ContainsAny(v.text, " =")) {
+			v.inComment = true
+			f.values = append(f.values, v)
+			pos = v.end
+		}
+	}
+	for word := range strings.FieldsSeq(f.text[pos:end]) {
+		pos += strings.Index(f.text[pos:end], word)
+		f.values = append(f.values, envValue{key: envCommentKey, text: word, start: pos, end: pos + len(word), inComment: true})
+		pos += len(word)
+	}
+}
+
+// endsLine reports whether only a comment follows pos on its line.
+func (f *envFile) endsLine(pos int) bool {
+	end := f.lineEnd(pos)
+	pos = f.skipBlanks(pos, end)
+	return pos == end || f.text[pos] == '#'
+}
+
+func (f *envFile) lineEnd(pos int) int {
+	if n := strings.IndexAny(f.text[pos:], "\r\n"); n >= 0 {
+		return pos + n
+	}
+	return len(f.text)
+}
+
+func (f *envFile) skipBlanks(pos, end int) int {
+	return end - len(strings.TrimLeft(f.text[pos:end], envBlanks))
+}

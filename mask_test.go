@@ -1,0 +1,173 @@
+package main
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf16"
+)
+
+// Every secret in this sample contains "hush".
+const maskSample = `# Settings for café
+PORT=3000
+API_KEY=hush1
+export DB_PASSWORD = "hush 2 \" quoted" # rotate in May
+SESSION_SECRET='hush#3'
+DATABASE_URL=postgres://app:hush@4@db.test:5432/app
+PEM="-----BEGIN PRIVATE KEY-----
+hush5
+-----END PRIVATE KEY-----"
+BARE=-----BEGIN PRIVATE KEY-----
+hush6==
+-----END PRIVATE KEY-----
+# API_KEY=hush7
+# the old one was ghp_hush8aaaaaaaaaaa, says the log
+DIR="C:\data\"
+smtp_pass: hush9
+CONN="Server=db;Password=hush10"
+API_KEY=hush11
+
+DEBUG=true`
+
+func encodeUTF16Sample(text string, order binary.AppendByteOrder) string {
+	var out []byte
+	for _, unit := range utf16.Encode([]rune(text)) {
+		out = order.AppendUint16(out, unit)
+	}
+	return string(out)
+}
+
+func TestMaskFilesAsPeopleSaveThem(t *testing.T) {
+	crlf := strings.ReplaceAll(maskSample, "\n", "\r\n")
+	wantKeys := []string{"API_KEY", "DB_PASSWORD", "SESSION_SECRET", "DATABASE_URL", "PEM", "BARE", envCommentKey, "smtp_pass", "CONN"}
+	for name, text := range map[string]string{
+		"plain":           maskSample,
+		"CRLF":            crlf,
+		"CR":              strings.ReplaceAll(maskSample, "\n", "\r"),
+		"BOM":             "\ufeff" + maskSample,
+		"Latin-1":         strings.ReplaceAll(maskSample, "é", "\xe9"),
+		"UTF-16LE":        encodeUTF16Sample("\ufeff"+crlf, binary.LittleEndian),
+		"UTF-16BE":        encodeUTF16Sample("\ufeff"+crlf, binary.BigEndian),
+		"UTF-16LE no BOM": encodeUTF16Sample(crlf, binary.LittleEndian),
+	} {
+		masked, keys, err := maskFile(".env", []byte(text))
+		if err != nil || !slices.Equal(keys, wantKeys) {
+			t.Errorf("%s: keys %q, error %v", name, keys, err)
+			continue
+		}
+		seen := strings.ReplaceAll(string(masked), "\x00", "")
+		if strings.Contains(seen, "hush") {
+			t.Errorf("%s: a secret is left:\n%s", name, seen)
+		}
+		for _, kept := range []string{"PORT=3000", "# rotate in May", "@db.test:5432/app", `DIR="C:\data\"`, "API_KEY=" + newPlaceholder("API_KEY")} {
+			if !strings.Contains(seen, kept) {
+				t.Errorf("%s: lost %q:\n%s", name, kept, seen)
+			}
+		}
+		if back, err := unmaskFile(".env", masked, []byte(text)); err != nil || string(back) != text {
+			t.Errorf("%s: came back as %q, error %v", name, back, err)
+		}
+	}
+}
+
+func TestMaskJudgesValues(t *testing.T) {
+	secret := []string{"PASSWORD=123456", "apiKey=x1", "PGPASSWORD=x", "MYSQL_PWD=x", "BASIC_AUTH=a:b", "TOKEN=$ecret1",
+		"X=sk_live_abcdefgh12", "X=9f86d081884c7d659a2feaa0c55ad015", "X=wJ4lrXUt/nFEM7/K7MdENG+bPxR5iCYz", "REDIS=redis://:pw@cache",
+		"DSN=root:pw@tcp(db)/app", "HOOK_URL=https://chat.test/T0/B0/x8Kq2LmZ7pRt4VwY9cNd3FgH", "U=https://a.test/?api_key=abc",
+		`JSON={"client_secret": "abc"}`, "PG=host=db password=abc", "OPTS=-Xmx1g -Ddb.password=abc", "TOKEN=${A:-abc}", "# password: abc",
+		"PASSWORD='it'\\''s'", "PASSWORD=#abc", "SECRET=\"\"\"\nabc\n\"\"\""}
+	plain := []string{"PORT=3000", "MAX_TOKENS=4096", "TOKEN_TTL=3600", "API_KEY=", "API_KEY= # fill in", "TOKEN=${OTHER}", "USE_AUTH=true",
+		"AUTH_URL=https://auth.test:8443/token", "KEY_FILE=/etc/ssl/private/server-2024.pem", "MODEL=some-model-4-5-20250929",
+		"MAIL=Team <team@example.com>", "REPO=git@example.com:a/b.git", "DB=postgres://app:${PASS}@db/app", "AUTHOR=me",
+		"CLASS=com.example.MyServiceFactoryImpl", "# Token: ask the team", "set -a", "PASSED_THROUGH", "[section]", "KEY=" + newPlaceholder("X")}
+	for _, line := range slices.Concat(secret, plain) {
+		_, keys, err := maskFile(".env", []byte(line+"\n"))
+		if want := slices.Contains(secret, line); err != nil || (len(keys) > 0) != want {
+			t.Errorf("%s: masked %q, want %v; error %v", line, keys, want, err)
+		}
+	}
+}
+
+func TestMaskRevealsNothingOfAValue(t *testing.T) {
+	a, _, _ := maskFile(".env", []byte("TOKEN=a\n"))
+	b, _, _ := maskFile(".env", []byte("TOKEN=sk_live_a-much-longer-value\n"))
+	if !bytes.Equal(a, b) {
+		t.Errorf("%q and %q differ", a, b)
+	}
+}
+
+func TestMaskNpmrc(t *testing.T) {
+	const kept = "@acme:registry=https://npm.test/\nalways-auth=true\nsave-exact\n//b.test/:_authToken=${NPM_TOKEN}\n//token.test/:username=me\n"
+	text := kept + "//npm.test:8443/:_authToken=hush1\n_auth = \"hush2\"\n; //c.test/:_password=hush3\nproxy=http://me:hush4@proxy.test\n"
+	masked, keys, err := maskFile("web/.npmrc", []byte(text))
+	if err != nil || len(keys) != 4 || bytes.Contains(masked, []byte("hush")) || !bytes.HasPrefix(masked, []byte(kept)) {
+		t.Fatalf("keys %q, error %v:\n%s", keys, err, masked)
+	}
+	if back, _ := unmaskFile("web/.npmrc", masked, []byte(text)); string(back) != text {
+		t.Errorf("came back as %q", back)
+	}
+}
+
+func TestUnmaskOnlyWholeAndUnderItsKey(t *testing.T) {
+	original := []byte("TOKEN='hu$h'\nDB=pg://me:hush@db/app\n")
+	expand := strings.NewReplacer("<T>", newPlaceholder("TOKEN"), "<D>", newPlaceholder("DB")).Replace
+	for edited, want := range map[string]string{
+		"NEW=1\nDB=pg://me:<D>@db/app\nexport TOKEN=\"<T>\"\n": "NEW=1\nDB=pg://me:hush@db/app\nexport TOKEN='hu$h'\n",
+		"# TOKEN=<T>\n":                "# TOKEN='hu$h'\n",
+		"PUBLIC=<T>\n":                 "",
+		"TOKEN=https://x.test/<T>\n":   "",
+		"TOKEN=<D>\n":                  "",
+		"DB=pg://me:<D>@x.test/app\n":  "",
+		"A=\"x\nTOKEN=<T>\n\"\n":       "",
+		"# see <T>\nTOKEN=replacement": "",
+	} {
+		if want == "" {
+			want = expand(edited)
+		}
+		if got, err := unmaskFile(".env", []byte(expand(edited)), original); err != nil || string(got) != want {
+			t.Errorf("%q became %q, error %v", edited, got, err)
+		}
+	}
+}
+
+func TestMaskRefusesWhatItCannotRead(t *testing.T) {
+	for text, want := range map[string]string{
+		"A=1\r\nKEY=\"hush\r\nB=2\r\n":       ".env:2: the value",
+		"A=\"open\nPASSWORD=\"hush\"\n":      ".env:1: the value",
+		"KEY=part\\\nhush\n":                 ".env:2: expected KEY=value",
+		"PASSWORD hush\n":                    ".env:1: expected KEY=value",
+		"KEY=hush\x00\x00\x00":               ".env: not a text file",
+		strings.Repeat("#", maxMaskedFile+1): ".env: larger than 1 MiB",
+	} {
+		_, _, err := maskFile(".env", []byte(text))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
+			t.Errorf("%.30q: error %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestIsMaskable(t *testing.T) {
+	for name, want := range map[string]bool{".env": true, "a/.env.local": true, ".ENV": true, "prod.env": true, ".npmrc": true,
+		".envrc": true, ".env.example": false, "env.go": false, ".environment": false, ".env/bin/python": false} {
+		if isMaskable(name) != want {
+			t.Errorf("%s: want %v", name, want)
+		}
+	}
+}
+
+func FuzzMask(f *testing.F) {
+	f.Add([]byte(maskSample))
+	f.Add([]byte(encodeUTF16Sample("\ufeffKEY=a\r\n", binary.BigEndian)))
+	f.Add([]byte("KEY='a' # KEY=b c\n#KEY=\"\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		masked, _, err := maskFile(".env", data)
+		if err != nil {
+			return
+		}
+		if back, err := unmaskFile(".env", masked, data); err != nil || !bytes.Equal(back, data) {
+			t.Fatalf("%q was masked as %q and came back as %q, error %v", data, masked, back, err)
+		}
+	})
+}
