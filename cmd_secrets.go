@@ -2,4 +2,251 @@
 
 package main
 
-var secretCommands []command
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/textproto"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxSecretSize = 16 << 10
+
+var secretCommands = []command{{
+	name:    "secrets",
+	usage:   []string{"[--json]", "add NAME --host HOST... [--header NAME] [--everywhere]", "remove NAME [--everywhere]"},
+	summary: "list, add or remove secrets that a task can use but never see",
+	details: `add reads the value from the terminal, without echo, or from stdin. In a task,
+the variable NAME holds a placeholder. kule puts the value in its place in the
+credential headers of HTTPS requests to the secret's hosts, and nowhere else.`,
+	example: "kule secrets add STRIPE_KEY --host api.stripe.com",
+	declare: func(f *flagSet) func(arguments) error {
+		asJSON := f.Bool("json", false, "print the names and hosts as JSON")
+		var hosts []string
+		f.list(&hosts, "host", "send the value to this `HOST[:PORT]`; may be repeated")
+		header := f.String("header", "", "put the value in the header `NAME` too")
+		everywhere := f.Bool("everywhere", false, "hold for every folder, not only this one")
+		return func(a arguments) error {
+			h, err := useHome()
+			if err != nil {
+				return err
+			}
+			folder := ""
+			if len(a.words) > 0 && !*everywhere {
+				if folder, err = currentFolder(h); err != nil {
+					return err
+				}
+			}
+			switch {
+			case a.word(0) == "add":
+				label, err := parseSecretLabel(a, hosts, *header)
+				if err != nil {
+					return err
+				}
+				label.Folder = storedPath(folder)
+				return addSecretCommand(h, label)
+			case len(hosts) > 0 || *header != "":
+				return usageError("--host and --header belong to kule secrets add")
+			case a.word(0) == "remove":
+				return removeSecretCommand(h, a, storedPath(folder))
+			}
+			return showSecrets(h, a, *asJSON)
+		}
+	},
+}}
+
+// parseSecretLabel repeats no argument that could be a value typed in the wrong place.
+func parseSecretLabel(a arguments, hosts []string, header string) (secretLabel, error) {
+	label := secretLabel{Name: a.word(1), Header: textproto.CanonicalMIMEHeaderKey(header)}
+	misplaced := withHint(errors.New("the value is never an argument, since other users can read those"),
+		"leave it out and kule asks for it, or pipe it in")
+	switch {
+	case strings.Contains(label.Name, "="):
+		return label, misplaced
+	case !isVariableName(label.Name):
+		return label, usageError("NAME is the task's variable: letters, digits and _, as in STRIPE_KEY")
+	case isReservedVariable(label.Name):
+		return label, fmt.Errorf("a task needs its own %s; choose another name", label.Name)
+	case len(hosts) == 0:
+		return label, usageError("--host is missing: say where the value may be sent")
+	case strings.ContainsFunc(header, func(r rune) bool { return !isAlphanumeric(r) && r != '-' && r != '_' }):
+		return label, usageError("--header takes the name of a header, as in X-Auth-Token")
+	case slices.Contains([]string{"Host", "Connection", "Upgrade", "Te", "Trailer", "Transfer-Encoding", "Content-Length",
+		"Accept-Encoding", "Proxy-Authorization"}, label.Header):
+		return label, fmt.Errorf("the %s header cannot carry a secret", label.Header)
+	}
+	for _, word := range a.words[2:] { // --host a.example b.example
+		if _, err := parseTarget(word, httpsPort); err != nil || !strings.Contains(word, ".") || word != strings.ToLower(word) {
+			return label, misplaced
+		}
+	}
+	for _, host := range append(hosts, a.words[2:]...) {
+		t, err := parseTarget(host, httpsPort)
+		if err != nil {
+			return label, err
+		}
+		if !slices.Contains(label.Hosts, t) {
+			label.Hosts = append(label.Hosts, t)
+		}
+	}
+	return label, nil
+}
+
+func isReservedVariable(name string) bool {
+	return slices.Contains([]string{"PATH", "HOME", "TMPDIR", "SHELL", "TERM", "USER", "PWD", "HTTP_PROXY", "HTTPS_PROXY",
+		"ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE"}, strings.ToUpper(name))
+}
+
+func addSecretCommand(h *home, label secretLabel) error {
+	value, err := readSecretValue(label.Name)
+	if err != nil {
+		return err
+	}
+	place, replaced, err := storeSecret(h, label, value)
+	if err != nil {
+		return fmt.Errorf("%s was not stored: %w", label.Name, err)
+	}
+	verb := "stored"
+	if replaced {
+		verb = "replaced"
+	}
+	fmt.Println(escape(fmt.Sprintf("%s %s for %s, %s", verb, label.Name, label.describe(), label.scope())))
+	printKeyPlace(h, place)
+
+	p, err := loadPolicy(h, string(label.Folder), "")
+	for _, host := range label.Hosts {
+		if err == nil && p.judgeConnection(host).verdict == pass {
+			continue
+		}
+		printNote(os.Stderr, fmt.Sprintf("a secret does not let its host pass, and no rule lets %s pass yet", host))
+		rule := "kule rules allow " + shellQuote(host.String())
+		if label.Folder == "" {
+			rule += " --everywhere"
+		}
+		printHint(os.Stderr, rule)
+	}
+	return nil
+}
+
+func (l secretLabel) describe() string {
+	var hosts []string
+	for _, host := range l.Hosts {
+		hosts = append(hosts, host.String())
+	}
+	if l.Header != "" {
+		hosts = append(hosts, "(header "+l.Header+")")
+	}
+	return strings.Join(hosts, " ")
+}
+
+func printKeyPlace(h *home, place keyPlace) {
+	if place == inKeyFile {
+		fmt.Println(escape("no Secret Service was found, so the key is in " + place.describe(h) + " (mode 0600)"))
+	} else {
+		fmt.Println("the key is in", place.describe(h))
+	}
+}
+
+func readSecretValue(name string) (string, error) {
+	var data []byte
+	var err error
+	if isTerminal(os.Stdin) {
+		data, err = readWithoutEcho("value of " + name + ": ")
+	} else {
+		data, err = io.ReadAll(io.LimitReader(os.Stdin, maxSecretSize+1))
+	}
+	value := strings.TrimSpace(strings.Join(textLines(data), "\n"))
+	switch {
+	case err != nil:
+		return "", err
+	case len(data) > maxSecretSize:
+		return "", fmt.Errorf("the value is longer than %s", humanSize(maxSecretSize))
+	case value == "":
+		return "", withHint(errors.New("the value is empty"), "type it at the prompt, or pipe it in")
+	case strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
+		return "", errors.New("the value must be one line with no control characters, since it goes into a header")
+	}
+	return value, nil
+}
+
+// readWithoutEcho reads one line from the terminal on stdin, and restores the terminal after Ctrl-C too.
+func readWithoutEcho(prompt string) ([]byte, error) {
+	saved, err := unix.IoctlGetTermios(unix.Stdin, ioctlGetTermios)
+	if err != nil {
+		return nil, err
+	}
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
+	defer signal.Stop(interrupted)
+	silent := *saved
+	silent.Lflag = silent.Lflag&^unix.ECHO | unix.ICANON
+	if err := unix.IoctlSetTermios(unix.Stdin, ioctlSetTermios, &silent); err != nil {
+		return nil, err
+	}
+	defer unix.IoctlSetTermios(unix.Stdin, ioctlSetTermios, saved)
+	// The rest of a paste of several lines must not go to the shell.
+	defer discardTypedInput(unix.Stdin)
+	fmt.Fprint(os.Stderr, prompt)
+	defer fmt.Fprintln(os.Stderr)
+
+	// A terminal silently cuts a line at this length.
+	line := make([]byte, 4096)
+	if runtime.GOOS == "darwin" {
+		line = line[:1024]
+	}
+	read := make(chan int, 1)
+	go func() {
+		n, _ := os.Stdin.Read(line)
+		read <- n
+	}()
+	select {
+	case s := <-interrupted:
+		return nil, exitCode(128 + s.(unix.Signal))
+	case n := <-read:
+		if n == len(line) {
+			return nil, withHint(errors.New("the value is too long for a terminal's line"), "pipe it in")
+		}
+		return line[:n], nil
+	}
+}
+
+func removeSecretCommand(h *home, a arguments, folder storedPath) error {
+	if err := a.expect(2, 2); err != nil {
+		return err
+	}
+	label, err := removeSecret(h, a.words[1], folder)
+	if err == nil {
+		fmt.Println(escape(fmt.Sprintf("removed %s, %s", label.Name, label.scope())))
+	}
+	return err
+}
+
+func showSecrets(h *home, a arguments, asJSON bool) error {
+	if err := a.expect(0, 0); err != nil {
+		return err
+	}
+	labels, place, err := listSecrets(h)
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return printJSON(os.Stdout, labels)
+	case len(labels) == 0:
+		fmt.Println("no secrets; kule secrets add NAME --host HOST adds one")
+		return nil
+	}
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, l := range labels {
+		fmt.Fprintf(w, "%s\t%s\t%s\n", escape(l.Name), escape(l.describe()), escape(l.scope()))
+	}
+	err = w.Flush()
+	printKeyPlace(h, place)
+	return err
+}

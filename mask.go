@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"path"
 	"slices"
@@ -43,7 +44,11 @@ func maskFile(relPath string, data []byte) (masked []byte, keys []string, err er
 			keys = append(keys, h.key)
 		}
 	}
-	return file.rewrite(edits), keys, nil
+	masked = file.rewrite(edits)
+	if back, err := unmaskFile(relPath, masked, data); err != nil || !bytes.Equal(back, data) {
+		return nil, nil, fmt.Errorf("%s: its values could not be put back after masking", relPath)
+	}
+	return masked, keys, nil
 }
 
 // unmaskFile returns the task's edited version of a masked file, with the values of original put back. A value

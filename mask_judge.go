@@ -47,15 +47,11 @@ func isHarmlessValue(value string) bool {
 
 func isVariableName(name string) bool {
 	for i, r := range name {
-		if r != '_' && !isASCIIAlnum(r) || i == 0 && unicode.IsDigit(r) {
+		if r != '_' && !isAlphanumeric(r) || i == 0 && unicode.IsDigit(r) {
 			return false
 		}
 	}
 	return name != ""
-}
-
-func isASCIIAlnum(r rune) bool {
-	return r < 0x80 && (unicode.IsLetter(r) || unicode.IsDigit(r))
 }
 
 // isSecretKey reports whether a key says that its value is a secret, and not a setting about one.
@@ -136,7 +132,7 @@ func hasSecretShape(text string) bool {
 		return true
 	}
 	text = strings.ReplaceAll(text, placeholderPrefix, "\x00")
-	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return !isASCIIAlnum(r) && !strings.ContainsRune("-_+/\x00", r) }) {
+	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("-_+/\x00", r) }) {
 		if word[0] != 0 && (hasTokenPrefix(word) || looksRandom(word)) {
 			return true
 		}

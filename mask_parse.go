@@ -230,7 +230,10 @@ func (f *envFile) parseComment(pos, end int) {
 			pos = v.end
 		}
 	}
-	for word := range strings.FieldsSeq(f.text[pos:end]) {
+	for word := range strings.FieldsFuncSeq(f.text[pos:end], func(r rune) bool { return strings.ContainsRune(envBlanks, r) }) {
+		if word = strings.TrimLeft(word, "#;"); word == "" {
+			continue
+		}
 		pos += strings.Index(f.text[pos:end], word)
 		f.values = append(f.values, envValue{key: envCommentKey, text: word, start: pos, end: pos + len(word), inComment: true})
 		pos += len(word)

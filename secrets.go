@@ -1,10 +1,14 @@
-// Secrets: values that the proxy spends for a task, which sees only placeholders.
+// Secrets: values that the proxy spends for a task, which sees only placeholders. They are stored sealed.
 
 package main
 
 import (
+	"crypto/aes"
+	"crypto/cipher"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
+	"slices"
 )
 
 // A secret is a value that the proxy puts into requests to its hosts.
@@ -24,4 +28,127 @@ const placeholderPrefix = "kule-placeholder-"
 func newPlaceholder(name string) string {
 	sum := sha256.Sum256([]byte(name))
 	return placeholderPrefix + hex.EncodeToString(sum[:12])
+}
+
+// A secretLabel is all that may be shown of a stored secret.
+type secretLabel struct {
+	Name   string     `json:"name"`
+	Hosts  []target   `json:"hosts"`
+	Header string     `json:"header"`
+	Folder storedPath `json:"folder"` // "" is everywhere
+}
+
+// binding is authenticated with the value, so that editing the file cannot send a value somewhere else.
+func (l secretLabel) binding() []byte {
+	text := l.Name + "\x00" + l.Header + "\x00" + string(l.Folder)
+	for _, host := range l.Hosts {
+		text += "\x00" + host.String()
+	}
+	return []byte(text)
+}
+
+func (l secretLabel) scope() string { return rememberedRule{Folder: l.Folder}.scope() }
+
+type sealedSecret struct {
+	secretLabel
+	Sealed []byte `json:"sealed"` // AES-256-GCM: nonce, value, tag
+}
+
+type secretStore struct {
+	Key     keyRecord      `json:"key"`
+	Secrets []sealedSecret `json:"secrets"`
+}
+
+func (h *home) secretsPath() string { return h.path("secrets.json") }
+
+func (s *secretStore) index(name string, folder storedPath) int {
+	return slices.IndexFunc(s.Secrets, func(e sealedSecret) bool { return e.Name == name && e.Folder == folder })
+}
+
+// listSecrets needs no key.
+func listSecrets(h *home) ([]secretLabel, keyPlace, error) {
+	store, err := readJSONOrZero[secretStore](h.secretsPath())
+	labels := []secretLabel{}
+	for _, s := range store.Secrets {
+		labels = append(labels, s.secretLabel)
+	}
+	return labels, store.Key.Place, err
+}
+
+// loadSecrets unseals the secrets that hold for folder. It fetches the key only if there are any.
+func loadSecrets(h *home, folder string) ([]secret, error) {
+	store, err := readJSONOrZero[secretStore](h.secretsPath())
+	if err != nil {
+		return nil, err
+	}
+	var secrets []secret
+	var key []byte
+	for _, s := range store.Secrets {
+		inherited := s.Folder == "" && store.index(s.Name, storedPath(folder)) < 0
+		if string(s.Folder) != folder && !inherited {
+			continue
+		}
+		if key == nil {
+			if key, err = store.Key.fetch(h); err != nil {
+				return nil, err
+			}
+		}
+		value, err := secretCipher(key).Open(nil, nil, s.Sealed, s.binding())
+		if err != nil {
+			return nil, withHint(fmt.Errorf("the secret %s was altered in %s", s.Name, h.secretsPath()), "add it again with kule secrets add")
+		}
+		secrets = append(secrets, secret{name: s.Name, value: string(value), placeholder: newPlaceholder(s.Name), header: s.Header, hosts: s.Hosts})
+	}
+	return secrets, nil
+}
+
+// storeSecret adds a secret, or replaces the one of that name and folder.
+func storeSecret(h *home, label secretLabel, value string) (place keyPlace, replaced bool, err error) {
+	err = updateJSON(h.secretsPath(), func(store *secretStore) error {
+		key, err := store.Key.fetch(h)
+		// A new key would make stored secrets unreadable for good, so only an empty store gets one.
+		if err != nil && len(store.Secrets) == 0 {
+			store.Key, key, err = makeSecretsKey(h)
+		}
+		if err != nil {
+			return err
+		}
+		sealed := sealedSecret{label, secretCipher(key).Seal(nil, nil, []byte(value), label.binding())}
+		if i := store.index(label.Name, label.Folder); i >= 0 {
+			store.Secrets[i], replaced = sealed, true
+		} else {
+			store.Secrets = append(store.Secrets, sealed)
+		}
+		place = store.Key.Place
+		return nil
+	})
+	return place, replaced, err
+}
+
+// removeSecret removes the secret that name means in folder. It needs no key, so it works when that is lost.
+func removeSecret(h *home, name string, folder storedPath) (removed secretLabel, err error) {
+	err = updateJSON(h.secretsPath(), func(store *secretStore) error {
+		i := store.index(name, folder)
+		if i < 0 {
+			i = store.index(name, "")
+		}
+		// A folder that is gone is no place to stand in.
+		if i < 0 {
+			i = slices.IndexFunc(store.Secrets, func(s sealedSecret) bool { return s.Name == name && !pathExists(string(s.Folder)) })
+		}
+		if i < 0 {
+			return withHint(fmt.Errorf("no secret here is called %q", name), "kule secrets lists them, each with its folder")
+		}
+		removed = store.Secrets[i].secretLabel
+		store.Secrets = slices.Delete(store.Secrets, i, i+1)
+		return nil
+	})
+	return removed, err
+}
+
+// secretCipher takes a key of secretsKeySize bytes, with which neither step can fail.
+func secretCipher(key []byte) cipher.AEAD {
+	block, _ := aes.NewCipher(key)
+	aead, _ := cipher.NewGCMWithRandomNonce(block)
+	return aead
 }
