@@ -1,0 +1,280 @@
+// network.jsonl, one line a connection, and the net: lines that sum a run up.
+//
+// A line is appended before a byte passes, so that no crash leaves a connection
+// unrecorded. It ends in spare spaces, and is rewritten in place as more is known.
+
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	maxNetLogSize  = 256 << 20
+	maxNetLineSize = 64 << 10
+	netLineSpare   = 140 // for the byte counts, and a reason
+	maxReportLines = 100
+)
+
+type outcome string
+
+const (
+	outcomeTunneled   outcome = "tunneled"
+	outcomeRefused    outcome = "refused"
+	outcomeCut        outcome = "cut"
+	outcomePrivate    outcome = "private"
+	outcomeUnresolved outcome = "unresolved"
+	outcomeFailed     outcome = "failed"
+)
+
+// A netRecord is one line of the log.
+type netRecord struct {
+	Time     time.Time `json:"time"`
+	Host     string    `json:"host"`
+	Port     uint16    `json:"port"`
+	Outcome  outcome   `json:"outcome"`
+	Rule     string    `json:"rule"`
+	Sent     int64     `json:"sent"`
+	Received int64     `json:"received"`
+	Secrets  []string  `json:"secrets,omitempty"` // names of those that were put into a request
+	Why      string    `json:"why"`
+}
+
+// String is the record as a net: line has it, safe for a terminal.
+func (r netRecord) String() string {
+	where := target{r.Host, r.Port}.String()
+	if r.Port == 0 {
+		where = fmt.Sprintf("%q", r.Host)
+	}
+	line := where + " · " + string(r.Outcome)
+	if r.Why != "" {
+		line += ", " + r.Why
+	}
+	line += " (" + r.Rule + ")"
+	if len(r.Secrets) > 0 {
+		line += " · with " + strings.Join(r.Secrets, ", ")
+	}
+	return escape(line)
+}
+
+// A netLog is one run's hold on the log, which other runs of the task append to as well.
+type netLog struct {
+	path string
+
+	mu              sync.Mutex
+	append, rewrite *os.File // opened on first use; two, since Linux ignores offsets under O_APPEND
+	tallies         map[string]*netTally
+	untallied       int
+}
+
+// A netTally counts equal lines of the report.
+type netTally struct {
+	first time.Time
+	count int
+	hint  string
+}
+
+// A netEntry is a connection's record while the connection lasts. The log's lock guards it.
+type netEntry struct {
+	netRecord
+	log    *netLog
+	hint   string
+	offset int64
+	size   int // of its line, or 0 before it has one
+}
+
+func (l *netLog) newEntry(t target) *netEntry {
+	now := time.Now().UTC().Truncate(time.Microsecond)
+	return &netEntry{log: l, netRecord: netRecord{Time: now, Host: t.host, Port: t.port, Outcome: outcomeTunneled}}
+}
+
+// begin records a connection that is about to pass and may come to use secrets. If it cannot, the connection is refused.
+func (e *netEntry) begin(secrets []secret) *refusal {
+	spare := netLineSpare
+	for _, s := range secrets {
+		spare += len(`"secrets":[""],`) + len(s.name)
+	}
+	e.log.mu.Lock()
+	err := e.add(spare)
+	e.log.mu.Unlock()
+	if err != nil {
+		return e.refuse(&refusal{outcomeRefused, http.StatusServiceUnavailable, "the connection cannot be logged: " + err.Error(), hintOf(err)})
+	}
+	return nil
+}
+
+// refuse records r and returns it. Of several on one connection, the first cut is kept, or else the first.
+func (e *netEntry) refuse(r *refusal) *refusal {
+	e.log.mu.Lock()
+	defer e.log.mu.Unlock()
+	if e.Outcome == outcomeTunneled || r.outcome == outcomeCut && e.Outcome != outcomeCut {
+		e.Outcome, e.Why, e.hint = r.outcome, r.why, r.hint
+		if e.size == 0 {
+			e.add(0) // nothing passes, and the report still tells of it
+		} else {
+			e.update()
+		}
+	}
+	return r
+}
+
+func (e *netEntry) spend(secrets []string) {
+	e.log.mu.Lock()
+	defer e.log.mu.Unlock()
+	for _, name := range secrets {
+		if i, found := slices.BinarySearch(e.Secrets, name); !found {
+			e.Secrets = slices.Insert(e.Secrets, i, name)
+			e.update()
+		}
+	}
+}
+
+func (e *netEntry) count(sent, received int64) {
+	e.log.mu.Lock()
+	defer e.log.mu.Unlock()
+	e.Sent, e.Received = sent, received
+	e.update()
+}
+
+// finish enters the connection in the report.
+func (e *netEntry) finish() {
+	l := e.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	line := e.String()
+	switch tally := l.tallies[line]; {
+	case tally != nil:
+		tally.count++
+	case len(l.tallies) == maxReportLines:
+		l.untallied++
+	case l.tallies == nil:
+		l.tallies = map[string]*netTally{}
+		fallthrough
+	default:
+		l.tallies[line] = &netTally{e.Time, 1, e.hint}
+	}
+}
+
+func paddedLine(record []byte, size int) []byte {
+	line := bytes.Repeat([]byte{' '}, size)
+	copy(line, record)
+	line[size-1] = '\n'
+	return line
+}
+
+func (e *netEntry) add(spare int) error {
+	l := e.log
+	record, err := json.Marshal(e.netRecord)
+	if err == nil {
+		err = l.open()
+	}
+	if err != nil {
+		return err
+	}
+	if size, _ := l.rewrite.Seek(0, io.SeekEnd); size > maxNetLogSize {
+		return withHint(fmt.Errorf("the log is over %s", humanSize(maxNetLogSize)), "move "+shellQuote(l.path)+" away, or start a fresh task with --new")
+	}
+	n, err := l.append.Write(paddedLine(record, len(record)+spare+1))
+	end, seekErr := l.append.Seek(0, io.SeekCurrent)
+	if err != nil && seekErr == nil {
+		// Half a line, on a full disk, would spoil the next one. Spaces do not.
+		l.rewrite.WriteAt(bytes.Repeat([]byte{' '}, n), end-int64(n))
+	}
+	if err = errors.Join(err, seekErr); err == nil {
+		e.offset, e.size = end-int64(n), n
+	}
+	return err
+}
+
+// update rewrites the entry's line, with as much of the reason as fits.
+func (e *netEntry) update() {
+	for r := e.netRecord; e.size > 0; {
+		record, _ := json.Marshal(r)
+		over := len(record) + 1 - e.size
+		if over <= 0 {
+			e.log.rewrite.WriteAt(paddedLine(record, e.size), e.offset)
+		}
+		if over <= 0 || r.Why == "" {
+			return
+		}
+		r.Why = strings.ToValidUTF8(r.Why[:max(0, len(r.Why)-over/6-1)], "") // a byte takes up to six in JSON
+	}
+}
+
+func (l *netLog) open() (err error) {
+	if l.append == nil {
+		l.append, err = os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	}
+	if l.rewrite == nil && err == nil {
+		l.rewrite, err = os.OpenFile(l.path, os.O_WRONLY, 0)
+	}
+	return err
+}
+
+func (l *netLog) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.append.Close()
+	l.rewrite.Close()
+}
+
+func (l *netLog) report(w io.Writer) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	byTime := func(a, b string) int { return l.tallies[a].first.Compare(l.tallies[b].first) }
+	var hints []string
+	for _, line := range slices.SortedFunc(maps.Keys(l.tallies), byTime) {
+		tally := l.tallies[line]
+		if tally.count > 1 {
+			line += fmt.Sprintf(" ×%d", tally.count)
+		}
+		fmt.Fprintln(w, paint(w, dim, "net:"), line)
+		if tally.hint != "" && !slices.Contains(hints, tally.hint) {
+			hints = append(hints, tally.hint)
+			printHint(w, tally.hint)
+		}
+	}
+	if l.untallied > 0 {
+		fmt.Fprintf(w, "%s and %s, which kule log lists\n", paint(w, dim, "net:"), plural(l.untallied, "more connection"))
+	}
+}
+
+// readNetLog calls each for every record from a byte offset on, and gives the offset to go on from.
+// It leaves a last line that is still being written, and counts the lines it cannot read.
+func readNetLog(path string, from int64, each func(netRecord)) (next int64, damaged int, err error) {
+	f, err := os.Open(path)
+	if isMissing(err) {
+		return 0, 0, nil
+	} else if err != nil {
+		return from, 0, err
+	}
+	defer f.Close()
+	in := bufio.NewReaderSize(io.NewSectionReader(f, from, 1<<62), maxNetLineSize)
+	for next = from; ; {
+		line, err := in.ReadSlice('\n')
+		if err == io.EOF {
+			return next, damaged, nil
+		} else if err != nil && err != bufio.ErrBufferFull {
+			return next, damaged, err
+		}
+		next += int64(len(line))
+		var r netRecord
+		if json.Unmarshal(line, &r) == nil && r.Outcome != "" {
+			each(r)
+		} else if err == nil && len(bytes.TrimSpace(line)) > 0 {
+			damaged++
+		}
+	}
+}

@@ -1,0 +1,295 @@
+// The task's one way out. CONNECT, plain HTTP and captured connections each become
+// one parsed target, which admit judges before anything resolves or dials it.
+//
+//	admit ─┬─ refused
+//	       ├─ tunnel:  dial, check the TLS hello, relay      proxy_dial.go, proxy_tunnel.go
+//	       └─ inspect: end TLS, check each request, forward  proxy_http.go, proxy_guard.go
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxOpenConnections = 4096
+	maxHeaderSize      = 256 << 10
+	// A client has this long to send a request's head, or to finish a TLS hello.
+	headTimeout = time.Minute
+	// What a command sent just before it ended has this long to leave.
+	drainTimeout = 500 * time.Millisecond
+	// unreadableRule stands in the log where there was no target to judge.
+	unreadableRule = "unreadable-request"
+)
+
+type proxyConfig struct {
+	policy   func() (*policy, error)
+	secrets  []secret
+	caFiles  []string // authorities that the user's tools trust, beside those in the environment
+	logPath  string
+	password string // "" needs no Proxy-Authorization
+	// ask puts a connection to the user. With nil it is refused at once. ctx ends with the run.
+	ask func(ctx context.Context, t target, d decision) answer
+}
+
+type proxy struct {
+	proxyConfig
+	log       *netLog
+	dialer    *dialer
+	authority *authority
+	web       func() *web // built on first use, since it loads the roots
+
+	ending, ended context.Context // the command is over; drainTimeout is over too
+	end, abort    context.CancelFunc
+
+	mu       sync.Mutex // orders active.Add before close's Wait
+	active   sync.WaitGroup
+	open     atomic.Int32
+	splicing atomic.Int32
+}
+
+func newProxy(config proxyConfig) (*proxy, error) {
+	policy, err := config.policy()
+	if err != nil {
+		return nil, err
+	}
+	p := &proxy{proxyConfig: config, log: &netLog{path: config.logPath}}
+	if p.dialer, err = newDialer(config.caFiles); err != nil {
+		return nil, err
+	}
+	inspected := policy.passingHosts(true)
+	for _, s := range config.secrets {
+		for _, t := range s.hosts {
+			inspected = append(inspected, hostPattern{host: t.host})
+		}
+	}
+	if p.authority, err = newAuthority(inspected); err != nil {
+		return nil, fmt.Errorf("cannot make the run's certificate authority: %w", err)
+	}
+	p.web = sync.OnceValue(func() *web { return newWeb(p) })
+	p.ended, p.abort = context.WithCancel(context.Background())
+	p.ending, p.end = context.WithCancel(p.ended)
+	return p, nil
+}
+
+// serve answers CONNECT and plain HTTP on l until l or the proxy is closed.
+func (p *proxy) serve(l net.Listener) {
+	defer context.AfterFunc(p.ending, func() { l.Close() })()
+	for {
+		c, err := l.Accept()
+		switch {
+		case err == nil:
+			go p.hold(c, p.serveProxied)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default:
+			time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
+		}
+	}
+}
+
+// serveCaptured takes a connection that the task made straight to t, and returns when it is over.
+func (p *proxy) serveCaptured(c net.Conn, t target) {
+	p.hold(c, func(c net.Conn) {
+		if r := p.connect(c, nil, t, ""); r != nil {
+			r.tellCaptured(c)
+		}
+	})
+}
+
+// hold runs serve on c, counted, and ends both with the proxy.
+func (p *proxy) hold(c net.Conn, serve func(net.Conn)) {
+	defer c.Close()
+	p.mu.Lock()
+	if p.ending.Err() != nil {
+		p.mu.Unlock()
+		return
+	}
+	p.active.Add(1)
+	p.mu.Unlock()
+	defer p.active.Done()
+	defer context.AfterFunc(p.ended, func() { c.Close() })()
+
+	defer p.open.Add(-1)
+	if p.open.Add(1) > 2*maxOpenConnections {
+		return // too many even to be told so
+	}
+	serve(c)
+}
+
+// close ends every connection and completes the log. It may be called again.
+func (p *proxy) close() {
+	p.mu.Lock()
+	p.end()
+	p.mu.Unlock()
+	timer := time.AfterFunc(drainTimeout, p.abort)
+	p.active.Wait()
+	timer.Stop()
+	p.abort()
+	p.log.close()
+}
+
+// report closes the proxy and prints its net: and hint: lines.
+func (p *proxy) report(w io.Writer) {
+	p.close()
+	p.log.report(w)
+}
+
+// serveProxied reads a CONNECT itself, which is the hot path, and leaves plain HTTP to net/http.
+func (p *proxy) serveProxied(c net.Conn) {
+	c.SetReadDeadline(time.Now().Add(headTimeout))
+	head := &io.LimitedReader{R: c, N: maxHeaderSize}
+	in := bufio.NewReaderSize(head, 1024)
+	method, err := in.Peek(len("CONNECT "))
+	if err != nil {
+		return
+	}
+	if string(method) != "CONNECT " {
+		p.web().serve(newWebConn(c, buffered(in), nil), false)
+		return
+	}
+	req, err := http.ReadRequest(in)
+	c.SetReadDeadline(time.Time{})
+	var r *refusal
+	switch {
+	case head.N == 0:
+		r = p.unreadable("", fmt.Errorf("the request's head is over %s", humanSize(maxHeaderSize)))
+	case err != nil:
+		r = p.unreadable("", err)
+	case !p.authorized(req):
+		r = needsPassword()
+	default:
+		if t, err := parseTarget(req.RequestURI, 0); err != nil {
+			r = p.unreadable(req.RequestURI, err)
+		} else {
+			r = p.connect(c, buffered(in), t, "HTTP/1.1 200 Connection established\r\n\r\n")
+		}
+	}
+	if r != nil {
+		r.tell(c)
+	}
+}
+
+func buffered(in *bufio.Reader) []byte {
+	data, _ := in.Peek(in.Buffered())
+	return data
+}
+
+func (p *proxy) authorized(req *http.Request) bool {
+	if p.password == "" {
+		return true
+	}
+	login := http.Request{Header: http.Header{"Authorization": req.Header["Proxy-Authorization"]}}
+	_, password, _ := login.BasicAuth()
+	return subtle.ConstantTimeCompare([]byte(password), []byte(p.password)) == 1
+}
+
+// A passage is one connection, or one plain HTTP request, on its way through the door.
+type passage struct {
+	target
+	decision
+	secrets []secret // those for this target
+	entry   *netEntry
+}
+
+// connect carries a client's stream to t, after early, which was already read
+// from it. It returns a refusal only if it has not written to the client.
+func (p *proxy) connect(c net.Conn, early []byte, t target, established string) *refusal {
+	way, r := p.admit(t)
+	defer way.entry.finish()
+	switch {
+	case r != nil:
+		return way.entry.refuse(r)
+	case !way.readOnly && len(way.secrets) == 0:
+		return p.tunnel(c, early, way, established)
+	case !p.authority.covers(t.host):
+		return way.entry.refuse(&refusal{outcomeRefused, http.StatusForbidden,
+			"kule must look inside its TLS, and it was added after this run began", "run the command again"})
+	}
+	return p.inspect(c, early, way, established)
+}
+
+// admit is the one door: it judges t, and asks the user where the policy says to.
+// The caller finishes the passage's entry, refused or not.
+func (p *proxy) admit(t target) (*passage, *refusal) {
+	way := &passage{target: t, entry: p.log.newEntry(t)}
+	refuse := func(why, hint string) (*passage, *refusal) {
+		return way, &refusal{outcomeRefused, http.StatusForbidden, why, hint}
+	}
+	if p.open.Load() > maxOpenConnections {
+		way.entry.Rule = "connection-limit"
+		return way, &refusal{outcomeRefused, http.StatusServiceUnavailable, fmt.Sprintf("%d connections are open already", maxOpenConnections), ""}
+	}
+	if err := p.judge(way); err != nil {
+		way.entry.Rule = "unreadable-policy"
+		return refuse(err.Error(), hintOf(err))
+	}
+	allow := "kule rules allow " + shellQuote(t.String())
+	switch {
+	case way.verdict == pass:
+	case way.verdict != ask:
+		return refuse(strings.TrimSuffix("the policy denies it: "+way.why, ": "), "")
+	case p.ask == nil:
+		return refuse("would wait for approval; the command line asks no one", allow)
+	default:
+		switch p.ask(p.ending, t, way.decision) {
+		case answerApprove:
+			way.entry.Why = "approved by the user"
+		case answerRemember:
+			way.entry.Why = "approved and remembered by the user"
+			if err := p.judge(way); err != nil || way.verdict == deny {
+				return refuse("the policy changed while the question was open", "")
+			}
+		case answerDeny:
+			return refuse("denied by the user; go on without it", "")
+		case answerTimedOut:
+			return refuse("no answer before the wait ran out", allow)
+		default:
+			return refuse("not answered: the run ended, or too many questions were open", allow)
+		}
+	}
+	for _, s := range p.secrets {
+		if slices.Contains(s.hosts, t) {
+			way.secrets = append(way.secrets, s)
+		}
+	}
+	if err := p.dialer.checkLiteral(t, way.private); err != nil {
+		return way, way.dialRefusal(err)
+	}
+	return way, nil
+}
+
+func (p *proxy) judge(way *passage) error {
+	policy, err := p.policy()
+	if err != nil {
+		return err
+	}
+	way.decision = policy.judgeConnection(way.target)
+	way.entry.Rule = way.rule
+	// localhost can be nothing but private, so naming it is leave enough. A wildcard does not name it.
+	if way.host == "localhost" && !way.private {
+		named := func(h hostPattern) bool { return !h.below && h.matches(way.target) }
+		way.private = way.verdict == ask || slices.ContainsFunc(policy.passingHosts(false), named)
+	}
+	return nil
+}
+
+// unreadable logs a request from which no target can be taken.
+func (p *proxy) unreadable(host string, err error) *refusal {
+	entry := p.log.newEntry(target{host: fmt.Sprintf("%.253s", host)})
+	entry.Rule = unreadableRule
+	defer entry.finish()
+	return entry.refuse(&refusal{outcomeRefused, http.StatusBadRequest, fmt.Sprintf("%.400s", err), ""})
+}

@@ -1,0 +1,260 @@
+// Blanking: a response that echoes a secret reaches the task with stars in its place, byte for byte.
+
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// echoes are the spellings in which a server may give a secret back.
+type echoes [][]byte
+
+func newEchoes(secrets []secret, credentials http.Header) (e echoes) {
+	add := func(spelling string) {
+		if spelling != "" && !slices.ContainsFunc(e, func(b []byte) bool { return string(b) == spelling }) {
+			e = append(e, []byte(spelling))
+		}
+	}
+	for _, s := range secrets {
+		add(s.value)
+		if escaped := url.QueryEscape(s.value); escaped != s.value {
+			quoted := strconv.Quote(s.value)
+			inJSON := quoted[1 : len(quoted)-1]
+			add(escaped)
+			add(inJSON)
+			add(strings.ReplaceAll(inJSON, "/", `\/`))
+		}
+	}
+	for _, values := range credentials {
+		for _, value := range values {
+			if scheme, login, _ := strings.Cut(value, " "); strings.EqualFold(scheme, "Basic") {
+				add(strings.TrimRight(login, "="))
+			}
+		}
+	}
+	// The longest first, or a secret that holds another would keep its other part.
+	slices.SortFunc(e, func(a, b []byte) int { return len(b) - len(a) })
+	return e
+}
+
+func askUncompressed(h http.Header) {
+	h.Set("Accept-Encoding", "identity")
+	h.Del("Grpc-Accept-Encoding")
+	h.Del("Sec-Websocket-Extensions")
+}
+
+func (e echoes) blank(data []byte) {
+	for _, echo := range e {
+		for rest := data; ; {
+			i := bytes.Index(rest, echo)
+			if i < 0 {
+				break
+			}
+			copy(rest[i:], bytes.Repeat([]byte{'*'}, len(echo)))
+			rest = rest[i+len(echo):]
+		}
+	}
+}
+
+func (e echoes) blankString(s string) string {
+	for _, echo := range e {
+		if strings.Contains(s, string(echo)) {
+			s = strings.ReplaceAll(s, string(echo), strings.Repeat("*", len(echo)))
+		}
+	}
+	return s
+}
+
+func (e echoes) blankHeader(h http.Header) {
+	for name, values := range h {
+		for i := range values {
+			values[i] = e.blankString(values[i])
+		}
+		// A name has had its letter case changed.
+		if slices.ContainsFunc(e, func(echo []byte) bool {
+			return len(name) >= len(echo) && strings.Contains(strings.ToLower(name), strings.ToLower(string(echo)))
+		}) {
+			delete(h, name)
+		}
+	}
+}
+
+// unfinished gives the length of the longest end of data that is the start of an echo.
+func (e echoes) unfinished(data []byte) (longest int) {
+	for _, echo := range e {
+		for n := min(len(echo)-1, len(data)); n > longest; n-- {
+			if tail := data[len(data)-n:]; tail[0] == echo[0] && bytes.HasPrefix(echo, tail) {
+				longest = n
+			}
+		}
+	}
+	return longest
+}
+
+func (e echoes) blankResponse(res *http.Response) error {
+	if len(e) == 0 {
+		return nil
+	}
+	e.blankHeader(res.Header)
+	if socket, ok := res.Body.(io.ReadWriteCloser); ok && res.StatusCode == http.StatusSwitchingProtocols {
+		res.Body = struct {
+			io.Reader
+			io.WriteCloser
+		}{&blankingReader{echoes: e, src: &wholeMessages{src: bufio.NewReader(socket)}}, socket}
+		return nil
+	}
+	var src io.Reader = res.Body
+	switch encoding := strings.ToLower(strings.Join(res.Header["Content-Encoding"], ",")); {
+	case encoding == "" || encoding == "identity" || res.ContentLength == 0 || res.Request.Method == http.MethodHead:
+	case encoding == "gzip": // stores such as S3 send what they hold, whatever was asked for
+		unzipped, err := gzip.NewReader(src)
+		if err != nil {
+			return err
+		}
+		src, res.ContentLength = unzipped, -1
+		res.Header.Del("Content-Encoding")
+		res.Header.Del("Content-Length")
+	default:
+		return errors.New("the response came compressed, so it cannot be searched for the secret")
+	}
+	res.Body = &blankedBody{blankingReader{echoes: e, src: src}, res.Body, res}
+	return nil
+}
+
+type blankedBody struct {
+	blankingReader
+	body io.Closer
+	res  *http.Response
+}
+
+// Close blanks the trailers, which ReverseProxy reads next.
+func (b *blankedBody) Close() error {
+	err := b.body.Close()
+	b.blankHeader(b.res.Trailer)
+	return err
+}
+
+// maxUnheld is how much of an echo's start is passed on without waiting for what follows. Holding
+// back every "s" at the end of a chunk, for a key that starts with "sk-", would stall a stream.
+const maxUnheld = 3
+
+// A blankingReader blanks echoes in a stream, also those that span reads.
+type blankingReader struct {
+	echoes
+	src   io.Reader
+	tail  []byte // the stream's end so far, where that may start an echo
+	given int    // how much of tail has been passed on
+}
+
+// Read needs a buffer longer than any echo.
+func (r *blankingReader) Read(b []byte) (int, error) {
+	for {
+		start := copy(b, r.tail)
+		if start == len(b) {
+			return 0, io.ErrShortBuffer
+		}
+		n, err := r.src.Read(b[start:])
+		data := b[:start+n]
+		r.blank(data)
+		open := r.unfinished(data)
+		r.tail = append(r.tail[:0], data[len(data)-open:]...)
+		end := len(data)
+		if open > maxUnheld && err != io.EOF {
+			end = max(end-open, r.given)
+		}
+		n = end - r.given
+		if r.given > 0 {
+			copy(b, data[r.given:end])
+		}
+		r.given = end - (len(data) - open)
+		if n > 0 || err != nil {
+			return n, err
+		}
+	}
+}
+
+// maxJoinedMessage bounds how much of a WebSocket message is gathered before it is passed on.
+const maxJoinedMessage = 1 << 20
+
+// wholeMessages joins a server's WebSocket fragments, so that no frame header can stand inside an echo.
+type wholeMessages struct {
+	src     *bufio.Reader
+	ready   io.Reader // frames to pass on
+	first   byte      // the opcode of the fragments in payload
+	payload []byte
+}
+
+func (m *wholeMessages) Read(b []byte) (int, error) {
+	for {
+		if m.ready != nil {
+			if n, err := m.ready.Read(b); n > 0 || err != io.EOF {
+				return n, err
+			}
+		}
+		if err := m.nextFrame(); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (m *wholeMessages) nextFrame() error {
+	const final, control, masked = 0x80, 0x08, 0x80
+	var head [2]byte
+	if _, err := io.ReadFull(m.src, head[:]); err != nil {
+		return err
+	}
+	size := uint64(head[1])
+	if size == 126 || size == 127 {
+		var long [8]byte
+		if _, err := io.ReadFull(m.src, long[6*(127-size):]); err != nil {
+			return err
+		}
+		size = binary.BigEndian.Uint64(long[:])
+	}
+	if head[0]&0x70 != 0 || head[1]&masked != 0 || size > 1<<62 {
+		return errors.New("a WebSocket frame is compressed, masked or malformed")
+	}
+	var gathered []byte
+	if head[0]&control == 0 {
+		m.first |= head[0]
+		if total := len(m.payload) + int(size); head[0]&final == 0 && total <= maxJoinedMessage {
+			m.payload = append(m.payload, make([]byte, size)...)
+			_, err := io.ReadFull(m.src, m.payload[total-int(size):])
+			return err
+		}
+		head[0], gathered, m.first, m.payload = m.first, m.payload, 0, nil
+	}
+	frame := []byte{head[0]}
+	switch total := uint64(len(gathered)) + size; {
+	case total < 126:
+		frame = append(frame, byte(total))
+	case total < 1<<16:
+		frame = binary.BigEndian.AppendUint16(append(frame, 126), uint16(total))
+	default:
+		frame = binary.BigEndian.AppendUint64(append(frame, 127), total)
+	}
+	m.ready = io.MultiReader(bytes.NewReader(append(frame, gathered...)), io.LimitReader(m.src, int64(size)))
+	return nil
+}
+
+// noEarlyHints empties informational responses, whose headers ReverseProxy passes on unseen.
+type noEarlyHints struct{ http.ResponseWriter }
+
+func (w noEarlyHints) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w noEarlyHints) WriteHeader(status int) {
+	if status < http.StatusOK {
+		clear(w.Header())
+	}
+	w.ResponseWriter.WriteHeader(status)
+}

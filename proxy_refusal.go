@@ -1,0 +1,108 @@
+// How the proxy says no, in whatever form the client will show to its user.
+
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// A refusal is why a connection or a request goes no further.
+type refusal struct {
+	outcome outcome
+	status  int
+	why     string
+	hint    string
+}
+
+func needsPassword() *refusal {
+	return &refusal{outcomeRefused, http.StatusProxyAuthRequired, "this proxy belongs to one run, and needs its password", ""}
+}
+
+func cutRefusal(why string) *refusal { return &refusal{outcomeCut, http.StatusForbidden, why, ""} }
+
+// dialRefusal words a failure to reach the passage's host.
+func (way *passage) dialRefusal(err error) *refusal {
+	if private, ok := errors.AsType[privateAddressError](err); ok {
+		hint := "kule rules allow " + shellQuote(way.target.String()) + " --private"
+		if way.readOnly {
+			hint += " --read-only"
+		}
+		return &refusal{outcomePrivate, http.StatusForbidden, private.Error(), hint}
+	}
+	if dns, ok := err.(*net.OpError); ok {
+		if lookup, ok := dns.Err.(*net.DNSError); ok {
+			return &refusal{outcomeUnresolved, http.StatusBadGateway, lookup.Err, ""}
+		}
+		err = dns.Err // without the addresses, whose ports would make every line differ
+	}
+	return &refusal{outcomeFailed, http.StatusBadGateway, err.Error(), hintOf(err)}
+}
+
+func (r *refusal) text() string {
+	var b strings.Builder
+	printError(&b, withHint(fmt.Errorf("%s, %s", r.outcome, r.why), r.hint))
+	return b.String()
+}
+
+func (r *refusal) header(h http.Header) {
+	h.Set("Content-Type", "text/plain; charset=utf-8")
+	h.Set("X-Content-Type-Options", "nosniff")
+	if r.status == http.StatusProxyAuthRequired {
+		h.Set("Proxy-Authenticate", `Basic realm="kule"`)
+	}
+}
+
+// tell answers a CONNECT. The reason is in the status line too, since most clients show no more.
+func (r *refusal) tell(c net.Conn) {
+	text := r.text()
+	reason, _, _ := strings.Cut(text, "\n")
+	res := http.Response{
+		ProtoMajor: 1, ProtoMinor: 1, Close: true, Header: http.Header{},
+		StatusCode: r.status, Status: fmt.Sprintf("%s (%s)", http.StatusText(r.status), reason),
+		Body: io.NopCloser(strings.NewReader(text)), ContentLength: int64(len(text)),
+	}
+	r.header(res.Header)
+	var b strings.Builder
+	res.Write(&b)
+	sayAndLeave(c, b.String())
+}
+
+// tellCaptured answers a client that does not know it is talking to a proxy.
+func (r *refusal) tellCaptured(c net.Conn) {
+	c.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
+	var first [1]byte
+	if c.Read(first[:]); first[0] == tlsHandshakeRecord {
+		sayAndLeave(c, tlsAccessDenied)
+	} else {
+		r.tell(c)
+	}
+}
+
+// sayAndLeave reads on for a moment, because closing over unread bytes resets the connection and loses the words.
+func sayAndLeave(c net.Conn, words string) {
+	c.SetDeadline(time.Now().Add(drainTimeout))
+	io.WriteString(c, words)
+	closeWrite(c)
+	io.Copy(io.Discard, c)
+}
+
+// respond answers one request. Clients that speak JSON, such as npm and the agents, show only an error field.
+func (r *refusal) respond(w http.ResponseWriter, req *http.Request) {
+	r.header(w.Header())
+	text := r.text()
+	if strings.Contains(req.Header.Get("Accept")+req.Header.Get("Content-Type"), "json") {
+		text = strings.TrimSpace(text)
+		data, _ := json.Marshal(map[string]string{"error": text, "message": text})
+		text = string(data)
+		w.Header().Set("Content-Type", "application/json")
+	}
+	w.WriteHeader(r.status)
+	io.WriteString(w, text)
+}

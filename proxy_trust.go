@@ -1,0 +1,153 @@
+// Whom TLS believes: kule believes the user's roots, and the task believes those and the run's authority.
+
+package main
+
+import (
+	"bytes"
+	"crypto/sha1"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/pem"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	pemBegin = "-----BEGIN CERTIFICATE-----"
+	pemEnd   = "-----END CERTIFICATE-----"
+)
+
+// bundleVariables each name a file of roots that takes the place of a tool's own.
+var bundleVariables = []string{
+	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
+	"AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS", "NIX_SSL_CERT_FILE", "DENO_CERT",
+}
+
+// userRootFiles lists the files of the roots that the user trusts: the system's, and any that a tool is told to add.
+func userRootFiles(caFiles []string) (system string, extra []string) {
+	for _, system = range []string{
+		os.Getenv("SSL_CERT_FILE"),
+		"/etc/ssl/certs/ca-certificates.crt",                                                    // Debian, Alpine, Arch
+		"/etc/pki/tls/certs/ca-bundle.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", // Fedora
+		"/etc/ssl/ca-bundle.pem", // openSUSE
+		"/etc/ssl/cert.pem",      // macOS
+	} {
+		if pathExists(system) {
+			break
+		}
+	}
+	extra = append(extra, caFiles...)
+	for _, name := range append([]string{"NODE_EXTRA_CA_CERTS"}, bundleVariables...) {
+		if file := os.Getenv(name); file != "" && !slices.Contains(extra, file) {
+			extra = append(extra, file)
+		}
+	}
+	// The system's own folder repeats its bundle, in hundreds of files.
+	for _, dir := range filepath.SplitList(os.Getenv("SSL_CERT_DIR")) {
+		if dir = filepath.Clean(dir); dir != "/etc/ssl/certs" && dir != "/usr/lib/ssl/certs" && dir != "/etc/pki/tls/certs" {
+			entries, _ := os.ReadDir(dir)
+			for _, entry := range entries {
+				extra = append(extra, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return system, slices.DeleteFunc(extra, func(file string) bool { return file == system })
+}
+
+// certificatesIn gives a file's certificates as PEM blocks, and nothing else of it: it may hold a private key too.
+func certificatesIn(file string) (blocks [][]byte) {
+	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	data, _ := os.ReadFile(file)
+	for {
+		begin := bytes.Index(data, []byte(pemBegin))
+		if begin < 0 {
+			return blocks
+		}
+		block := data[begin:]
+		data = block[len(pemBegin):]
+		if end := bytes.IndexByte(data, '-'); end >= 0 && bytes.HasPrefix(data[end:], []byte(pemEnd)) {
+			blocks = append(blocks, block[:len(pemBegin)+end+len(pemEnd)])
+			data = data[end+len(pemEnd):]
+		}
+	}
+}
+
+// userRootPool is what real servers are verified against.
+func userRootPool(caFiles []string) *x509.CertPool {
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	_, extra := userRootFiles(caFiles)
+	for _, file := range extra {
+		for _, block := range certificatesIn(file) {
+			pool.AppendCertsFromPEM(block)
+		}
+	}
+	return pool
+}
+
+// trust gives the files that make the task's tools believe the run's authority, and the variables that name them in dir.
+func (p *proxy) trust(dir string) (files map[string][]byte, env []string) {
+	systemFile, extraFiles := userRootFiles(p.caFiles)
+	system := certificatesIn(systemFile)
+	own := bytes.TrimSpace(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.authority.cert.Raw}))
+	extra := [][]byte{own}
+	for _, file := range extraFiles {
+		for _, block := range certificatesIn(file) {
+			if !slices.ContainsFunc(system, func(b []byte) bool { return bytes.Equal(b, block) }) {
+				extra = append(extra, block)
+			}
+		}
+	}
+	all := slices.Concat(extra, system)
+	// Node parses its extra file at every start, so it gets the system's roots only if the user gives it them.
+	if os.Getenv("NODE_EXTRA_CA_CERTS") == systemFile {
+		extra = all
+	}
+	join := func(blocks [][]byte) []byte { return bytes.Join(append(slices.Clip(blocks), nil), []byte("\n")) }
+	files = map[string][]byte{"bundle.pem": join(all), "extra.pem": join(extra), "java.jks": javaTrustStore(all)}
+
+	for _, name := range bundleVariables {
+		env = append(env, name+"="+filepath.Join(dir, "bundle.pem"))
+	}
+	store := "-Djavax.net.ssl.trustStore=" + filepath.Join(dir, "java.jks")
+	if strings.ContainsAny(store, " '") {
+		store = `"` + store + `"`
+	}
+	return files, append(env, "NODE_EXTRA_CA_CERTS="+filepath.Join(dir, "extra.pem"), "JAVA_TOOL_OPTIONS="+store)
+}
+
+// javaTrustStore writes certificates as a JKS file, which every Java reads without being given a password.
+func javaTrustStore(blocks [][]byte) []byte {
+	const magic, version, trustedCertificate = 0xfeedfeed, 2, 2
+	be := binary.BigEndian
+	text := func(b []byte, s string) []byte { return append(be.AppendUint16(b, uint16(len(s))), s...) }
+	store := make([]byte, 12, 1400*len(blocks))
+	var count uint32
+	var der []byte
+	for _, block := range blocks {
+		var err error
+		if der, err = base64.StdEncoding.AppendDecode(der[:0], block[len(pemBegin):len(block)-len(pemEnd)]); err != nil {
+			continue
+		}
+		count++
+		store = text(be.AppendUint32(store, trustedCertificate), strconv.Itoa(int(count)))
+		store = text(be.AppendUint64(store, 0), "X.509") // no date
+		store = append(be.AppendUint32(store, uint32(len(der))), der...)
+	}
+	be.PutUint32(store, magic)
+	be.PutUint32(store[4:], version)
+	be.PutUint32(store[8:], count)
+	// The format ends with a digest over Java's usual password, in UTF-16, and this fixed phrase.
+	digest := sha1.New()
+	digest.Write([]byte("\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00tMighty Aphrodite"))
+	digest.Write(store)
+	return digest.Sum(store)
+}

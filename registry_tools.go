@@ -1,0 +1,174 @@
+// Asking npm, Go and pip for their settings, and keeping the answers until a tool or its settings change.
+
+package main
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	registryToolTimeout = 20 * time.Second
+	// A tool that failed is asked again after this long, so that it neither slows every run nor is given up on.
+	registryToolRetry = 10 * time.Minute
+	maxToolAnswers    = 32
+)
+
+// GOPRIVATE and its kin go along, or the task would send private modules' names to the public proxy.
+var goSettings = []string{"GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB"}
+
+type registryTool struct {
+	names     []string // the first on PATH is asked
+	args      []string
+	quiet     []string // variables that keep it from the network and from writing logs
+	variables []string // those that bear on the answer, in upper case
+	files     []string // and the files that do; a relative one lies beside the tool's bin folder
+	parse     func(output string) map[string]string
+}
+
+func registryTools() []registryTool {
+	user := os.Getenv("HOME")
+	config, _ := os.UserConfigDir()
+	return []registryTool{{
+		names:     []string{"npm"},
+		args:      []string{"config", "get", "registry"},
+		quiet:     []string{"npm_config_update_notifier=false", "npm_config_logs_max=0"},
+		variables: []string{"NPM_CONFIG_REGISTRY", "NPM_CONFIG_PREFIX"},
+		files:     []string{userNpmrcPath(), npmVariable("globalconfig"), "etc/npmrc", "/etc/npmrc"},
+		parse: func(output string) map[string]string {
+			lines := textLines([]byte(strings.TrimSpace(output)))
+			return map[string]string{"registry": lines[len(lines)-1]}
+		},
+	}, {
+		names:     []string{"go"},
+		args:      append([]string{"env"}, goSettings...),
+		quiet:     []string{"GOTOOLCHAIN=local"},
+		variables: goSettings,
+		files:     []string{cmp.Or(os.Getenv("GOENV"), config+"/go/env"), "go.env"},
+		parse: func(output string) map[string]string {
+			settings := map[string]string{}
+			for i, line := range textLines([]byte(output)) {
+				if i < len(goSettings) {
+					settings[goSettings[i]] = line
+				}
+			}
+			return settings
+		},
+	}, {
+		names:     []string{"pip", "pip3"},
+		args:      []string{"config", "list"},
+		variables: []string{"PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_CERT"},
+		files: []string{os.Getenv("PIP_CONFIG_FILE"), config + "/pip/pip.conf", user + "/.config/pip/pip.conf", user + "/.pip/pip.conf",
+			"/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/Library/Application Support/pip/pip.conf", "pip.conf"},
+		parse: parsePipConfig,
+	}}
+}
+
+// parsePipConfig reads lines such as global.index-url='...'. A later section overrides an earlier one.
+func parsePipConfig(output string) map[string]string {
+	settings := map[string]string{}
+	for _, section := range []string{"global.", "install.", ":env:."} {
+		for _, line := range textLines([]byte(output)) {
+			key, value, _ := strings.Cut(line, "=")
+			key, ok := strings.CutPrefix(key, section)
+			if ok && slices.Contains([]string{"index-url", "extra-index-url", "trusted-host", "cert"}, key) {
+				settings[key] = strings.TrimSpace(strings.ReplaceAll(strings.Trim(value, `'"`), `\n`, " "))
+			}
+		}
+	}
+	return settings
+}
+
+// A toolAnswer is kept in kule's home. It holds no credential.
+type toolAnswer struct {
+	Stamp    string            `json:"stamp"`
+	Settings map[string]string `json:"settings"`
+	Retry    time.Time         `json:"retry,omitzero"` // set if the tool failed
+}
+
+// askRegistryTools gives each installed tool's settings, under the first of its names.
+func askRegistryTools(h *home, folder string) map[string]map[string]string {
+	path, untrusted := h.path("registries.json"), []string{folder, h.dir}
+	kept, _ := readJSONOrZero[[]toolAnswer](path) // only a cache: a damaged one is made anew
+	tools := registryTools()
+	answers := make([]toolAnswer, len(tools))
+	var asking sync.WaitGroup
+	asked := false
+	for i, tool := range tools {
+		name, stamp := tool.find(untrusted)
+		known := slices.IndexFunc(kept, func(a toolAnswer) bool {
+			return a.Stamp == stamp && (a.Retry.IsZero() || time.Now().Before(a.Retry))
+		})
+		if known >= 0 {
+			answers[i] = kept[known]
+		} else if name != "" {
+			asked = true
+			asking.Go(func() { answers[i] = tool.ask(name, stamp, untrusted) })
+		}
+	}
+	asking.Wait()
+	settings := map[string]map[string]string{}
+	for i, answer := range answers {
+		if answer.Stamp != "" {
+			settings[tools[i].names[0]] = answer.Settings
+			kept = append(slices.DeleteFunc(kept, func(a toolAnswer) bool { return a.Stamp == answer.Stamp }), answer)
+		}
+	}
+	if asked {
+		writeJSON(path, kept[max(0, len(kept)-maxToolAnswers):]) // failing that, they are asked again
+	}
+	return settings
+}
+
+// find gives the tool's name on this computer, and a stamp that changes when its answer may.
+func (tool registryTool) find(untrusted []string) (name, stamp string) {
+	for _, name := range tool.names {
+		program, err := findHostProgram(name, untrusted...)
+		if err != nil {
+			continue
+		}
+		sum := sha256.New()
+		for _, file := range append([]string{program}, tool.files...) {
+			if file != "" && !filepath.IsAbs(file) {
+				file = filepath.Join(program, "../..", file)
+			}
+			if info, err := os.Stat(file); err == nil {
+				fmt.Fprintln(sum, file, info.Size(), info.ModTime().UnixNano(), info.Sys().(*syscall.Stat_t).Ino)
+			}
+		}
+		for _, pair := range slices.Sorted(slices.Values(os.Environ())) {
+			key, _, _ := strings.Cut(pair, "=")
+			if slices.ContainsFunc(tool.variables, func(v string) bool { return strings.EqualFold(v, key) }) {
+				fmt.Fprintln(sum, withoutCredentials(pair))
+			}
+		}
+		return name, fmt.Sprintf("%s-%x", name, sum.Sum(nil)[:12])
+	}
+	return "", ""
+}
+
+func (tool registryTool) ask(name, stamp string, untrusted []string) toolAnswer {
+	failed := toolAnswer{Stamp: stamp, Retry: time.Now().Add(registryToolRetry)}
+	cmd, err := hostCommand(untrusted, name, tool.args...)
+	if err != nil {
+		return failed
+	}
+	var output strings.Builder
+	cmd.Stdout, cmd.Env, cmd.WaitDelay = &output, append(cmd.Env, tool.quiet...), time.Second
+	if cmd.Start() != nil {
+		return failed
+	}
+	defer time.AfterFunc(registryToolTimeout, func() { cmd.Process.Kill() }).Stop()
+	if cmd.Wait() != nil {
+		return failed
+	}
+	return toolAnswer{Stamp: stamp, Settings: tool.parse(withoutCredentials(output.String()))}
+}
