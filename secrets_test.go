@@ -115,7 +115,7 @@ func startKeyring(w *world, bus *busConn, args ...string) (stop func()) {
 func TestSecretsWithGnomeKeyring(t *testing.T) {
 	t.Parallel()
 	needTool(t, "gnome-keyring-daemon")
-	w := newUserWorld(t)
+	w := newWorld(t) // the bus admits only users with an account
 	bus, err := dialBus(startSessionBus(w))
 	must(t, err)
 	defer bus.Close()
