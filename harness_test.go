@@ -25,7 +25,7 @@ const ordinaryUID = 4242
 
 func TestMain(m *testing.M) {
 	if kuleBinary = os.Getenv("KULE_TEST_BINARY"); kuleBinary != "" {
-		os.Exit(m.Run())
+		os.Exit(joinInternet(m))
 	}
 	dir, err := os.MkdirTemp("", "kule-bin-")
 	if err == nil {
@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	os.Setenv("KULE_TEST_BINARY", kuleBinary)
-	code := m.Run()
+	code := runInInternet(m)
 	os.RemoveAll(dir)
 	os.Exit(code)
 }
