@@ -60,8 +60,8 @@ func isRead(req *http.Request) bool {
 			return false
 		}
 	}
-	query, _ := url.QueryUnescape(req.URL.RawQuery)
-	if isWebSocket(req) || strings.Contains(query, "git-receive-pack") || strings.Contains("&"+query, "&_method=") {
+	query, _ := url.ParseQuery(strings.ReplaceAll(req.URL.RawQuery, ";", "&"))
+	if isWebSocket(req) || slices.Contains(query["service"], "git-receive-pack") || query.Has("_method") {
 		return false
 	}
 	if req.Method == http.MethodGet || req.Method == http.MethodHead {

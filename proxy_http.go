@@ -231,7 +231,7 @@ func keepAsSent(r *httputil.ProxyRequest, t target, secure, absolute bool) {
 	}
 	// Opaque is sent byte for byte, but one that starts with // would be taken for a host.
 	if path := sentPath(r.In); absolute {
-		r.Out.URL.Opaque = "//" + t.String() + path
+		r.Out.URL.Opaque = "//" + in.Host + path
 	} else if !strings.HasPrefix(path, "//") {
 		r.Out.URL.Opaque = path
 	}
