@@ -2,4 +2,220 @@
 
 package main
 
-var taskCommands []command
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+)
+
+var taskCommands = []command{{
+	name:    "new",
+	usage:   []string{"[FOLDER] [--name NAME] [--exclude PATTERN]... [--keep-env]"},
+	summary: "make a task: a copy of a folder to work in",
+	details: "FOLDER defaults to the enclosing git work tree, or else the current folder.",
+	example: "kule new --name upgrade --exclude '*.log'",
+	declare: func(f *flagSet) func(arguments) error {
+		var o newOptions
+		o.register(f)
+		return func(a arguments) error { return newCommand(a, o) }
+	},
+}, {
+	name:    "list",
+	usage:   []string{"[--json]"},
+	summary: "list the tasks, newest first",
+	example: "kule list",
+	declare: func(f *flagSet) func(arguments) error {
+		asJSON := f.Bool("json", false, "print the tasks as JSON")
+		return func(a arguments) error { return listCommand(a, *asJSON) }
+	},
+}, {
+	name:    "path",
+	usage:   []string{"[TASK]"},
+	summary: "print where a task's copy is",
+	details: "The copy is the task's to write. Run git or build tools on it only through kule exec.",
+	example: `ls "$(kule path)"`,
+	declare: func(*flagSet) func(arguments) error {
+		return onTask(func(t *task, _ arguments) error {
+			_, err := fmt.Println(t.copyDir())
+			return err
+		})
+	},
+}, {
+	name:    "rm",
+	usage:   []string{"TASK... [--force]", "--clean"},
+	summary: "remove tasks",
+	details: "A task's commits can no longer be undone once it is removed.",
+	example: "kule rm 1a2b",
+	declare: func(f *flagSet) func(arguments) error {
+		force := f.Bool("force", false, "remove a task even if it holds work that is not committed")
+		clean := f.Bool("clean", false, "remove every task that holds no work")
+		leftovers := f.Bool("leftovers", false, "wait until the space of removed tasks is free")
+		return func(a arguments) error {
+			switch {
+			case *leftovers && len(a.words) == 0 && !*clean:
+				h, err := openHome()
+				if err != nil {
+					return err
+				}
+				return h.sweep()
+			case *clean && (*force || len(a.words) > 0):
+				return usageError("--clean takes no TASK and no --force")
+			case !*clean && len(a.words) == 0:
+				return usageError("name a task to remove, or give --clean")
+			}
+			h, err := useHome()
+			if err != nil {
+				return err
+			}
+			if *clean {
+				err = removeCleanTasks(h)
+			} else {
+				err = removeNamedTasks(h, a.words, *force)
+			}
+			if *leftovers {
+				err = cmp.Or(err, h.sweep())
+			}
+			return err
+		}
+	},
+}}
+
+// onTask makes a command whose one optional word is TASK.
+func onTask(do func(*task, arguments) error) func(arguments) error {
+	return func(a arguments) error {
+		if err := a.expect(0, 1); err != nil {
+			return err
+		}
+		h, err := useHome()
+		if err != nil {
+			return err
+		}
+		t, err := findTask(h, a.word(0))
+		if err != nil {
+			return err
+		}
+		return do(t, a)
+	}
+}
+
+func newCommand(a arguments, o newOptions) error {
+	if err := a.expect(0, 1); err != nil {
+		return err
+	}
+	h, err := useHome()
+	if err != nil {
+		return err
+	}
+	folder, err := realPath(cmp.Or(a.word(0), "."))
+	if err != nil {
+		return fmt.Errorf("cannot find the folder: %w", err)
+	}
+	if len(a.words) == 0 {
+		folder = projectFolder(h, folder)
+	}
+	t, err := newTask(h, folder, o, os.Stderr)
+	if err == nil {
+		t.announce(os.Stdout)
+	}
+	return err
+}
+
+// A taskSummary is one row of list --json.
+type taskSummary struct {
+	ID      string     `json:"id"`
+	Name    string     `json:"name"`
+	Folder  storedPath `json:"folder"`
+	Copy    storedPath `json:"copy"`
+	Created time.Time  `json:"created"`
+	Size    int64      `json:"size"`
+	Running bool       `json:"running"`
+}
+
+func (t *task) summary() taskSummary {
+	return taskSummary{t.id, t.name, storedPath(t.folder), storedPath(t.copyDir()), t.created, t.size(), t.isRunning()}
+}
+
+func listCommand(a arguments, asJSON bool) error {
+	if err := a.expect(0, 0); err != nil {
+		return err
+	}
+	h, err := useHome()
+	if err != nil {
+		return err
+	}
+	tasks, damaged, err := readTasks(h)
+	if err != nil {
+		return err
+	}
+	for _, err := range damaged {
+		printError(os.Stderr, err)
+	}
+	rows := []taskSummary{}
+	for _, t := range tasks {
+		rows = append(rows, t.summary())
+	}
+	if asJSON {
+		return printJSON(os.Stdout, rows)
+	}
+	if len(rows) == 0 {
+		fmt.Println("no tasks; kule new or kule exec makes one")
+		return nil
+	}
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "ID\tNAME\tAGE\tSIZE\tFOLDER")
+	for _, row := range rows {
+		folder := escape(string(row.Folder))
+		if row.Running {
+			folder += " (running)"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", row.ID, escape(cmp.Or(row.Name, "-")), humanAge(time.Since(row.Created)), humanSize(row.Size), folder)
+	}
+	return w.Flush()
+}
+
+func removeNamedTasks(h *home, refs []string, force bool) (result error) {
+	for _, ref := range refs {
+		if err := removeNamedTask(h, ref, force); err != nil {
+			printError(os.Stderr, err)
+			result = exitCode(exitMisuse)
+		}
+	}
+	return result
+}
+
+func removeNamedTask(h *home, ref string, force bool) error {
+	if ref == "" {
+		return errors.New("an empty word names no task")
+	}
+	t, err := findTask(h, ref)
+	if damaged, ok := errors.AsType[damagedTaskError](err); ok && force && damaged.id == ref {
+		t, err = &task{home: h, id: ref}, nil
+	}
+	if err != nil {
+		return err
+	}
+	if err = removeTask(t, force); err == nil {
+		fmt.Println("removed", t.id)
+		return nil
+	}
+	if unsaved, ok := errors.AsType[unsavedWorkError](err); ok {
+		printReview(os.Stderr, unsaved.review, briefReport)
+		err = withHint(err, fmt.Sprintf("kule commit %s keeps the work, and kule rm --force %[1]s throws it away", t.label()))
+	}
+	return fmt.Errorf("task %s was not removed: %w", t.label(), err)
+}
+
+func removeCleanTasks(h *home) error {
+	tasks, err := listTasks(h)
+	for _, t := range tasks {
+		if err := removeTask(t, false); err != nil {
+			fmt.Printf("kept %s: %s\n", t.id, escape(err.Error()))
+		} else {
+			fmt.Println("removed", t.id)
+		}
+	}
+	return err
+}

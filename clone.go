@@ -1,0 +1,343 @@
+// The copy: a folder cloned in parallel, with its manifest, and with the secrets of .env files masked.
+
+package main
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxHashedAtCopy keeps a clone of large files from reading them. Their sums are taken when one is needed.
+const maxHashedAtCopy = 8 << 20
+
+type copyBuffer [128 << 10]byte
+
+var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
+
+// A leftOutError is a fault of the source, which costs one name. Any other error ends a copy.
+type leftOutError struct{ error }
+
+func (e leftOutError) Unwrap() error { return e.error }
+
+// A leafCopier copies files and links, and learns whether the disk can clone.
+type leafCopier struct {
+	keepTimes bool
+	noClones  atomic.Bool
+}
+
+// copy makes toName from the file or link that info describes, with the mode in
+// info and so with no set-id bit. With hash, the result has the sum of the bytes written.
+func (c *leafCopier) copy(from treeDir, name string, info nodeInfo, to treeDir, toName string, hash bool) (nodeInfo, error) {
+	var sum digest
+	var err error
+	if info.Kind == kindLink {
+		var target []byte
+		if target, err = from.read(name, kindLink, 0); err != nil {
+			return nodeInfo{}, leftOutError{err}
+		}
+		sum, err = sha256.Sum256(target), unix.Symlinkat(string(target), int(to), toName)
+	} else {
+		sum, err = c.copyFile(from, name, info.Mode, to, toName, hash)
+	}
+	if err != nil {
+		return nodeInfo{}, err
+	}
+	made, err := c.finish(to, toName, info)
+	made.Sum = sum
+	return made, err
+}
+
+// finish gives a new name its times, and its mode where the umask or a clone got in the way.
+func (c *leafCopier) finish(dir treeDir, name string, like nodeInfo) (nodeInfo, error) {
+	if !c.keepTimes {
+		now := unix.NsecToTimespec(time.Now().UnixNano())
+		like.times = [2]unix.Timespec{now, now}
+	}
+	if err := unix.UtimesNanoAt(int(dir), name, like.times[:], unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return nodeInfo{}, err
+	}
+	made, err := dir.stat(name)
+	if err != nil || made.Mode == like.Mode && made.setBits == 0 {
+		return made, err
+	}
+	// No one else can write to dir yet, so name is still the file just made.
+	if err := unix.Fchmodat(int(dir), name, uint32(like.Mode), 0); err != nil {
+		return nodeInfo{}, err
+	}
+	return dir.stat(name)
+}
+
+func (c *leafCopier) copyFile(from treeDir, name string, mode uint16, to treeDir, toName string, hash bool) (sum digest, err error) {
+	src, info, err := from.openFile(name)
+	if err != nil {
+		return sum, leftOutError{err}
+	}
+	defer unix.Close(src)
+	dst, cloned := -1, false
+	if mode |= 0o400; c.noClones.Load() || info.Size == 0 {
+		dst, err = to.createEmpty(toName, mode)
+	} else if dst, cloned, err = to.createClone(toName, mode, src); !cloned {
+		c.noClones.Store(true)
+	}
+	if err != nil {
+		return sum, err
+	}
+	if !cloned {
+		sum, err = copyContents(dst, src, info, hash)
+	}
+	if err = cmp.Or(err, unix.Close(dst)); err == nil && hash && !sum.known() {
+		return to.sum(toName, kindFile)
+	}
+	return sum, err
+}
+
+// copyContents keeps holes. It hashes only what costs no second pass.
+func copyContents(dst, src int, info nodeInfo, hash bool) (sum digest, err error) {
+	buf := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(buf)
+	if info.Size <= int64(len(buf)) && !info.sparse {
+		n, err := readFullAt(src, buf[:info.Size], 0)
+		if hash {
+			sum = sha256.Sum256(buf[:n])
+		}
+		return sum, cmp.Or(err, writeFull(dst, buf[:n]))
+	}
+	for at := int64(0); at < info.Size; {
+		end := info.Size
+		if info.sparse {
+			if data, err := unix.Seek(src, at, unix.SEEK_DATA); err == unix.ENXIO {
+				break
+			} else if hole, holeErr := unix.Seek(src, data, unix.SEEK_HOLE); err == nil && holeErr == nil {
+				at, end = data, min(hole, end)
+			}
+		}
+		if _, err := unix.Seek(dst, at, io.SeekStart); err != nil {
+			return sum, err
+		}
+		for ; at < end; at = min(at+int64(len(buf)), end) {
+			n, err := readFullAt(src, buf[:min(int64(len(buf)), end-at)], at)
+			if err = cmp.Or(err, writeFull(dst, buf[:n])); err != nil {
+				return sum, err
+			}
+		}
+	}
+	return sum, unix.Ftruncate(dst, info.Size)
+}
+
+func readFullAt(fd int, buf []byte, offset int64) (int, error) {
+	for done := 0; done < len(buf); {
+		n, err := unix.Pread(fd, buf[done:], offset+int64(done))
+		if err != nil && err != unix.EINTR {
+			return done, err
+		} else if n == 0 {
+			return done, nil
+		}
+		done += max(n, 0)
+	}
+	return len(buf), nil
+}
+
+// A cloner carries names from the folder to the copy, for new, sync and rollback.
+type cloner struct {
+	leafCopier
+	rules *folderRules // nil for git's own data, which is neither filtered nor recorded
+	began time.Time
+	files atomic.Int64
+
+	mu    sync.Mutex
+	dirs  map[string][]*entry
+	repos []string // the folders that hold a .git
+	notes []string
+	err   atomic.Pointer[error]
+}
+
+func newCloner(rules *folderRules, keepTimes bool) *cloner {
+	c := &cloner{rules: rules, began: time.Now(), dirs: map[string][]*entry{}}
+	c.keepTimes = keepTimes
+	return c
+}
+
+func (c *cloner) note(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.notes = append(c.notes, fmt.Sprintf(format, args...))
+}
+
+// cloneAll copies all that from holds into to.
+func (c *cloner) cloneAll(from, to treeDir) error {
+	c.failed("", c.cloneEntries(newCrew(8), from, to, ""))
+	slices.Sort(c.notes)
+	slices.Sort(c.repos)
+	if err := c.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// failed notes a name that is left out, or keeps the error that ends the copy.
+func (c *cloner) failed(path string, err error) bool {
+	if _, leftOut := errors.AsType[leftOutError](err); leftOut && path != "" {
+		if !isMissing(err) {
+			c.note("left out %s: %v", path, err)
+		}
+	} else if err != nil {
+		c.err.CompareAndSwap(nil, new(fmt.Errorf("cannot copy %s: %w", cmp.Or(path, "the folder"), err)))
+	}
+	return err != nil
+}
+
+func (c *cloner) cloneEntries(workers crew, from, to treeDir, dir string) error {
+	names, err := from.names()
+	if err != nil {
+		return err
+	}
+	entries := make([]*entry, len(names))
+	var wg sync.WaitGroup
+	for i := 0; i < len(names) && c.err.Load() == nil; i++ {
+		name, path := names[i], joinRel(dir, names[i])
+		info, err := from.stat(name)
+		switch {
+		case err != nil:
+			c.failed(path, leftOutError{err})
+		case info.Kind == kindAbsent, c.rules != nil && c.rules.excluded(path, info.Kind == kindDir):
+		case c.rules != nil && isGitName(name):
+			c.mu.Lock()
+			c.repos = append(c.repos, dir)
+			c.mu.Unlock()
+		case c.rules == nil && strings.HasSuffix(name, ".lock"): // of a git at work in the folder
+		case info.Kind == kindSpecial:
+			c.note("left out %s: a socket, FIFO or device", path)
+		case info.Kind == kindDir:
+			workers.do(&wg, func() {
+				if !c.failed(path, c.cloneDir(workers, from, to, path, info)) {
+					entries[i] = &entry{name: name, node: info.node}
+				}
+			})
+		default:
+			work := func() {
+				if e, err := c.cloneLeaf(from, path, info, to, name, false); !c.failed(path, err) {
+					entries[i] = e
+				}
+			}
+			// Small files of one folder would only queue for its lock.
+			if info.Size > int64(len(copyBuffer{})) {
+				workers.do(&wg, work)
+			} else {
+				work()
+			}
+		}
+	}
+	workers.wait(&wg)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dirs[dir] = slices.DeleteFunc(entries, func(e *entry) bool { return e == nil })
+	return nil
+}
+
+func (c *cloner) cloneDir(workers crew, from, to treeDir, path string, info nodeInfo) error {
+	if strings.Count(path, "/") >= maxTreeDepth {
+		return leftOutError{errTooDeep}
+	}
+	_, name := splitRel(path)
+	src, err := from.sub(name)
+	if err != nil {
+		return leftOutError{err}
+	}
+	defer src.close()
+	dst, err := to.makeSub(name)
+	if err != nil {
+		return caseClash(err)
+	}
+	defer dst.close()
+	if err := c.cloneEntries(workers, src, dst, path); err != nil {
+		return err
+	}
+	return cmp.Or(unix.UtimesNanoAt(int(to), name, info.times[:], unix.AT_SYMLINK_NOFOLLOW),
+		unix.Fchmod(int(dst), uint32(info.Mode|info.setBits)))
+}
+
+// caseClash explains how a name that is new can be taken.
+func caseClash(err error) error {
+	if err == unix.EEXIST {
+		return errors.New("the name is taken, perhaps by one that differs only in letter case")
+	}
+	return err
+}
+
+// cloneLeaf copies one file or link and gives its entry. What was masked once stays so, tracked or not.
+func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir, toName string, wasMasked bool) (*entry, error) {
+	c.files.Add(1)
+	_, name := splitRel(path)
+	e := &entry{name: name, stamps: [2]stamp{inFolder: info.stamp.settled(c.began)}}
+	if info.Kind == kindFile && c.rules != nil && (wasMasked || c.rules.masks(path)) {
+		if err := c.cloneMasked(from, path, info, to, toName, e); err != nil || e.masked != nil {
+			return e, err
+		}
+	}
+	// Only a new copy, in which nothing runs yet, has stamps that can stand in for a sum.
+	hash := c.rules != nil && (info.Size <= maxHashedAtCopy || !c.keepTimes || e.stamps[inFolder] == stamp{})
+	made, err := c.copy(from, name, info, to, toName, hash)
+	e.node, e.stamps[inCopy] = made.node, made.stamp
+	return e, caseClash(err)
+}
+
+// cloneMasked does nothing to a file without secrets.
+func (c *cloner) cloneMasked(from treeDir, path string, info nodeInfo, to treeDir, toName string, e *entry) error {
+	data, err := from.read(e.name, kindFile, maxMaskedFile)
+	if err != nil {
+		return leftOutError{err}
+	}
+	masked, keys, err := maskFile(path, data)
+	if err != nil {
+		return leftOutError{fmt.Errorf("its secrets cannot be masked (%w); --keep-env copies it as it is", err)}
+	} else if len(keys) == 0 {
+		return nil
+	}
+	if err := to.create(toName, masked, info.Mode); err != nil {
+		return err
+	}
+	made, err := c.finish(to, toName, info)
+	e.node, e.masked, e.stamps[inCopy] = fileNode(data, info.Mode), new(fileNode(masked, info.Mode)), made.stamp
+	c.note("masked in %s: %s", path, strings.Join(keys, ", "))
+	return err
+}
+
+func fileNode(data []byte, mode uint16) node {
+	return node{Kind: kindFile, Mode: mode, Size: int64(len(data)), Sum: sha256.Sum256(data)}
+}
+
+// showProgress counts files on a terminal until stop is called.
+func (c *cloner) showProgress(w io.Writer) (stop func()) {
+	if !isTerminal(w) || os.Getenv("TERM") == "dumb" {
+		return func() {}
+	}
+	done, ticker := make(chan struct{}), time.NewTicker(200*time.Millisecond)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		defer ticker.Stop()
+		for erase := ""; ; erase = "\r\x1b[K" {
+			select {
+			case <-ticker.C:
+				fmt.Fprintf(w, "\rcopying: %s", plural(int(c.files.Load()), "file"))
+			case <-done:
+				io.WriteString(w, erase)
+				return
+			}
+		}
+	})
+	return func() {
+		close(done)
+		wg.Wait()
+	}
+}

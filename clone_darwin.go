@@ -1,0 +1,27 @@
+// macOS's calls for cloning, renaming and changing modes without following links.
+
+package main
+
+import "golang.org/x/sys/unix"
+
+// createClone makes a file, as an APFS clone of src where it can. If not, as across volumes, it is empty.
+func (d treeDir) createClone(name string, mode uint16, src int) (fd int, cloned bool, err error) {
+	if unix.Fclonefileat(src, int(d), name, unix.CLONE_NOOWNERCOPY) != nil {
+		fd, err = d.createEmpty(name, mode)
+		return fd, false, err
+	}
+	if fd, _, err = d.openFile(name); err == nil {
+		// A clone keeps Finder's lock, with which it could be neither dated nor removed.
+		unix.Fchflags(fd, 0)
+	}
+	return fd, true, err
+}
+
+func renameExclusive(from treeDir, name string, to treeDir, toName string) error {
+	return unix.RenameatxNp(int(from), name, int(to), toName, unix.RENAME_EXCL)
+}
+
+// chmodDir works on a folder that cannot be read, too.
+func (d treeDir) chmodDir(name string, mode uint16) error {
+	return unix.Fchmodat(int(d), name, uint32(mode), unix.AT_SYMLINK_NOFOLLOW)
+}

@@ -1,0 +1,458 @@
+// Changing the folder, all or nothing.
+//
+// New versions are staged in a work folder inside it. From there on there are only renames: an old
+// version moves into the work folder as N.old, and N.new moves into place. So the work folder shows
+// how far a commit came, and taking it back needs no free space. Saving the manifest is the moment
+// at which it has happened. A journal in kule's home lets the next kule settle either case.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A journal describes one commit or undo. A commit's is kept, for undo.
+type journal struct {
+	Task   string      `json:"task"`
+	Commit string      `json:"commit"`
+	Undo   bool        `json:"undo,omitempty"`
+	Time   time.Time   `json:"time"`
+	Work   string      `json:"work"` // the work folder's name
+	Steps  []step      `json:"steps"`
+	Git    []gitMoves  `json:"git"`
+	Repos  []repoState `json:"repos"` // as the manifest had them before
+}
+
+// A step changes one path. Steps are in the order of their paths.
+type step struct {
+	Path   storedPath `json:"path"`
+	Before ownedNode  `json:"before"`
+	After  ownedNode  `json:"after"`
+	Masked *node      `json:"masked,omitempty"` // what the copy had for the older of the two
+}
+
+type ownedNode struct {
+	node
+	SetBits uint16 `json:"setBits,omitzero"`
+	UID     int    `json:"uid"`
+	GID     int    `json:"gid"`
+}
+
+func ownedNodeOf(info nodeInfo) ownedNode {
+	return ownedNode{info.node, info.setBits, info.uid, info.gid}
+}
+
+func (s step) replaces() bool {
+	return s.Before.node != s.After.node && (s.Before.Kind != kindDir || s.After.Kind != kindDir)
+}
+func (s step) displaces() bool { return s.replaces() && s.Before.Kind != kindAbsent }
+func (s step) places() bool    { return s.replaces() && s.After.Kind != kindAbsent }
+
+func newName(i int) string { return strconv.Itoa(i) + ".new" }
+func oldName(i int) string { return strconv.Itoa(i) + ".old" }
+
+func journalPath(h *home, folderKey string) string { return h.path("journal", folderKey) }
+
+type transaction struct {
+	*pair
+	journal
+	packs   []string                   // for each of Git, where objects must arrive first
+	prepare func(i int) (entry, error) // stages step i's file or link, and gives its entry for the manifest
+	work    treeDir
+	copier  leafCopier
+}
+
+func (p *pair) newTransaction(commit string) *transaction {
+	return &transaction{pair: p, work: -1, journal: journal{Task: p.task.id, Commit: commit, Time: time.Now(), Work: ".kule-commit-" + randomID()}}
+}
+
+func (tx *transaction) keptDir() string { return tx.task.dir() + "/commits/" + tx.Commit }
+func (tx *transaction) journalPath() string {
+	return journalPath(tx.task.home, folderKey(tx.task.folder))
+}
+func (tx *transaction) nextManifest() string { return tx.task.manifestPath() + ".next" }
+
+func (tx *transaction) noun() string {
+	if tx.Undo {
+		return "undo"
+	}
+	return "commit"
+}
+
+// spareFullDirs leaves a folder where it holds something that no step removes. It is a conflict if a file wants its place.
+func (tx *transaction) spareFullDirs() (conflicts []conflict) {
+	going := map[string]bool{}
+	for i := range slices.Backward(tx.Steps) {
+		s, path := &tx.Steps[i], string(tx.Steps[i].Path)
+		if s.Before.Kind == kindDir && s.displaces() {
+			names, _ := tx.trees[inFolder].namesAt(path)
+			names = slices.DeleteFunc(names, func(name string) bool { return going[joinRel(path, name)] })
+			if len(names) > 0 && s.places() {
+				conflicts = append(conflicts, conflict{path: path, why: "in the folder it also holds " + firstFew(names)})
+			} else if len(names) > 0 {
+				s.After = s.Before
+			}
+		}
+		going[path] = s.displaces()
+	}
+	return conflicts
+}
+
+func (tx *transaction) run() error {
+	// Ctrl-C takes the commit back now, rather than at the next command.
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
+	defer signal.Stop(interrupted)
+	check := func(i int, err error) error {
+		if err != nil {
+			return fmt.Errorf("%s: %w", tx.Steps[i].Path, err)
+		} else if len(interrupted) > 0 {
+			return errors.New("interrupted")
+		}
+		return nil
+	}
+
+	// The first journal has no steps: it only names the work folder.
+	bare := tx.journal
+	bare.Steps, bare.Git, bare.Repos = nil, nil, nil
+	if err := cmp.Or(os.MkdirAll(tx.task.home.path("journal"), 0o700), writeJSON(tx.journalPath(), bare)); err != nil {
+		return fmt.Errorf("the %s did not start: %w", tx.noun(), err)
+	}
+	defer tx.release()
+	err := tx.stage(check)
+	if err != nil {
+		tx.journal = bare
+	} else if err = tx.apply(check); err == nil {
+		return tx.finish()
+	}
+	kept, backErr := tx.takeBack()
+	if backErr != nil {
+		return withHint(fmt.Errorf("the %s failed (%w), and is not yet taken back: %w", tx.noun(), err, backErr), "mend that, and the next kule command takes it back")
+	}
+	return fmt.Errorf("the %s failed and was taken back%s: %w", tx.noun(), kept, err)
+}
+
+func (tx *transaction) release() {
+	tx.work.close()
+	if tx.task.journal != nil {
+		tx.task.journal.Close()
+		tx.task.journal = nil
+	}
+}
+
+// holdJournal waits for any git that an interrupted kule left running, since each inherits the lock.
+func (tx *transaction) holdJournal() (err error) {
+	if tx.task.journal, err = os.Open(tx.journalPath()); err != nil {
+		return err
+	}
+	for err = unix.EINTR; err == unix.EINTR; {
+		err = unix.Flock(int(tx.task.journal.Fd()), unix.LOCK_EX)
+	}
+	return err
+}
+
+// stage does all that takes time or space before anything in the folder changes.
+func (tx *transaction) stage(check func(int, error) error) (err error) {
+	if tx.work, err = tx.trees[inFolder].makeSub(tx.Work); err != nil {
+		return fmt.Errorf("cannot write in %s: %w", tx.task.folder, err)
+	}
+	for i := range tx.Steps {
+		if err := check(i, tx.stageStep(i)); err != nil {
+			return err
+		}
+	}
+	for i, pack := range tx.packs {
+		if err := tx.task.folderGit(string(tx.Git[i].Dir)).receivePack(pack, "--strict"); err != nil {
+			return err
+		}
+	}
+	if tx.Undo {
+		tx.manifest.Commits = tx.manifest.Commits[:len(tx.manifest.Commits)-1]
+	} else {
+		tx.manifest.Commits = append(tx.manifest.Commits, tx.Commit)
+	}
+	if err := writeAtomic(tx.nextManifest(), tx.manifest.encode()); err != nil {
+		return err
+	}
+	return cmp.Or(writeJSON(tx.journalPath(), tx.journal), tx.holdJournal())
+}
+
+func (tx *transaction) stageStep(i int) error {
+	s := &tx.Steps[i]
+	e, err := tx.prepare(i)
+	if err != nil {
+		return err
+	}
+	tx.manifest.set(string(s.Path), e)
+	if e.node.Kind.isLeaf() {
+		s.After.node = e.node
+	}
+	if !s.places() {
+		return nil
+	}
+	name := newName(i)
+	if s.After.Kind == kindDir {
+		if err := unix.Mkdirat(int(tx.work), name, 0o700); err != nil {
+			return err
+		}
+	}
+	// Root leaves files to the folder's owner. Anyone else can at most keep the group.
+	if os.Geteuid() != 0 {
+		unix.Fchownat(int(tx.work), name, -1, s.After.GID, unix.AT_SYMLINK_NOFOLLOW)
+	} else if s.After.UID != 0 || s.After.GID != 0 {
+		err = unix.Fchownat(int(tx.work), name, s.After.UID, s.After.GID, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	// Only undo has set-id bits for a file: the user's own.
+	if err == nil && s.After.Kind == kindFile && s.After.SetBits != 0 {
+		err = unix.Fchmodat(int(tx.work), name, uint32(s.After.Mode|s.After.SetBits), 0)
+	}
+	return err
+}
+
+// apply removes before it makes, so that a name can change only its letter case.
+func (tx *transaction) apply(check func(int, error) error) (err error) {
+	each := func(order func([]step) iter.Seq2[int, step], do func(int, step) error) {
+		for i, s := range order(tx.Steps) {
+			if err == nil {
+				err = check(i, do(i, s))
+			}
+		}
+	}
+	swaps := func(s step) bool { return s.Before.Kind.isLeaf() && s.After.Kind.isLeaf() }
+	each(slices.All, func(_ int, s step) error { return tx.setDirMode(s, s.Before, 0o700) })
+	each(slices.Backward, func(i int, s step) error {
+		if swaps(s) {
+			return nil
+		}
+		return tx.displace(i)
+	})
+	each(slices.All, func(i int, s step) error {
+		if swaps(s) {
+			if err := tx.displace(i); err != nil {
+				return err
+			}
+		}
+		return tx.place(i)
+	})
+	each(slices.Backward, func(_ int, s step) error { return tx.setDirMode(s, s.After, 0) })
+	if err == nil && !tx.Undo {
+		err = tx.keepForUndo()
+	}
+	for _, moves := range tx.Git {
+		if err == nil {
+			err = moves.apply(tx.task.folderGit(string(moves.Dir)), "kule "+tx.noun())
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(tx.nextManifest(), tx.task.manifestPath())
+}
+
+// setDirMode does nothing unless both want and the folder have a folder at the step's path.
+func (tx *transaction) setDirMode(s step, want ownedNode, extra uint16) error {
+	if want.Kind != kindDir {
+		return nil
+	}
+	mode := want.Mode | want.SetBits | extra
+	if now, err := tx.trees[inFolder].statAt(string(s.Path)); err != nil || now.Kind != kindDir || now.Mode|now.setBits == mode {
+		return err
+	}
+	return tx.trees[inFolder].at(string(s.Path), func(parent treeDir, name string) error { return parent.chmodDir(name, mode) })
+}
+
+// displace checks what it has moved, so an edit made at the last moment is not overwritten.
+func (tx *transaction) displace(i int) error {
+	s := tx.Steps[i]
+	if !s.displaces() {
+		return nil
+	}
+	err := tx.trees[inFolder].at(string(s.Path), func(parent treeDir, name string) error { return parent.move(name, tx.work, oldName(i)) })
+	if err == nil && !isAsExpected(tx.work, oldName(i), s.Before.node) {
+		err = errors.New("it changed in the folder just now")
+	}
+	return err
+}
+
+// isAsExpected wants a folder to be empty.
+func isAsExpected(top treeDir, path string, want node) bool {
+	got, err := top.inspect(path)
+	if err == nil && got.Kind == kindDir && want.Kind == kindDir {
+		names, err := top.namesAt(path)
+		return err == nil && len(names) == 0
+	}
+	return err == nil && got.node == want
+}
+
+func (tx *transaction) place(i int) error {
+	if !tx.Steps[i].places() {
+		return nil
+	}
+	return tx.trees[inFolder].at(string(tx.Steps[i].Path), func(parent treeDir, name string) error {
+		return caseClash(tx.work.move(newName(i), parent, name))
+	})
+}
+
+// keepForUndo saves the displaced files in the task: by a link on the same disk, else by a copy.
+func (tx *transaction) keepForUndo() error {
+	if err := os.MkdirAll(tx.keptDir(), 0o700); err != nil {
+		return err
+	}
+	kept, err := openTree(tx.keptDir())
+	if err != nil {
+		return err
+	}
+	defer kept.close()
+	for i, s := range tx.Steps {
+		if !s.displaces() || !s.Before.Kind.isLeaf() {
+			continue
+		}
+		name := strconv.Itoa(i)
+		info, err := tx.work.stat(oldName(i))
+		if err == nil && (info.shared || unix.Linkat(int(tx.work), oldName(i), int(kept), name, 0) != nil) {
+			if _, err = tx.copier.copy(tx.work, oldName(i), info, kept, name, false); err == nil && info.Kind == kindFile {
+				err = syncDir(tx.keptDir() + "/" + name)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("cannot keep %s for undo: %w", s.Path, err)
+		}
+	}
+	return writeJSON(tx.keptDir()+"/commit.json", tx.journal)
+}
+
+// finish clears up after the manifest is saved.
+func (tx *transaction) finish() error {
+	err := cmp.Or(syncDir(tx.task.dir()), tx.trees[inFolder].removeAll(tx.Work))
+	if err == nil && tx.Undo {
+		err = removeTree(tx.keptDir())
+	}
+	if err != nil {
+		return fmt.Errorf("the %s is done, but clearing up failed: %w", tx.noun(), err)
+	}
+	return os.Remove(tx.journalPath())
+}
+
+// takeBack can itself be interrupted and run again. It never overwrites: where the
+// user has edited a path meanwhile, the old version stays in the work folder.
+func (tx *transaction) takeBack() (remark string, err error) {
+	var stranded []string
+	if tx.work >= 0 {
+		if stranded, err = tx.restoreFiles(); err != nil {
+			return "", err
+		}
+	}
+	if len(stranded) > 0 {
+		remark = fmt.Sprintf(", except that later edits stay, with the old versions in %s (%s)", tx.Work, strings.Join(stranded, ", "))
+	} else if err := tx.trees[inFolder].removeAll(tx.Work); err != nil {
+		return "", err
+	}
+	os.Remove(tx.nextManifest())
+	if !tx.Undo {
+		os.RemoveAll(tx.keptDir())
+	}
+	for _, moves := range tx.Git {
+		git := tx.task.folderGit(string(moves.Dir))
+		back, _, err := moves.reversed().pending(git)
+		if err == nil {
+			err = back.apply(git, "kule: "+tx.noun()+" taken back")
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return remark, os.Remove(tx.journalPath())
+}
+
+func (tx *transaction) restoreFiles() (stranded []string, err error) {
+	folder := tx.trees[inFolder]
+	inWork := func(name string) bool {
+		info, err := tx.work.stat(name)
+		return err != nil || info.Kind != kindAbsent
+	}
+	for _, s := range tx.Steps {
+		tx.setDirMode(s, s.After, 0o700) // if this matters, a rename below fails
+	}
+	for i, s := range slices.Backward(tx.Steps) {
+		placed := s.places() && !inWork(newName(i)) && (!s.displaces() || inWork(oldName(i)))
+		if placed && isAsExpected(folder, string(s.Path), s.After.node) {
+			if err := folder.at(string(s.Path), func(parent treeDir, name string) error { return parent.move(name, tx.work, newName(i)) }); err != nil {
+				return nil, fmt.Errorf("%s: %w", s.Path, err)
+			}
+		}
+	}
+	for i, s := range tx.Steps {
+		if !s.displaces() || !inWork(oldName(i)) {
+			continue
+		}
+		err := folder.at(string(s.Path), func(parent treeDir, name string) error { return tx.work.move(oldName(i), parent, name) })
+		if err == unix.EEXIST || isMissing(err) {
+			stranded = append(stranded, fmt.Sprintf("%s as %s", s.Path, oldName(i)))
+		} else if err != nil {
+			return nil, fmt.Errorf("%s: %w", s.Path, err)
+		}
+	}
+	for _, s := range slices.Backward(tx.Steps) {
+		if err := tx.setDirMode(s, s.Before, 0); err != nil {
+			return nil, fmt.Errorf("%s: %w", s.Path, err)
+		}
+	}
+	return stranded, nil
+}
+
+// recoverFolder finishes or takes back what a dead kule left of a commit or an undo, and says which.
+func recoverFolder(h *home, key string, how int, notes io.Writer) error {
+	unlock, err := h.lock(key, how)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	path := journalPath(h, key)
+	tx := &transaction{pair: &pair{trees: [2]treeDir{-1, -1}, unlock: func() {}}, work: -1}
+	if err := readJSON(path, &tx.journal); isMissing(err) {
+		return nil
+	} else if err != nil || !strings.HasPrefix(tx.Work, ".kule-commit-") || tx.Commit == "" {
+		return withHint(cmp.Or(err, fmt.Errorf("%s is damaged", path)), "what it had moved is in .kule-commit-* in the folder; put that back, and remove "+path)
+	}
+	if !pathExists(h.path("tasks", tx.Task)) {
+		printNote(notes, fmt.Sprintf("task %s was removed during its %s; what that had moved is in %s in its folder", tx.Task, tx.noun(), tx.Work))
+		return os.Remove(path)
+	}
+	outcome, err := tx.recover(h)
+	if err != nil {
+		return fmt.Errorf("an interrupted %s of task %s cannot be settled: %w", tx.noun(), tx.Task, err)
+	}
+	printNote(notes, fmt.Sprintf("an interrupted %s of task %s was %s", tx.noun(), tx.Task, outcome))
+	return nil
+}
+
+func (tx *transaction) recover(h *home) (outcome string, err error) {
+	if tx.task, err = readTask(h, tx.Task); err != nil {
+		return "", err
+	}
+	defer tx.close()
+	defer tx.release()
+	if err := cmp.Or(tx.open(), tx.holdJournal()); err != nil {
+		return "", err
+	}
+	if slices.Contains(tx.manifest.Commits, tx.Commit) != tx.Undo {
+		return "finished", tx.finish()
+	}
+	if tx.work, err = tx.trees[inFolder].sub(tx.Work); err != nil && !isMissing(err) {
+		return "", err
+	}
+	remark, err := tx.takeBack()
+	return "taken back" + remark, err
+}

@@ -1,0 +1,298 @@
+// The copy's own git data: a .git folder for each repository, whatever form the folder's has, without its credentials.
+
+package main
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Only these parts of git's data are copied, so a file of credentials beside them is not.
+// Objects come last, so that they cover the refs even while git is at work in the folder.
+const (
+	workTreeGitParts = "HEAD ORIG_HEAD MERGE_HEAD MERGE_MODE MERGE_MSG CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD " +
+		"index sharedindex.* rebase-merge rebase-apply sequencer"
+	commonGitParts = "packed-refs refs reftable logs shallow description hooks info rr-cache lfs objects"
+)
+
+// cloneRepo gives the repository at dir a .git in the copy. One that git cannot read is left out with a note.
+func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
+	t := c.rules.task
+	if !pathExists(filepath.Join(t.folder, dir, ".git")) {
+		return nil
+	}
+	scratch, done, err := t.home.scratch()
+	if err != nil {
+		return err
+	}
+	defer done()
+	stage, err := openTree(scratch)
+	if err != nil {
+		return err
+	}
+	defer stage.close()
+	path := joinRel(dir, ".git")
+	state, err := c.buildGitDir(stage, dir)
+	if _, leftOut := errors.AsType[leftOutError](err); leftOut {
+		c.note("left out %s: %v", path, err)
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("cannot copy %s: %w", path, err)
+	}
+	state.Settings = gitSettingSums(stage, ".git")
+	time.Sleep(clockTick) // for the stamps to settle
+	state.Stamp = gitStateStamp(stage, ".git")
+	m.setRepo(state)
+	return copyTop.editing(path, func(parent treeDir, name string) error {
+		info, _ := parent.stat(".")
+		return cmp.Or(stage.move(".git", parent, name), unix.UtimesNanoAt(int(parent), ".", info.times[:], 0))
+	})
+}
+
+func (c *cloner) buildGitDir(stage treeDir, dir string) (repoState, error) {
+	t := c.rules.task
+	git := t.folderGit(dir)
+	state, err := readRepoState(git, dir)
+	if err != nil {
+		return state, leftOutError{err}
+	}
+	dirs, dirsErr := findGitDirs(git, filepath.Join(t.folder, dir))
+	settings, err := readGitConfig(git, "--local")
+	if err == nil && lastSetting(settings, "extensions.worktreeconfig") == "true" && pathExists(dirs.own+"/config.worktree") {
+		var own []gitSetting
+		own, err = readGitConfig(git, "--worktree")
+		settings = append(settings, own...)
+	}
+	if err = cmp.Or(dirsErr, err); err != nil {
+		return state, leftOutError{err}
+	}
+	to, err := stage.makeSub(".git")
+	if err != nil {
+		return state, err
+	}
+	defer to.close()
+	raw := newCloner(nil, true)
+	defer func() {
+		for _, note := range raw.notes {
+			c.note("in %s: %s", joinRel(dir, ".git"), note)
+		}
+	}()
+	if err := cmp.Or(raw.cloneGitParts(dirs.own, workTreeGitParts, to), raw.cloneGitParts(dirs.common, commonGitParts, to)); err != nil {
+		return state, err
+	}
+	if dirs.own != dirs.common {
+		if err := raw.adoptWorkTree(dirs.own, to, state.Refs[headRef]); err != nil {
+			return state, err
+		}
+	}
+	return state, cmp.Or(raw.absorbAlternates(git, dirs.common, to),
+		to.create("config", formatGitConfig(scrubGitConfig(settings)), 0o644), unix.Fchmod(int(to), 0o755))
+}
+
+// cloneGitParts follows a link in the folder's own git data, as git does.
+func (c *cloner) cloneGitParts(gitDir, parts string, to treeDir) error {
+	entries, err := os.ReadDir(gitDir)
+	if err != nil {
+		return leftOutError{err}
+	}
+	for part := range strings.FieldsSeq(parts) {
+		for _, e := range entries {
+			if !matchPart(part, e.Name()) {
+				continue
+			}
+			if err := c.clonePath(filepath.Join(gitDir, e.Name()), to, e.Name()); err != nil && !isMissing(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *cloner) clonePath(path string, to treeDir, toName string) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return leftOutError{err}
+	}
+	parent, err := openTree(filepath.Dir(path))
+	if err != nil {
+		return leftOutError{err}
+	}
+	defer parent.close()
+	name := filepath.Base(path)
+	if info, _ := parent.stat(name); info.Kind != kindDir {
+		_, err := c.copy(parent, name, info, to, toName, false)
+		return err
+	}
+	src, err := parent.sub(name)
+	if err != nil {
+		return leftOutError{err}
+	}
+	defer src.close()
+	dst, err := to.makeSub(toName)
+	if err != nil {
+		return err
+	}
+	defer dst.close()
+	return c.cloneAll(src, dst)
+}
+
+// adoptWorkTree puts a linked work tree's own files in place of the main one's.
+func (c *cloner) adoptWorkTree(own string, to treeDir, head string) error {
+	if pathExists(own + "/reftable") {
+		return leftOutError{fmt.Errorf("a linked work tree (on %s) with reftable storage is not supported", shortRef(head))}
+	}
+	for _, path := range []string{"logs/HEAD", "info/sparse-checkout"} {
+		err := to.at(path, func(parent treeDir, name string) error {
+			return cmp.Or(parent.removeAll(name), c.clonePath(own+"/"+path, parent, name))
+		})
+		if err != nil && !isMissing(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// absorbAlternates copies the stores that the repository borrows objects from, since a sandbox cannot see them.
+func (c *cloner) absorbAlternates(git gitRunner, common string, to treeDir) error {
+	if !pathExists(common + "/objects/info/alternates") {
+		return nil
+	}
+	out, err := git.output("", "-c", "core.quotePath=false", "count-objects", "-v")
+	if err != nil {
+		return leftOutError{err}
+	}
+	var list []string
+	for line := range strings.Lines(out) {
+		if store, ok := strings.CutPrefix(strings.TrimSuffix(line, "\n"), "alternate: "); ok {
+			name := fmt.Sprint("borrowed-", len(list))
+			if err := c.clonePath(store, to, name); err != nil {
+				return err
+			}
+			to.at(name+"/info/alternates", treeDir.removeAll)
+			list = append(list, "../"+name)
+		}
+	}
+	return to.at("objects/info/alternates", func(parent treeDir, name string) error {
+		return cmp.Or(parent.removeAll(name), parent.create(name, []byte(asLines(list)), 0o644))
+	})
+}
+
+// scrubGitConfig drops credentials, and what ties the settings to the folder's place.
+func scrubGitConfig(settings []gitSetting) (kept []gitSetting) {
+	for _, s := range settings {
+		section, _, _ := strings.Cut(s.key, ".")
+		name := s.key[strings.LastIndexByte(s.key, '.')+1:]
+		switch {
+		case section == "credential",
+			slices.Contains([]string{"extraheader", "cookiefile", "askpass", "sslkey", "smtppass", "pass"}, name),
+			slices.ContainsFunc([]string{"token", "password", "secret", "apikey"}, func(word string) bool { return strings.Contains(name, word) }),
+			slices.Contains([]string{"core.worktree", "core.bare", "core.fsmonitor", "extensions.worktreeconfig"}, s.key):
+			continue
+		case name == "proxy" && !strings.Contains(s.value, "://"):
+			s.value = s.value[strings.LastIndexByte(s.value, '@')+1:]
+		}
+		kept = append(kept, gitSetting{stripURLCredentials(s.key), stripURLCredentials(s.value)})
+	}
+	// The copy has new inodes and ctimes. Told to go by size and mtime, git need not read every file again.
+	return append(kept, gitSetting{"core.bare", "false"}, gitSetting{"core.checkstat", "minimal"}, gitSetting{"core.trustctime", "false"})
+}
+
+// stripURLCredentials keeps the user of an ssh address. Over HTTP that is often the token.
+func stripURLCredentials(s string) string {
+	scheme, rest, isURL := strings.Cut(s, "://")
+	if !isURL {
+		return s
+	}
+	end := strings.IndexAny(rest+"/", "/ ")
+	if at := strings.LastIndexByte(rest[:end], '@'); at >= 0 {
+		user, _, _ := strings.Cut(rest[:at], ":")
+		if rest = rest[at+1:]; strings.Contains(scheme, "ssh") && !strings.Contains(scheme, " ") {
+			rest = user + "@" + rest
+		}
+	}
+	return scheme + "://" + stripURLCredentials(rest)
+}
+
+func formatGitConfig(settings []gitSetting) (text []byte) {
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	last := ""
+	for _, s := range settings {
+		dot := strings.LastIndexByte(s.key, '.')
+		if dot < 0 {
+			continue
+		}
+		if group := s.key[:dot]; group != last {
+			if section, sub, ok := strings.Cut(group, "."); ok {
+				text = fmt.Appendf(text, "[%s \"%s\"]\n", section, quote.Replace(sub))
+			} else {
+				text = fmt.Appendf(text, "[%s]\n", section)
+			}
+			last = group
+		}
+		value := quote.Replace(s.value)
+		if strings.ContainsAny(value, " \t\r#;") {
+			value = `"` + value + `"`
+		}
+		text = fmt.Appendf(text, "\t%s = %s\n", s.key[dot+1:], value)
+	}
+	return text
+}
+
+const maxGitSettingSize = 1 << 20
+
+// gitSettingSums lists the settings and hooks in a .git, so that a change to them can be told. None is ever carried.
+func gitSettingSums(top treeDir, gitDir string) map[string]digest {
+	sums := map[string]digest{}
+	dir, err := top.descend(gitDir)
+	if err != nil {
+		return sums
+	}
+	defer dir.close()
+	dir.walk("", func(parent treeDir, path string, info nodeInfo) bool {
+		if info.Kind == kindDir {
+			return path == "hooks" || path == "info"
+		}
+		if within(path, "hooks") && !strings.HasSuffix(path, ".sample") ||
+			slices.Contains([]string{"config", "config.worktree", "commondir", "info/attributes"}, path) {
+			_, name := splitRel(path)
+			data, _ := parent.read(name, info.Kind, maxGitSettingSize)
+			sums[path] = sha256.Sum256(fmt.Append(data, info.Mode, info.Size))
+		}
+		return false
+	})
+	return sums
+}
+
+// gitStateStamp stays the same only while the refs and the index are untouched. It is zero where that is not sure.
+func gitStateStamp(top treeDir, gitDir string) digest {
+	dir, err := top.descend(gitDir)
+	if err != nil {
+		return digest{}
+	}
+	defer dir.close()
+	h, now, sure := sha256.New(), time.Now(), true
+	dir.walk("", func(_ treeDir, path string, info nodeInfo) bool {
+		first, _, _ := strings.Cut(path, "/")
+		if !slices.Contains([]string{headRef, "index", "packed-refs", "refs", "reftable"}, first) {
+			return false
+		}
+		if info.Kind != kindDir {
+			sure = sure && info.stamp.settled(now) == info.stamp
+			fmt.Fprintln(h, path, info.stamp)
+		}
+		return true
+	})
+	if !sure {
+		return digest{}
+	}
+	return digest(h.Sum(nil))
+}

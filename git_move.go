@@ -1,0 +1,301 @@
+// Carrying history and staged changes from one repository to another, the same way in both directions.
+
+package main
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+)
+
+// A refMove changes one ref. "" is no ref.
+type refMove struct {
+	Name string `json:"name"`
+	From string `json:"from"`
+	To   string `json:"to"`
+}
+
+// gitMoves are all the changes to one repository.
+type gitMoves struct {
+	Dir   storedPath  `json:"dir"`
+	Refs  []refMove   `json:"refs"`
+	Index []indexEdit `json:"index"`
+	Head  string      `json:"head"` // what HEAD is afterwards
+}
+
+func (m gitMoves) isEmpty() bool { return len(m.Refs)+len(m.Index) == 0 }
+
+func (m gitMoves) reversed() gitMoves {
+	back := gitMoves{Dir: m.Dir}
+	for _, r := range m.Refs {
+		back.Refs = append(back.Refs, refMove{r.Name, r.To, r.From})
+	}
+	for _, e := range m.Index {
+		back.Index = append(back.Index, indexEdit{e.Path, e.To, e.From})
+	}
+	return back
+}
+
+// A repoMerge takes what one side has done since base to the other side.
+type repoMerge struct {
+	base, from, to repoState
+	names          []string // the refs that from has changed, of those that travel this way
+}
+
+func newRepoMerge(base, from repoState, travel ...string) *repoMerge {
+	m := &repoMerge{base: base, from: from}
+	for _, name := range sortedKeysOfBoth(base.Refs, from.Refs) {
+		travels := name == headRef || slices.ContainsFunc(travel, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		if travels && base.Refs[name] != from.Refs[name] {
+			m.names = append(m.names, name)
+		}
+	}
+	return m
+}
+
+func sortedKeysOfBoth[V any](a, b map[string]V) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+func (m *repoMerge) isEmpty() bool {
+	return len(m.names) == 0 && slices.Equal(m.base.Staged, m.from.Staged)
+}
+
+// wanted gives the tips and the staged contents that the other side needs.
+func (m *repoMerge) wanted() (tips, blobs []string) {
+	for _, name := range m.names {
+		if id := m.from.Refs[name]; isObjectID(id) {
+			tips = append(tips, id)
+		}
+	}
+	if head := m.from.head(); head != "" {
+		tips = append(tips, head)
+	}
+	for _, e := range m.from.Staged {
+		if mode, id, _ := strings.Cut(e.To, " "); id != "" && mode != gitSubmoduleMode {
+			blobs = append(blobs, id)
+		}
+	}
+	return tips, blobs
+}
+
+// pack has src write to path the objects that dst lacks.
+func (m *repoMerge) pack(src, dst gitRunner, path string) error {
+	shared, err := dst.having(slices.Concat(m.base.tips(), m.to.tips()))
+	if err == nil {
+		shared, err = src.having(shared)
+	}
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	tips, blobs := m.wanted()
+	// Through a pipe, so that the packer holds no descriptor to the file.
+	err = src(strings.NewReader(revisionList(append(tips, blobs...), shared)), struct{ io.Writer }{f},
+		"pack-objects", "-q", "--revs", "--stdout", "--delta-base-offset")
+	return cmp.Or(err, f.Close())
+}
+
+func revisionList(include, exclude []string) string {
+	list := slices.Clone(include)
+	for _, id := range exclude {
+		list = append(list, "^"+id)
+	}
+	return asLines(list)
+}
+
+// receivePack stores a pack's objects, unless it has none.
+func (g gitRunner) receivePack(path string, flags ...string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	var header [12]byte
+	if _, err := f.ReadAt(header[:], 0); err == nil && binary.BigEndian.Uint32(header[8:]) == 0 {
+		return nil
+	}
+	return g(struct{ io.Reader }{f}, io.Discard, append([]string{"index-pack", "--stdin"}, flags...)...)
+}
+
+// A mergePlan is what a repoMerge comes to.
+type mergePlan struct {
+	gitMoves
+	diverged     bool     // both sides have moved what is checked out, and neither has the other's work
+	ahead        bool     // the receiving side has built on what the other has checked out
+	refClashes   []string // changed on both sides
+	indexClashes []string
+}
+
+// plan needs a repository that has the objects of both sides, and the receiving one.
+func (m *repoMerge) plan(objects, dst gitRunner) (p mergePlan, err error) {
+	// builtOn is false where older only took back work that newer still has.
+	builtOn := func(base, older, newer string) bool {
+		return older != "" && objects.isAncestor(older, newer) && (objects.isAncestor(base, older) || !objects.isAncestor(base, newer))
+	}
+	p.Dir, p.Head = m.base.Dir, m.to.Refs[headRef]
+	base, from, to := m.base.head(), m.from.head(), m.to.head()
+	if (from != base || slices.Contains(m.names, headRef)) && to != base && to != from && !builtOn(base, to, from) {
+		p.ahead = from != base && builtOn(base, from, to)
+		if p.diverged = !p.ahead; p.diverged {
+			return p, nil
+		}
+	}
+	for _, name := range m.names {
+		base, from, to := m.base.Refs[name], m.from.Refs[name], m.to.Refs[name]
+		isBranch := strings.HasPrefix(name, branchRefs)
+		switch {
+		case to == from, name == headRef && p.ahead, to != base && isBranch && builtOn(base, from, to):
+		case to == base, strings.HasPrefix(name, remoteRefs), isBranch && builtOn(base, to, from):
+			if p.Refs = append(p.Refs, refMove{name, to, from}); name == headRef {
+				p.Head = from
+			}
+		default:
+			p.refClashes = append(p.refClashes, name)
+		}
+	}
+	if p.ahead {
+		return p, nil
+	}
+	edits, err := m.indexEdits(objects)
+	if err == nil {
+		p.Index, p.indexClashes, err = pendingEdits(dst, edits)
+	}
+	return p, err
+}
+
+// indexEdits gives the difference between two indexes, each known as a commit and what is staged on it.
+func (m *repoMerge) indexEdits(objects gitRunner) ([]indexEdit, error) {
+	byPath := map[storedPath]indexEdit{}
+	if m.base.head() != m.from.head() {
+		old, oldErr := objects.treeOf(m.base.head())
+		now, err := objects.treeOf(m.from.head())
+		edits, diffErr := objects.rawDiff("", "diff-tree", old, now, "--")
+		if err = cmp.Or(oldErr, err, diffErr); err != nil {
+			return nil, err
+		}
+		for _, e := range edits {
+			byPath[e.Path] = e
+		}
+	}
+	current := func(staged indexEdit) indexEdit {
+		return cmp.Or(byPath[staged.Path], indexEdit{staged.Path, staged.From, staged.From})
+	}
+	for _, staged := range m.base.Staged {
+		byPath[staged.Path] = indexEdit{staged.Path, staged.To, current(staged).To}
+	}
+	for _, staged := range m.from.Staged {
+		byPath[staged.Path] = indexEdit{staged.Path, current(staged).From, staged.To}
+	}
+	edits := slices.SortedFunc(maps.Values(byPath), func(a, b indexEdit) int { return cmp.Compare(a.Path, b.Path) })
+	return slices.DeleteFunc(edits, func(e indexEdit) bool { return e.From == e.To }), nil
+}
+
+// pendingEdits drops the edits that the index has already, and names those for which it has something else.
+func pendingEdits(g gitRunner, edits []indexEdit) (pending []indexEdit, clashes []string, err error) {
+	if len(edits) == 0 {
+		return nil, nil, nil
+	}
+	out, err := g.output("", "ls-files", "-z", "--stage")
+	index := map[storedPath]string{}
+	for _, item := range splitNul(out) {
+		// An unmerged entry keeps its stage number, and so equals nothing.
+		value, path, _ := strings.Cut(item, "\t")
+		index[storedPath(path)] = strings.TrimSuffix(value, " 0")
+	}
+	for _, e := range edits {
+		switch index[e.Path] {
+		case e.To:
+		case e.From:
+			pending = append(pending, e)
+		default:
+			clashes = append(clashes, string(e.Path))
+		}
+	}
+	return pending, clashes, err
+}
+
+// pending drops the moves that are made already, and names what has become something else.
+func (m gitMoves) pending(g gitRunner) (left gitMoves, clashes []string, err error) {
+	refs, err := readRefs(g)
+	if err != nil {
+		return left, nil, err
+	}
+	left = gitMoves{Dir: m.Dir, Head: refs[headRef]}
+	left.Index, clashes, err = pendingEdits(g, m.Index)
+	for _, r := range m.Refs {
+		switch refs[r.Name] {
+		case r.To:
+		case r.From:
+			left.Refs = append(left.Refs, r)
+		default:
+			clashes = append(clashes, r.Name)
+		}
+	}
+	return left, clashes, err
+}
+
+// apply makes the moves. git checks each ref's old value under its own lock.
+func (m gitMoves) apply(g gitRunner, reason string) error {
+	// Deletions go first and apart, so that a/b can follow a.
+	var deletions, updates, removed, added, head []string
+	for _, r := range m.Refs {
+		switch {
+		case r.Name == headRef && isObjectID(r.To):
+			head = []string{"update-ref", "-m", reason, "--no-deref", headRef, r.To}
+		case r.Name == headRef:
+			head = []string{"symbolic-ref", "-m", reason, headRef, r.To}
+		case r.To == "":
+			deletions = append(deletions, fmt.Sprint("delete ", r.Name, " ", r.From))
+		case r.From == "":
+			updates = append(updates, fmt.Sprint("create ", r.Name, " ", r.To))
+		default:
+			updates = append(updates, fmt.Sprint("update ", r.Name, " ", r.To, " ", r.From))
+		}
+	}
+	for _, e := range m.Index {
+		if _, id, _ := strings.Cut(e.From, " "); e.To == "" {
+			removed = append(removed, fmt.Sprint("0 ", id, "\t", e.Path, "\x00"))
+		} else {
+			added = append(added, fmt.Sprint(e.To, "\t", e.Path, "\x00"))
+		}
+	}
+	var err error
+	run := func(needed bool, input string, args ...string) {
+		if needed && err == nil {
+			_, err = g.withoutHooks().output(input, args...)
+		}
+	}
+	for _, commands := range [][]string{deletions, updates} {
+		run(commands != nil, "start\n"+asLines(commands)+"commit\n", "update-ref", "-m", reason, "--no-deref", "--stdin")
+	}
+	run(head != nil, "", head...)
+	run(m.Index != nil, strings.Join(append(removed, added...), ""), "update-index", "-z", "--index-info")
+	return err
+}
+
+// merged is the base once the plan is carried out.
+func (m *repoMerge) merged(p mergePlan) repoState {
+	next := m.base
+	next.Refs, next.Staged, next.Stamp = maps.Clone(m.base.Refs), m.from.Staged, digest{}
+	for _, name := range m.names {
+		if value := m.from.Refs[name]; slices.Contains(p.refClashes, name) {
+			continue
+		} else if value == "" {
+			delete(next.Refs, name)
+		} else {
+			next.Refs[name] = value
+		}
+	}
+	return next
+}

@@ -1,0 +1,325 @@
+// A review: what a task has changed, what the policy says of each change, and where the folder is in the way.
+
+package main
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+type reviewOptions struct {
+	paths          []string // relative to the folder, where "" is all of it; they leave git's part out
+	includeIgnored bool
+}
+
+// judged is what files and git changes have in common.
+type judged struct {
+	decision
+	kind     effectKind
+	traits   trait
+	conflict string // why the folder cannot take it
+}
+
+// A fileChange is one path at which the copy has left the manifest.
+type fileChange struct {
+	difference
+	judged
+	folder  nodeInfo // what the folder has there now
+	implied bool     // a folder that only comes or goes with what it holds
+}
+
+func changeWord(before, after bool) string {
+	switch {
+	case !before:
+		return "created"
+	case !after:
+		return "deleted"
+	}
+	return "modified"
+}
+
+// change is created, modified or deleted.
+func (d *difference) change() string { return changeWord(d.base != nil, d.now.Kind != kindAbsent) }
+
+// isDir reports whether the path is, or last was, a folder.
+func (d *difference) isDir() bool { return cmp.Or(d.now.Kind, d.base.on(inCopy).Kind) == kindDir }
+
+type review struct {
+	task     *task
+	all      []*fileChange // by path, with the implied ones
+	changes  []*fileChange // those to show
+	git      []gitChange
+	ignored  []difference // which stay behind
+	specials []string
+	agreed   []difference // the folder has changed in the same way
+	arrivals []arrival
+	cleanup  []func()
+}
+
+// reviewTask changes neither side.
+func reviewTask(t *task, o reviewOptions) (*review, error) {
+	p, err := openPair(t, unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	r, err := p.review(o)
+	if err == nil {
+		r.close()
+	}
+	return r, err
+}
+
+// close drops the packs of arriving history. All else stays valid.
+func (r *review) close() {
+	for _, done := range r.cleanup {
+		done()
+	}
+}
+
+func (p *pair) review(o reviewOptions) (*review, error) {
+	rules, err := loadPolicy(p.task.home, p.task.folder, "")
+	if err != nil {
+		return nil, err
+	}
+	found, err := p.scan(inCopy, false)
+	if err != nil {
+		return nil, err
+	}
+	recordTaskSize(p.task.dir(), found.size)
+	r := &review{task: p.task}
+	if o.paths == nil {
+		p.reviewGit(r, found.gitDirs)
+	}
+	r.specials = slices.DeleteFunc(found.specials, func(path string) bool { return p.rules.ignored(path, false) })
+	ignored := map[string]bool{}
+	if !o.includeIgnored {
+		ignored = p.ignoredAmong(found.differences, r.arrivals)
+	}
+	selected := selectPaths(found.differences, o.paths)
+	deletions := map[string]bool{}
+	for _, d := range found.differences {
+		switch {
+		case ignored[d.path] && selected[d.path] && !d.isDir():
+			r.ignored = append(r.ignored, d)
+		case ignored[d.path]:
+		case selected[d.path]:
+			p.compareWithFolder(r, d)
+			fallthrough
+		default:
+			if d.now.Kind == kindAbsent && !d.isDir() {
+				deletions[d.path] = true
+			}
+		}
+	}
+	r.judge(p, rules, deletions)
+	return r, nil
+}
+
+// ignoredAmong goes by the folder's rules. What arrives in git's index is tracked, and so is not ignored.
+func (p *pair) ignoredAmong(differences []difference, arrivals []arrival) map[string]bool {
+	tracked := map[string]bool{}
+	for _, a := range arrivals {
+		for _, e := range a.Index {
+			tracked[joinRel(string(a.Dir), string(e.Path))] = true
+		}
+	}
+	ignored, holdsIgnored, holdsOthers := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, d := range slices.Backward(differences) {
+		// What replaces an ignored thing of another kind must be ignored as both.
+		is := p.rules.ignored(d.path, d.isDir()) && (d.base == nil || p.rules.ignored(d.path, d.base.node.Kind == kindDir))
+		is = !tracked[d.path] && !holdsOthers[d.path] && (is || d.base == nil && holdsIgnored[d.path])
+		if is {
+			ignored[d.path], holdsIgnored[parentRel(d.path)] = true, true
+		} else {
+			holdsOthers[parentRel(d.path)] = true
+		}
+	}
+	return ignored
+}
+
+// selectPaths takes what lies in paths, with the folders above it that one side lacks. No paths is everything.
+func selectPaths(differences []difference, paths []string) map[string]bool {
+	selected, above := make(map[string]bool, len(differences)), map[string]bool{}
+	for _, d := range slices.Backward(differences) {
+		named := paths == nil || slices.ContainsFunc(paths, func(path string) bool { return withinRel(d.path, path) })
+		if named || above[d.path] && d.now.Kind == kindDir && d.base.on(inCopy).Kind != kindDir {
+			selected[d.path], above[parentRel(d.path)] = true, true
+		}
+	}
+	return selected
+}
+
+func (p *pair) compareWithFolder(r *review, d difference) {
+	c := &fileChange{difference: d}
+	var err error
+	c.folder, err = p.folderInfo(d.path)
+	switch {
+	case d.unreadable != nil:
+		c.conflict = "cannot be read in the copy: " + d.unreadable.Error()
+	case err != nil:
+		c.conflict = "cannot be read in the folder: " + err.Error()
+	case p.unchanged(inFolder, d.path, d.base, c.folder):
+		c.conflict = p.missingParent(r, d)
+	case p.agree(&d, c.folder):
+		r.agreed = append(r.agreed, d)
+		return
+	default:
+		c.conflict = changeWord(d.base != nil, c.folder.Kind != kindAbsent) + " in the folder too"
+		if d.change() != changeWord(d.base != nil, c.folder.Kind != kindAbsent) {
+			c.conflict = strings.TrimSuffix(c.conflict, " too")
+		}
+	}
+	r.all = append(r.all, c)
+}
+
+// agree reports whether both sides have come to the same, and if so fills in the sum.
+func (p *pair) agree(d *difference, folder nodeInfo) bool {
+	if d.base == nil && d.now.Kind == kindDir && folder.Kind == kindDir {
+		d.now = folder.node
+	}
+	if !d.now.alike(folder.node) {
+		return false
+	}
+	ours, oursErr := p.trees[inCopy].sumAt(d.path, d.now.Kind)
+	theirs, err := p.trees[inFolder].sumAt(d.path, folder.Kind)
+	d.now.Sum = ours
+	return oursErr == nil && err == nil && ours == theirs
+}
+
+func (p *pair) missingParent(r *review, d difference) (conflict string) {
+	dir := parentRel(d.path)
+	if d.base != nil || dir == "" || r.find(dir) != nil {
+		return ""
+	}
+	if info, _ := p.folderInfo(dir); info.Kind != kindDir {
+		return dir + " is gone from the folder"
+	}
+	return ""
+}
+
+func (r *review) find(path string) *fileChange {
+	if i, ok := slices.BinarySearchFunc(r.all, path, func(c *fileChange, path string) int { return strings.Compare(c.path, path) }); ok {
+		return r.all[i]
+	}
+	return nil
+}
+
+// outcomes are the changes that commit must carry, all or none.
+func (r *review) outcomes() (all []judged) {
+	for _, c := range r.changes {
+		all = append(all, c.judged)
+	}
+	for _, c := range r.git {
+		if !c.leftBehind {
+			all = append(all, c.judged)
+		}
+	}
+	return all
+}
+
+// verdict is the strictest among what commit would carry.
+func (r *review) verdict() verdict {
+	strictest := pass
+	for _, c := range r.outcomes() {
+		strictest = max(strictest, c.verdict)
+	}
+	return strictest
+}
+
+// markApproved has a review that was committed show nothing as waiting.
+func (r *review) markApproved() {
+	for _, c := range r.changes {
+		c.verdict = pass
+	}
+	for i := range r.git {
+		if !r.git[i].leftBehind {
+			r.git[i].verdict = pass
+		}
+	}
+}
+
+func (r *review) conflicts() (all []conflict) {
+	for _, c := range r.changes {
+		if c.conflict != "" {
+			all = append(all, conflict{path: c.path, why: c.conflict})
+		}
+	}
+	for _, c := range r.git {
+		if c.conflict != "" {
+			all = append(all, conflict{path: c.title(), why: c.conflict, inGit: true})
+		}
+	}
+	return all
+}
+
+// holdsWork counts an ignored file only if it had secrets, since no tool makes those again.
+func (r *review) holdsWork() bool {
+	return len(r.changes) > 0 || slices.ContainsFunc(r.git, func(c gitChange) bool { return c.isWork }) ||
+		slices.ContainsFunc(r.ignored, func(d difference) bool { return d.base.isMasked() })
+}
+
+// fingerprint names exactly what commit would carry. From then on the review's diffs, and a
+// commit that is given the fingerprint, hold to the contents that the copy has now.
+func (r *review) fingerprint() (string, error) {
+	top, err := openTree(r.task.copyDir())
+	if err != nil {
+		return "", err
+	}
+	defer top.close()
+	h := sha256.New()
+	for _, c := range r.all {
+		if !c.now.Sum.known() {
+			// A file that cannot be read cannot be committed either.
+			c.now.Sum, _ = top.sumAt(c.path, c.now.Kind)
+		}
+		fmt.Fprintf(h, "%q %v %v\n", c.path, c.now, c.verdict)
+	}
+	for _, a := range r.arrivals {
+		fmt.Fprintf(h, "%q\n", a.gitMoves)
+	}
+	return hex.EncodeToString(h.Sum(nil)[:16]), nil
+}
+
+// A conflict is something that cannot be carried across, with the reason.
+type conflict struct {
+	path, why string
+	inGit     bool
+}
+
+func (c conflict) String() string { return c.path + " (" + c.why + ")" }
+
+const maxConflictsNamed = 20
+
+func nameConflicts(conflicts []conflict) string {
+	var names []string
+	for _, c := range conflicts[:min(len(conflicts), maxConflictsNamed)] {
+		names = append(names, c.String())
+	}
+	if more := len(conflicts) - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(names, ", ")
+}
+
+// conflictError names the conflicts and the ways out.
+func conflictError(t *task, lead string, conflicts []conflict, otherWays ...string) error {
+	var ways []string
+	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return !c.inGit }); i >= 0 {
+		path := conflicts[i].path
+		ways = append(ways,
+			fmt.Sprintf("kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(path))),
+			fmt.Sprintf("to keep the task's work, make the two files the same; the task's is %s", shellQuote(t.copyDir()+"/"+path)))
+	}
+	if slices.ContainsFunc(conflicts, func(c conflict) bool { return c.inGit }) {
+		ways = append(ways, fmt.Sprintf("to join two histories: kule sync %s; kule exec %[1]s -- git rebase folder/BRANCH; kule sync %[1]s", t.label()))
+	}
+	err := fmt.Errorf("%s: %s: %s", lead, plural(len(conflicts), "conflict"), nameConflicts(conflicts))
+	return withHint(err, strings.Join(append(ways, otherWays...), "\n"))
+}

@@ -1,0 +1,157 @@
+// Turning a review's changes into effects for the policy.
+
+package main
+
+import (
+	"slices"
+	"strings"
+)
+
+// Deletions are a mass from this many files, or from the smaller number if they are most of the folder.
+const (
+	massDeletion      = 25
+	smallMassDeletion = 5
+)
+
+// A pathJudge judges the paths of the work tree, of the index and of arriving commits alike.
+type pathJudge struct {
+	*pair
+	policy   *policy
+	mass     bool
+	newHeads map[string]bool // folders in which the task has made a file called HEAD, case-folded
+}
+
+func (r *review) judge(p *pair, rules *policy, deletions map[string]bool) {
+	j := pathJudge{pair: p, policy: rules, newHeads: map[string]bool{}}
+	var history []gitChange
+	for _, a := range r.arrivals {
+		for _, e := range slices.Concat(a.history, a.Index) {
+			c := historyChange(string(a.Dir), e)
+			if history = append(history, c); c.kind == fsDelete {
+				deletions[c.name] = true
+			} else {
+				j.noteHead(c.name)
+			}
+		}
+	}
+	holders := map[string]bool{}
+	for _, c := range r.all {
+		if holders[parentRel(c.path)] = true; c.now.Kind.isLeaf() {
+			j.noteHead(c.path)
+		}
+	}
+	if j.mass = len(deletions) >= massDeletion; !j.mass && len(deletions) >= smallMassDeletion {
+		files, _ := p.manifest.count()
+		j.mass = 2*len(deletions) > files
+	}
+
+	for i := range r.git {
+		c := &r.git[i]
+		c.decision = rules.judge(effect{kind: c.kind, path: c.name, traits: c.traits})
+	}
+	r.all = slices.DeleteFunc(r.all, func(c *fileChange) bool {
+		c.kind, c.traits = effectOfChange(c.base.on(inCopy), c.now)
+		j.judge(&c.judged, c.path, c.now.Kind.isLeaf())
+		if c.kind == gitConfig || c.kind == gitHook {
+			r.git = append(r.git, gitChange{judged: judged{decision: c.decision, kind: c.kind}, name: c.path, change: c.change(), leftBehind: true, isWork: true})
+			return true
+		}
+		// A folder that anyone may write to is not implied by what it holds.
+		c.implied = c.isDir() && c.change() != "modified" && holders[c.path] && c.conflict == "" && c.now.Mode&0o002 == 0
+		if !c.implied {
+			r.changes = append(r.changes, c)
+		}
+		return false
+	})
+
+	// Of history, only what is held more strictly than in the work tree needs a line.
+	shown := map[string]verdict{}
+	for _, c := range r.changes {
+		shown[c.path] = c.verdict
+	}
+	for _, c := range history {
+		if j.judge(&c.judged, c.name, c.kind != fsDelete); c.verdict > max(pass, shown[c.name]) {
+			shown[c.name] = c.verdict
+			r.git = append(r.git, c)
+		}
+	}
+}
+
+func effectOfChange(before, after node) (kind effectKind, traits trait) {
+	switch {
+	case after.Kind == kindAbsent:
+		return fsDelete, 0
+	case after.Kind == kindLink:
+		traits = traitLink
+	case after.Kind == kindFile && after.Mode&0o111 != 0 && (before.Kind != kindFile || after.Mode&^before.Mode&0o111 != 0):
+		traits = traitExecutable
+	}
+	if before.Kind == kindAbsent {
+		return fsCreate, traits
+	}
+	return fsModify, traits
+}
+
+func historyChange(repo string, e indexEdit) gitChange {
+	asNode := func(value string) node {
+		switch mode, _, _ := strings.Cut(value, " "); mode {
+		case "":
+			return node{}
+		case gitProgramMode:
+			return node{Kind: kindFile, Mode: 0o755}
+		case gitLinkMode:
+			return node{Kind: kindLink}
+		}
+		return node{Kind: kindFile, Mode: 0o644}
+	}
+	c := gitChange{repo: repo, name: joinRel(repo, string(e.Path)), change: changeWord(e.From != "", e.To != ""), detail: "in a commit or the index", isWork: true}
+	c.kind, c.traits = effectOfChange(asNode(e.From), asNode(e.To))
+	return c
+}
+
+func (j *pathJudge) noteHead(path string) {
+	if dir, name := splitRel(foldCase(path)); name == "head" {
+		j.newHeads[dir] = true
+	}
+}
+
+func (j *pathJudge) judge(c *judged, path string, writes bool) {
+	if j.manifest.get(path).isMasked() {
+		c.traits |= traitMasked
+	}
+	if c.kind == fsDelete && j.mass {
+		c.traits |= traitMass
+	}
+	if kind := j.gitKind(path); writes && kind != "" {
+		c.kind = kind
+	}
+	c.decision = j.policy.judge(effect{kind: c.kind, path: path, traits: c.traits})
+	if c.verdict == pass && j.rules.runByGit(path) {
+		c.decision = decision{verdict: ask, rule: "git-runs-it", why: "your git settings run or obey it"}
+	}
+}
+
+// gitKind finds git's settings and hooks under any name. git takes every folder with a
+// HEAD for a repository, so neither half of one may join the other, in any order.
+func (j *pathJudge) gitKind(path string) effectKind {
+	has := func(dir, name string) bool {
+		info, _ := j.trees[inFolder].statAt(joinRel(dir, name))
+		return info.Kind.isLeaf()
+	}
+	isRepo := func(dir string) bool { return j.newHeads[foldCase(dir)] || has(dir, headRef) }
+	dir, name := splitRel(path)
+	above, dirName := splitRel(dir)
+	switch name = foldCase(name); {
+	case slices.ContainsFunc(strings.Split(path, "/"), isGitName):
+		return gitConfig
+	case (name == "config" || name == "config.worktree" || name == "commondir") && isRepo(dir):
+		return gitConfig
+	case foldCase(dirName) == "hooks" && isRepo(above):
+		return gitHook
+	case name == "head" && !has(dir, headRef):
+		if hooks, _ := j.trees[inFolder].statAt(joinRel(dir, "hooks")); hooks.Kind != kindAbsent || has(dir, "config") || has(dir, "commondir") {
+			return gitConfig
+		}
+	}
+	return ""
+}

@@ -1,0 +1,274 @@
+// Making a task, and choosing the one that a run uses.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type newOptions struct {
+	name    string
+	exclude []string
+	keepEnv bool
+}
+
+func (o *newOptions) register(f *flagSet) {
+	f.StringVar(&o.name, "name", "", "call the new task `NAME`")
+	f.list(&o.exclude, "exclude", "leave what matches `PATTERN`, a line as in .gitignore, out of the copy")
+	f.BoolVar(&o.keepEnv, "keep-env", false, "copy .env and .npmrc files with their secrets")
+}
+
+func (o newOptions) given() bool { return o.name != "" || len(o.exclude) > 0 || o.keepEnv }
+
+const maxTaskName = 64
+
+func checkTaskName(h *home, name string) error {
+	if name == "" {
+		return nil
+	}
+	lower := strings.ToLower(name)
+	odd := func(r rune) bool {
+		return !('a' <= r && r <= 'z' || '0' <= r && r <= '9' || r == '.' || r == '_' || r == '-')
+	}
+	if len(name) > maxTaskName || name[0] == '-' || name[0] == '.' || strings.ContainsFunc(lower, odd) {
+		return withHint(fmt.Errorf("%q cannot be a task's name", name),
+			fmt.Sprintf("use up to %d letters, digits, dots, dashes and underscores, and start with no dot or dash", maxTaskName))
+	}
+	if len(name) == taskIDLength && isLowerHex(lower) {
+		return fmt.Errorf("%q cannot be a task's name, since it looks like an id", name)
+	}
+	tasks, err := listTasks(h)
+	if i := slices.IndexFunc(tasks, func(t *task) bool { return strings.EqualFold(t.name, name) }); i >= 0 {
+		return withHint(fmt.Errorf("task %s is already called %s", tasks[i].id, name), "choose another name, or kule rm "+name)
+	}
+	return err
+}
+
+func checkTaskFolder(h *home, folder string) error {
+	const hint = "go to a project's folder, or name one: kule new FOLDER"
+	user, _ := userHome()
+	switch {
+	case folder == "/":
+		return withHint(errors.New("/ is the whole computer, and cannot be a task's folder"), hint)
+	case user != "" && within(user, folder):
+		return withHint(fmt.Errorf("%s holds your whole home, with its keys and logins, and cannot be a task's folder", folder), hint)
+	case within(folder, h.dir):
+		return withHint(fmt.Errorf("%s is inside kule's home, and cannot be a task's folder", folder), hint)
+	case within(h.dir, folder):
+		return withHint(fmt.Errorf("%s holds kule's home, and cannot be a task's folder", folder), "set KULE_HOME to a place outside it")
+	}
+	return nil
+}
+
+// newTask copies a folder. The task appears whole or not at all.
+func newTask(h *home, folder string, o newOptions, notes io.Writer) (*task, error) {
+	folder, err := realPath(folder)
+	if err == nil {
+		err = cmp.Or(checkTaskFolder(h, folder), checkTaskName(h, o.name))
+	}
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := lockFolder(h, folder, unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	scratch, done, err := h.scratch()
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	t := &task{home: h, name: o.name, folder: folder, created: time.Now(), exclude: o.exclude, keepEnv: o.keepEnv}
+	if err = t.build(scratch, notes); err == nil {
+		err = t.publish(scratch)
+	}
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		err = withHint(err, "free some space, leave big folders out with --exclude, or set KULE_HOME to another disk")
+	}
+	return t, err
+}
+
+func (t *task) build(dir string, notes io.Writer) error {
+	rules, err := newFolderRules(t)
+	if err != nil {
+		return err
+	}
+	from, err := openTree(t.folder)
+	if err != nil {
+		return err
+	}
+	defer from.close()
+	for _, name := range []string{"copy", "home", "tmp"} {
+		if err := os.Mkdir(filepath.Join(dir, name), 0o700); err != nil {
+			return err
+		}
+	}
+	to, err := openTree(dir + "/copy")
+	if err != nil {
+		return err
+	}
+	defer to.close()
+
+	c := newCloner(rules, true)
+	stop := c.showProgress(notes)
+	err = c.cloneAll(from, to)
+	copied := time.Now()
+	m := &manifest{dirs: c.dirs}
+	for _, repo := range slices.Compact(c.repos) {
+		if err == nil {
+			err = c.cloneRepo(to, repo, m)
+		}
+	}
+	stop()
+	if err != nil {
+		return err
+	}
+	printNotes(notes, c.notes)
+
+	top, err := from.stat(".")
+	if err == nil {
+		err = unix.Fchmod(int(to), uint32(top.Mode|0o700))
+	}
+	file := taskFile{Name: t.name, Folder: storedPath(t.folder), Created: t.created, KeepEnv: t.keepEnv}
+	for _, pattern := range t.exclude {
+		file.Exclude = append(file.Exclude, storedPath(pattern))
+	}
+	// Once the clock has moved on, no edit in the task can keep a file's stamp.
+	time.Sleep(time.Until(copied.Add(clockTick)))
+	m.settleCopyStamps(time.Now())
+	_, size := m.count()
+	recordTaskSize(dir, size)
+	return cmp.Or(err, writeAtomic(dir+"/manifest", m.encode()), writeJSON(dir+"/task.json", file))
+}
+
+// settleCopyStamps drops the stamps that a disk with a slower clock cannot vouch for yet.
+func (m *manifest) settleCopyStamps(now time.Time) {
+	for _, entries := range m.dirs {
+		for _, e := range entries {
+			e.stamps[inCopy] = e.stamps[inCopy].settled(now)
+		}
+	}
+}
+
+// maxNotes keeps a folder full of oddities from burying what follows.
+const maxNotes = 50
+
+func printNotes(w io.Writer, notes []string) {
+	for _, note := range notes[:min(len(notes), maxNotes)] {
+		printNote(w, note)
+	}
+	if len(notes) > maxNotes {
+		printNote(w, fmt.Sprintf("and %d more", len(notes)-maxNotes))
+	}
+}
+
+// publish gives a finished task its id, by one rename.
+func (t *task) publish(built string) error {
+	unlock, err := t.home.lock("names", unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := cmp.Or(checkTaskName(t.home, t.name), os.MkdirAll(t.home.path("tasks"), 0o700)); err != nil {
+		return err
+	}
+	for t.id = randomID(); pathExists(t.dir()); {
+		t.id = randomID()
+	}
+	return os.Rename(built, t.dir())
+}
+
+func (t *task) announce(w io.Writer) {
+	fmt.Fprintf(w, "task %s · copy at %s\n", paint(w, bold, t.id), escape(t.copyDir()))
+}
+
+// taskForRun gives the task of exec, shell or run, and the subfolder of the copy to start in.
+// Without a ref it makes the folder's task or brings it up to date. With one it scans nothing.
+func taskForRun(h *home, ref string, fresh bool, o newOptions, notes io.Writer) (t *task, subdir string, err error) {
+	switch {
+	case ref != "" && (fresh || o.given()):
+		return nil, "", usageError("--new, --name, --exclude and --keep-env make a task, and do not go with TASK")
+	case ref != "":
+		t, err = findTask(h, ref)
+	default:
+		t, err = folderTask(h, fresh, o, notes)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	if cwd, err := realPath("."); err == nil && cwd != t.folder && within(cwd, t.folder) {
+		subdir = cwd[len(t.folder)+1:]
+		if !t.copyHasDir(subdir) {
+			printNote(notes, "the copy has no folder "+subdir+", so the command starts at its top")
+			subdir = ""
+		}
+	}
+	return t, subdir, nil
+}
+
+func (t *task) copyHasDir(path string) bool {
+	top, err := openTree(t.copyDir())
+	if err != nil {
+		return false
+	}
+	defer top.close()
+	info, _ := top.statAt(path)
+	return info.Kind == kindDir
+}
+
+func folderTask(h *home, fresh bool, o newOptions, notes io.Writer) (*task, error) {
+	folder, err := folderFor(h)
+	if err != nil {
+		return nil, err
+	}
+	if !fresh {
+		// Runs that start together share the task that the first of them makes.
+		unlock, err := h.lock(folderKey(folder)+".first", unix.LOCK_EX)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+		if t, err := findTask(h, ""); err == nil {
+			return t, reuseTask(t, o, notes)
+		} else if !errors.Is(err, errNoTaskHere) {
+			return nil, err
+		}
+	}
+	t, err := newTask(h, folder, o, notes)
+	if err == nil {
+		t.announce(notes)
+	}
+	return t, err
+}
+
+func reuseTask(t *task, o newOptions, notes io.Writer) error {
+	if o.given() && (o.name != t.name || o.keepEnv != t.keepEnv || !slices.Equal(o.exclude, t.exclude)) {
+		return withHint(fmt.Errorf("this folder already has task %s, made with other options", t.label()), "add --new to make another")
+	}
+	result, err := syncTask(t)
+	if err != nil {
+		return err
+	}
+	line := fmt.Sprintf("task %s · reused, holds %s", paint(notes, bold, t.id), plural(result.held, "change"))
+	if brought := result.summary(); brought != "" {
+		line += " · synced " + brought
+	}
+	fmt.Fprintln(notes, line)
+	printNotes(notes, result.notes)
+	if len(result.conflicts) > 0 {
+		return conflictError(t, "cannot bring the task up to date", result.conflicts,
+			"kule exec "+t.label()+" -- COMMAND runs in the task as it is, and --new in a fresh one")
+	}
+	return nil
+}
