@@ -69,6 +69,8 @@ func (r netRecord) String() string {
 	return escape(line)
 }
 
+func (t *task) netLogPath() string { return t.dir() + "/network.jsonl" }
+
 // A netLog is one run's hold on the log, which other runs of the task append to as well.
 type netLog struct {
 	path string

@@ -1,0 +1,154 @@
+// Learning the user's registries, from stand-ins for npm, Go and pip that count how often they are asked.
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// registryWorld makes a world this process's own, with only its home's bin on PATH.
+func registryWorld(t *testing.T) (*world, func() registries) {
+	w := newWorld(t)
+	for _, pair := range os.Environ() {
+		name, _, _ := strings.Cut(pair, "=")
+		if upper := strings.ToUpper(name); strings.HasPrefix(upper, "NPM_") || strings.HasPrefix(upper, "XDG_") {
+			t.Setenv(name, "")
+		}
+	}
+	t.Setenv("HOME", w.home)
+	t.Setenv("PATH", ".:"+w.folder+":"+w.home+"/bin")
+	w.mkdir(w.kuleHome)
+	return w, func() registries {
+		t.Helper()
+		r, err := learnRegistries(&home{w.kuleHome}, w.folder)
+		must(t, err)
+		_, err = parseRules("learned", []byte(r.rules), byUser)
+		must(t, err)
+		return r
+	}
+}
+
+func (w *world) fakeRegistryTool(name, script string) {
+	w.write(w.home+"/bin/"+name, "#!/bin/sh\necho "+name+" \"$PWD\" >>\"$HOME/asked\"\n"+script+"\n")
+}
+
+func TestRegistriesAreLearnedWithoutCredentials(t *testing.T) {
+	w, learn := registryWorld(t)
+	w.fakeRegistryTool("npm", "echo https://me:hunter2@NPM.corp.test/npm/")
+	w.fakeRegistryTool("go", `printf '%s\n' 'https://me:hunter2@go.corp.test:8443|two.corp.test,file:///cache,direct' 'sums.corp.test+abc/def https://sums.corp.test/db' '*.corp.test' '' ''`)
+	w.fakeRegistryTool("pip3", `printf '%s\n' "global.index-url='https://old.corp.test/'" ":env:.index-url='http://me:hunter2@127.0.0.1:3141/simple'" "global.extra-index-url='\\nhttps://a.corp.test/\\nhttps://hunter2@b.corp.test/'" "global.cert='/etc/corp.pem'" "global.proxy='me:hunter2@proxy.test'"`)
+	w.write("npm", "#!/bin/sh\necho https://planted.test/\n")
+	for range 2 {
+		r := learn()
+		if got, want := fmt.Sprint(r.hosts), "[npm.corp.test:443 go.corp.test:8443 two.corp.test:443 sums.corp.test:443 localhost:3141 127.0.0.1:3141 a.corp.test:443 b.corp.test:443]"; got != want {
+			t.Errorf("hosts %s, want %s", got, want)
+		}
+		want := []string{
+			"npm_config_registry=https://NPM.corp.test/npm/", "GOPROXY=https://go.corp.test:8443|two.corp.test,file:///cache,direct",
+			"GOSUMDB=sums.corp.test+abc/def https://sums.corp.test/db", "GOPRIVATE=*.corp.test",
+			"PIP_INDEX_URL=http://127.0.0.1:3141/simple", "PIP_EXTRA_INDEX_URL=https://a.corp.test/ https://b.corp.test/",
+		}
+		if !slices.Equal(r.env, want) || !slices.Equal(r.caFiles, []string{"/etc/corp.pem"}) {
+			t.Errorf("variables %q, authorities %q", r.env, r.caFiles)
+		}
+		if !strings.Contains(r.rules, "pass net.connect npm.corp.test:443 --read-only --private --name package-registries\n") {
+			t.Errorf("rules:\n%s", r.rules)
+		}
+	}
+	if asked := strings.Fields(w.read(w.home + "/asked")); len(asked) != 6 || asked[1]+asked[3]+asked[5] != "///" {
+		t.Errorf("each tool should be asked once, in /: %q", asked)
+	}
+	if strings.Contains(w.read(w.kuleHome+"/registries.json"), "hunter2") {
+		t.Error("a password was cached")
+	}
+	w.write(".npmrc", "registry=https://project.test/\n")
+	if r := learn(); strings.Contains(fmt.Sprint(r.env, r.hosts), "npm_config_registry") || strings.Contains(r.rules, "project.test") {
+		t.Errorf("a project's registry must be neither overridden nor let through: %q\n%s", r.env, r.rules)
+	}
+}
+
+func TestRegistriesAreAskedAgainWhenSomethingChanges(t *testing.T) {
+	w, learn := registryWorld(t)
+	w.fakeRegistryTool("npm", "echo https://one.test/")
+	learn()
+	for i, change := range []func(){
+		func() { w.write(w.home+"/.npmrc", "fund=false\n") },
+		func() { t.Setenv("NPM_CONFIG_REGISTRY", "https://env.test/") },
+		func() { w.write(w.home+"/etc/npmrc", "fund=true\n") },
+		func() { w.write(w.kuleHome+"/registries.json", "{damaged") },
+		func() { w.fakeRegistryTool("npm", "exit 1") },
+		func() {
+			var kept []toolAnswer
+			must(t, readJSON(w.kuleHome+"/registries.json", &kept))
+			kept[len(kept)-1].Retry = time.Now().Add(-time.Second)
+			must(t, writeJSON(w.kuleHome+"/registries.json", kept))
+		},
+	} {
+		change()
+		learn()
+		learn()
+		if asked := strings.Count(w.read(w.home+"/asked"), "\n"); asked != i+2 {
+			t.Fatalf("after change %d npm had been asked %d times", i+1, asked)
+		}
+	}
+	if r := learn(); fmt.Sprint(r.hosts) != "[env.test:443]" {
+		t.Errorf("with a broken npm the settings should still speak: %v", r.hosts)
+	}
+}
+
+func TestNpmrcTokensBecomeSecrets(t *testing.T) {
+	w, learn := registryWorld(t)
+	t.Setenv("CORP_TOKEN", "from-the-environment")
+	w.write(w.home+"/.npmrc", "\ufeff"+strings.Join([]string{
+		`@corp:registry = "https://a.test/npm/"`,
+		`//a.test/npm/:_authToken=token-a ; mine`,
+		`//b.test:8443/:_authToken=${CORP_TOKEN}`,
+		`//c.test/:_auth="` + basicCredentials("me", "password-c") + `"`,
+		`//d.test/:username=me`, `//d.test/:_password=cGFzc3dvcmQtZA==`,
+		`; //old.test/:_authToken=token-old`,
+		`//unset.test/:_authToken=${UNSET?}`,
+		`@lan:registry=http://plain.test/`, `//plain.test/:_authToken=token-plain`,
+		`script-shell=/bin/zsh`,
+	}, "\r\n"))
+	w.write(".npmrc", "//e.test/:_authToken=token-e\n//greedy.test/:_authToken=${CORP_TOKEN}\n")
+	r := learn()
+	var got []string
+	for _, s := range r.secrets {
+		got = append(got, fmt.Sprint(s.name, " ", s.value, s.hosts))
+	}
+	want := []string{"NPMRC_A_TEST_NPM token-a[a.test:443]", "CORP_TOKEN from-the-environment[b.test:8443]",
+		"NPMRC_C_TEST password-c[c.test:443]", "NPMRC_D_TEST password-d[d.test:443]", "PROJECT_NPMRC_E_TEST token-e[e.test:443]"}
+	if !slices.Equal(got, want) {
+		t.Fatalf("secrets %q", got)
+	}
+	if want := "@corp:registry=https://a.test/npm/\n@lan:registry=http://plain.test/\n" +
+		"//a.test/npm/:_authToken=" + r.secrets[0].placeholder + "\n//b.test:8443/:_authToken=" + r.secrets[1].placeholder +
+		"\n//c.test/:_auth=\"" + basicCredentials("me", r.secrets[2].placeholder) +
+		"\"\n//d.test/:_auth=\"" + basicCredentials("me", r.secrets[3].placeholder) + "\"\n"; r.npmrc != want {
+		t.Errorf("the task's .npmrc:\n%s", r.npmrc)
+	}
+	if got := fmt.Sprint(r.hosts); got != "[a.test:443 plain.test:80 b.test:8443 c.test:443 d.test:443]" {
+		t.Errorf("hosts %s", got)
+	}
+}
+
+func FuzzRegistrySettings(f *testing.F) {
+	f.Add("registry=https://u:p@a.test/\n@a:registry='https://b.test --private'\n//a.test/:_authToken=${X}\n//:=\nglobal.index-url='https://c.test/\\nx'")
+	folder := f.TempDir()
+	f.Fuzz(func(t *testing.T, text string) {
+		var r registries
+		r.addNpm(nil, parseNpmrc([]byte(text)), folder)
+		r.addPip(parsePipConfig(withoutCredentials(text)))
+		r.addGo(map[string]string{"GOPROXY": text, "GOSUMDB": text})
+		for _, host := range r.hosts {
+			if h, err := parseHostPattern(host.String()); err != nil || h != (hostPattern{host: host.host, port: host.port}) {
+				t.Fatalf("%q is not one host in a rule: %v", host, err)
+			}
+		}
+	})
+}
