@@ -1,0 +1,130 @@
+// The user's desktop: notifications, the file manager and the browser.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// holdAppInFront marks the app's window as in front until ctx ends, or the app does.
+func holdAppInFront(ctx context.Context, h *home) error {
+	unlock, err := lockFile(h.path("app.front"), unix.LOCK_SH)
+	if err == nil {
+		<-ctx.Done()
+		unlock()
+	}
+	return err
+}
+
+func appIsInFront(h *home) bool {
+	// Two tests at once would each take the other for the app.
+	if unlock, err := lockFile(h.path("app.front.lock"), unix.LOCK_EX); err == nil {
+		defer unlock()
+	}
+	unlock, err := lockFile(h.path("app.front"), unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil {
+		unlock()
+	}
+	return err != nil
+}
+
+// announceQuestion ignores failure: the question is listed whether or not anything can show a notification.
+func announceQuestion(h *home, q question) {
+	if appIsInFront(h) {
+		return
+	}
+	title := "kule: connect to " + q.target().String() + "?"
+	body := fmt.Sprintf("Task %s in %s is waiting. Answer in the app, or with: kule answer %s approve",
+		q.Task, escape(filepath.Base(string(q.Folder))), q.ID)
+	if runtime.GOOS == "darwin" {
+		exec.Command("/usr/bin/osascript", notificationScript(title, body)...).Run()
+		return
+	}
+	callSessionBus(busCall{service: "org.freedesktop.Notifications", path: "/org/freedesktop/Notifications",
+		method: "org.freedesktop.Notifications.Notify", in: "susssasa{sv}i", out: "u",
+		args: func(w *busWriter) {
+			w.string("kule")
+			w.uint32(0) // replaces no other
+			w.string("dialog-question")
+			w.string(title)
+			w.string(strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;").Replace(body)) // the body is markup
+			w.strings()                                                                         // no actions
+			w.array(8, func() {})                                                               // no hints
+			w.uint32(1<<32 - 1)                                                                 // -1: the usual time
+		}})
+}
+
+// notificationScript passes the texts as arguments of a fixed script, so they are never read as AppleScript.
+func notificationScript(title, body string) []string {
+	return []string{"-e", "on run argv", "-e", "display notification (item 2 of argv) with title (item 1 of argv)",
+		"-e", "end run", "--", title, body}
+}
+
+// showInFileManager opens the copy, or selects name in its folder. Only the copy's top is ever opened: a task can
+// turn anything below it into a program.
+func showInFileManager(copyDir, name string) error {
+	root, err := os.OpenRoot(copyDir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	name = cmp.Or(name, ".")
+	if _, err := root.Stat(name); err != nil {
+		return fmt.Errorf("%s is not in the copy: %w", name, err)
+	}
+	path := filepath.Join(copyDir, name)
+	if !within(path, copyDir) {
+		return fmt.Errorf("%s is not in the copy", name)
+	}
+	if runtime.GOOS == "darwin" {
+		err = exec.Command("/usr/bin/open", "-R", path).Run()
+	} else {
+		method := "ShowItems"
+		if path == copyDir {
+			method = "ShowFolders"
+		}
+		err = callSessionBus(busCall{service: "org.freedesktop.FileManager1", path: "/org/freedesktop/FileManager1",
+			method: "org.freedesktop.FileManager1." + method, in: "ass",
+			args: func(w *busWriter) {
+				w.strings((&url.URL{Scheme: "file", Path: path}).String())
+				w.string("") // no start-up id
+			}})
+	}
+	if err != nil {
+		return withHint(fmt.Errorf("no file manager answers: %w", err), "it is at "+path)
+	}
+	return nil
+}
+
+// openInBrowser opens a page that kule wrote.
+func openInBrowser(h *home, page string) error {
+	opener := "xdg-open"
+	if runtime.GOOS == "darwin" {
+		opener = "open"
+	}
+	untrusted := []string{h.dir}
+	tasks, err := listTasks(h)
+	if err != nil {
+		return err
+	}
+	for _, t := range tasks {
+		untrusted = append(untrusted, t.folder)
+	}
+	cmd, err := hostCommand(untrusted, opener, page)
+	if err != nil {
+		return err
+	}
+	// A browser that this starts must outlive a Ctrl-C to kule.
+	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true}
+	return cmd.Run()
+}

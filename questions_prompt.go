@@ -1,0 +1,101 @@
+// Asks a run's questions at its own terminal, one at a time.
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func (qs *questions) promptAt(terminal *os.File) {
+	poll := time.NewTicker(answerPoll)
+	defer poll.Stop()
+	for {
+		select {
+		case <-qs.over:
+			return
+		case <-poll.C:
+		}
+		if q := qs.oldest(); q != nil && inForeground(terminal) {
+			qs.prompt(terminal, q)
+		}
+	}
+}
+
+func (qs *questions) oldest() *openQuestion {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	if len(qs.open) == 0 {
+		return nil
+	}
+	return qs.open[0]
+}
+
+// inForeground matters because a background job that touches its terminal is stopped, and the proxy with it.
+func inForeground(terminal *os.File) bool {
+	group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
+	return err == nil && group == unix.Getpgrp()
+}
+
+// prompt returns when q has ended, here or elsewhere. An answer is a whole line typed after the question was shown.
+func (qs *questions) prompt(terminal *os.File, q *openQuestion) {
+	const choices = "  [y] approve  [r] approve and remember  [n] deny, then Enter: "
+	fd := int(terminal.Fd())
+	discardTypedInput(fd)
+	fmt.Fprintf(terminal, "\n%s %s waits for your answer, %s at most (%s)\n%s", paint(terminal, yellow, "question "+q.ID+":"),
+		q.target(), humanAge(time.Until(q.Deadline).Round(time.Second)), escape(q.Rule), choices)
+	line := make([]byte, 256)
+	for {
+		select {
+		case <-q.done:
+			fmt.Fprintf(terminal, "\n%s\n", describeAnswer(q.question, q.answer))
+			return
+		case <-time.After(answerPoll):
+		}
+		// Select, since macOS cannot poll a terminal.
+		var readable unix.FdSet
+		readable.Set(fd)
+		if n, _ := unix.Select(fd+1, &readable, nil, nil, &unix.Timeval{}); n <= 0 || !inForeground(terminal) {
+			continue
+		}
+		n, _ := unix.Read(fd, line)
+		if n <= 0 {
+			continue
+		}
+		a, err := parseTypedAnswer(string(line[:n]))
+		if err == nil {
+			_, err = answerQuestion(qs.h, q.ID, a)
+		}
+		if err != nil {
+			fmt.Fprintf(terminal, "%s\n%s", escape(err.Error()), choices)
+		}
+	}
+}
+
+func parseTypedAnswer(line string) (answer, error) {
+	switch line = strings.TrimSpace(line); strings.ToLower(line) {
+	case "y", "yes", "a":
+		return answerApprove, nil
+	case "r":
+		return answerRemember, nil
+	case "n", "no", "d":
+		return answerDeny, nil
+	}
+	return parseAnswer(line)
+}
+
+func describeAnswer(q question, a answer) string {
+	switch a {
+	case answerApprove:
+		return fmt.Sprint("approved ", q.target())
+	case answerRemember:
+		return fmt.Sprint("approved ", q.target(), ", and remembered for ", escape(string(q.Folder)))
+	case answerDeny:
+		return fmt.Sprint("denied ", q.target())
+	}
+	return fmt.Sprint("refused ", q.target(), ", unanswered")
+}
