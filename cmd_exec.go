@@ -1,5 +1,208 @@
-// kule exec and kule shell.
+// kule exec and kule shell, and the OPTIONS that they share with kule run.
 
 package main
 
-var execCommands []command
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+var execCommands = []command{{
+	name:    "exec",
+	usage:   []string{"[TASK] [OPTIONS] -- COMMAND [ARG...]"},
+	summary: "run a command in a task's copy",
+	details: `Without TASK, the folder's newest task is synced and used, or one is made.
+The exit code is the command's own; 124 timed out, 125 kule failed, 126 not
+executable, 127 not found.`,
+	example: "kule exec -- npm test",
+	runs:    true,
+	dashes:  true,
+	declare: func(f *flagSet) func(arguments) error {
+		flags := declareRunFlags(f, true)
+		return func(a arguments) error {
+			if len(a.rest) == 0 {
+				return usageError("the command goes after --")
+			}
+			return execute(flags, a, runSpec{argv: a.rest})
+		}
+	},
+}, {
+	name:    "shell",
+	usage:   []string{"[TASK] [OPTIONS]"},
+	summary: "open a shell in a task's copy",
+	example: "kule shell --allow github.com",
+	runs:    true,
+	declare: func(f *flagSet) func(arguments) error {
+		flags := declareRunFlags(f, true)
+		return func(a arguments) error {
+			shell := os.Getenv("SHELL")
+			if !filepath.IsAbs(shell) || !isExecutable(shell) {
+				shell = "/bin/sh"
+			}
+			return execute(flags, a, runSpec{argv: []string{shell}, prepare: showTaskInPrompt})
+		}
+	},
+}}
+
+// runFlags are the OPTIONS as typed.
+type runFlags struct {
+	runOptions
+	set                               *flagSet
+	task                              newOptions
+	fresh, explain, quiet             bool
+	noNetwork, openNetwork, noPublish bool
+}
+
+func declareRunFlags(f *flagSet, publish bool) *runFlags {
+	o := &runFlags{set: f}
+	f.BoolVar(&o.fresh, "new", false, "start a fresh task on this folder")
+	o.task.register(f)
+	f.BoolVar(&o.noNetwork, "no-network", false, "no TCP at all, localhost included")
+	f.BoolVar(&o.openNetwork, "open-network", false, "connect anywhere: no proxy, no policy")
+	f.Func("allow", "this run may connect to `HOST[:PORT]`", func(s string) error {
+		t, err := parseTarget(s, httpsPort)
+		o.allow = append(o.allow, t)
+		return err
+	})
+	f.list(&o.reveal, "reveal", "let this run read `PATH`")
+	f.list(&o.allowWrite, "allow-write", "let this run write to `PATH` itself, with no review")
+	f.list(&o.hide, "hide", "keep `PATH` from this run")
+	f.Func("pass-env", "hand the variable `NAME` on", func(name string) error {
+		o.passEnv = append(o.passEnv, name)
+		return checkVariableName(name)
+	})
+	f.BoolVar(&o.gpu, "gpu", false, "give the GPU's devices")
+	f.BoolVar(&o.ask, "ask", false, "put connections that no rule lets pass to you, instead of refusing them")
+	o.wait = defaultWait
+	declareDuration(f, &o.wait, "wait", "wait `DURATION` for an answer: 1m to 8h, 15m by default; implies --ask")
+	f.BoolVar(&o.publish, "publish", publish, "let this computer's loopback reach the task's servers")
+	f.BoolVar(&o.noPublish, "no-publish", false, "keep the task's servers to itself")
+	declareDuration(f, &o.timeout, "timeout", "end the run after `DURATION`, with exit code 124")
+	f.BoolVar(&o.trace, "trace", false, "list what the sandbox refused")
+	f.BoolVar(&o.explain, "explain", false, "print the sandbox's plan and run nothing")
+	f.BoolVar(&o.quiet, "quiet", false, "no report after the command, and no scan for changes")
+	return o
+}
+
+func declareDuration(f *flagSet, d *time.Duration, name, usage string) {
+	f.Func(name, usage, func(s string) (err error) {
+		if *d, err = time.ParseDuration(s); err != nil || *d <= 0 {
+			return errors.New("write a time with its unit, such as 90s, 15m or 2h")
+		}
+		return nil
+	})
+}
+
+// check settles the options and refuses those that contradict each other.
+func (o *runFlags) check(ref string) error {
+	o.network = proxiedNetwork
+	if o.noNetwork {
+		o.network = noNetwork
+	} else if o.openNetwork {
+		o.network = openNetwork
+	}
+	o.ask = o.ask || o.set.given("wait")
+	switch {
+	case o.noNetwork && o.openNetwork:
+		return usageError("--no-network and --open-network contradict each other")
+	case o.noPublish && o.set.given("publish"):
+		return usageError("--publish and --no-publish contradict each other")
+	case o.network != proxiedNetwork && (len(o.allow) > 0 || o.ask):
+		return usageError("--allow and --ask need the proxy, which --no-network and --open-network do without")
+	case o.wait < minWait || o.wait > maxWait:
+		return usageError("--wait takes 1m to 8h")
+	case o.fresh && ref != "":
+		return usageError("--new makes a task, so it takes no TASK; name the new one with --name")
+	}
+	o.publish = o.publish && !o.noPublish
+	return nil
+}
+
+// fill completes spec with the options, kule's own descriptors and the task, which it makes or syncs unless ref names one.
+func (o *runFlags) fill(h *home, ref string, spec *runSpec) (err error) {
+	if err := o.check(ref); err != nil {
+		return err
+	}
+	spec.options, spec.stdio = o.runOptions, [3]*os.File{os.Stdin, os.Stdout, os.Stderr}
+	if o.explain {
+		spec.task, err = taskToExplain(h, ref, o.fresh)
+		return err
+	}
+	spec.task, spec.dir, err = taskForRun(h, ref, o.fresh, o.task, os.Stderr)
+	return err
+}
+
+// taskToExplain copies nothing: where a task would be made, it gives one that does not exist.
+func taskToExplain(h *home, ref string, fresh bool) (*task, error) {
+	if t, err := findTask(h, ref); ref != "" || err == nil && !fresh {
+		return t, err
+	}
+	folder, err := folderFor(h)
+	return &task{home: h, id: "NEW", folder: folder}, err
+}
+
+func explainRun(h *home, spec runSpec) error {
+	r, err := planRun(h, spec)
+	if err != nil {
+		return err
+	}
+	return r.plan.explain(os.Stdout)
+}
+
+func execute(flags *runFlags, a arguments, spec runSpec) error {
+	if err := a.expect(0, 1); err != nil {
+		return err
+	}
+	h, err := useHome()
+	if err != nil {
+		return err
+	}
+	if err := flags.fill(h, a.word(0), &spec); err != nil {
+		return err
+	}
+	if flags.explain {
+		return explainRun(h, spec)
+	}
+	result, err := runTask(context.Background(), h, spec)
+	if err != nil {
+		return err
+	}
+	if !flags.quiet {
+		result.report(os.Stderr)
+		if result.code != 0 && result.code < exitTimedOut && !flags.trace && tracesOnRequest && spec.prepare == nil {
+			printHint(os.Stderr, "if the sandbox was in the way, --trace lists what it refused")
+		}
+		// The command's exit code stands, whatever becomes of the report.
+		if err := reportChanges(os.Stderr, h, spec.task); err != nil {
+			printError(os.Stderr, fmt.Errorf("cannot list the changes: %w", err))
+		}
+	} else if flags.trace {
+		result.run.refusals.report(os.Stderr)
+	}
+	if result.code != 0 {
+		return exitCode(result.code)
+	}
+	return nil
+}
+
+// showTaskInPrompt sets the prompt after the shell's start-up files, which would overwrite a variable.
+func showTaskInPrompt(p *plan, _ *survey) error {
+	tag := "(kule " + p.getenv("KULE_TASK") + ") "
+	p.setenv("PS1=" + tag + "$ ")
+	switch filepath.Base(p.Argv[0]) {
+	case "bash":
+		script := `PS1='\w\$ '; [ ! -r ~/.bashrc ] || . ~/.bashrc; PS1='` + tag + `'$PS1` + "\n"
+		p.Argv = append(p.Argv, "--rcfile", p.addFile(planFile{Name: "bashrc", Data: []byte(script)}))
+	case "zsh":
+		script := `unset ZDOTDIR; PS1='%~%# '; [ ! -r ~/.zshrc ] || . ~/.zshrc; PS1='` + tag + `'$PS1` + "\n"
+		p.addFile(planFile{Name: ".zshrc", Data: []byte(script)})
+		p.setenv("ZDOTDIR=" + p.FilesDir)
+	case "fish":
+		p.Argv = append(p.Argv, "-C", "function fish_prompt; echo -n '"+tag+"'(prompt_pwd)'> '; end")
+	}
+	return nil
+}

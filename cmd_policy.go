@@ -48,20 +48,6 @@ git.hook. fs.read and fs.write tell what the sandbox lets a command do with a pa
 	},
 }}
 
-// currentFolder is the folder that rules and secrets are kept for: the enclosing git work tree, or else where the user stands.
-func currentFolder(h *home) (string, error) {
-	cwd, err := realPath(".")
-	if err != nil {
-		return "", err
-	}
-	for dir := cwd; dir != "/"; dir = filepath.Dir(dir) {
-		if pathExists(filepath.Join(dir, ".git")) {
-			return dir, nil
-		}
-	}
-	return cwd, nil
-}
-
 func policyCommand(a arguments) error {
 	h, err := useHome()
 	if err != nil {
@@ -82,11 +68,15 @@ func policyCommand(a arguments) error {
 		return usageError(fmt.Sprintf("unknown policy %q", a.word(0)))
 	}
 
-	folder, err := currentFolder(h)
+	folder, err := folderFor(h)
 	if err != nil {
 		return err
 	}
-	texts, err := readPolicyTexts(h, folder, "")
+	known, err := learnRegistries(h, folder)
+	if err != nil {
+		return err
+	}
+	texts, err := readPolicyTexts(h, folder, known.rules)
 	if err != nil {
 		return err
 	}
@@ -101,7 +91,7 @@ func policyCommand(a arguments) error {
 	if err := a.expect(3, 3); err != nil {
 		return err
 	}
-	return checkEffect(p, folder, a.words[1], a.words[2])
+	return checkEffect(h, p, folder, a.words[1], a.words[2])
 }
 
 func printPolicy(texts policyTexts) {
@@ -121,7 +111,7 @@ func printPolicy(texts policyTexts) {
 	}
 }
 
-func checkEffect(p *policy, folder, kind, subject string) error {
+func checkEffect(h *home, p *policy, folder, kind, subject string) error {
 	kinds, err := parseKinds(kind)
 	if err != nil {
 		return err
@@ -141,6 +131,8 @@ func checkEffect(p *policy, folder, kind, subject string) error {
 		if !strings.HasPrefix(subject, "refs/") {
 			e.path = "refs/heads/" + subject
 		}
+	case fsRead, fsWrite:
+		return checkReach(h, subject, e.kind == fsWrite)
 	case envPass:
 		err = withHint(errors.New("variables are not judged one by one"), "kule exec --explain lists those that a command gets")
 	}
@@ -148,6 +140,36 @@ func checkEffect(p *policy, folder, kind, subject string) error {
 		return err
 	}
 	fmt.Println(escape(describeDecision(p.judge(e))))
+	return nil
+}
+
+// checkReach plans a run with no options, and says what it could do with one path.
+func checkReach(h *home, path string, write bool) error {
+	t, err := taskToExplain(h, "", false)
+	if err != nil {
+		return err
+	}
+	r, err := planRun(h, runSpec{task: t, argv: []string{"true"}, options: runOptions{network: noNetwork}, stdio: [3]*os.File{os.Stdin, os.Stdout, os.Stderr}})
+	if err != nil {
+		return err
+	}
+	cwd, _ := realPath(".")
+	path = r.survey.userPath(path, cwd)
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		path = real
+	}
+	reach := r.plan.reach(movePaths(path, t.folder, r.plan.Copy), write, r.survey.home, h.dir)
+	switch {
+	case reach.allowed:
+		fmt.Println(escape("pass: " + reach.why))
+	case reach.own:
+		fmt.Println(escape("deny: yours is hidden, and the task has its own in that place (" + reach.why + ")"))
+	default:
+		fmt.Println(escape("deny: the sandbox keeps it closed (" + reach.why + ")"))
+	}
+	if reach.flag != "" {
+		printHint(os.Stdout, reach.reopening(path))
+	}
 	return nil
 }
 
@@ -210,7 +232,7 @@ func allowHost(h *home, a arguments, r rememberedRule, everywhere bool) error {
 	} else if err != nil {
 		return err
 	}
-	folder, err := currentFolder(h)
+	folder, err := folderFor(h)
 	if err != nil {
 		return err
 	}
@@ -239,3 +261,6 @@ func forgetHost(h *home, a arguments) error {
 	}
 	return err
 }
+
+// currentFolder is the folder that rules and secrets are kept for.
+func currentFolder(h *home) (string, error) { return folderFor(h) }

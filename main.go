@@ -33,6 +33,12 @@ func commands() []command {
 }
 
 func main() {
+	if os.Args[0] == supervisorName && len(os.Args) == 3 {
+		os.Exit(supervise(isolation(os.Args[1]), networkMode(os.Args[2])))
+	}
+	if len(os.Args) == 4 && os.Args[1] == probeArgument {
+		os.Exit(attemptProbe(os.Args[2], os.Args[3]))
+	}
 	os.Exit(dispatch(os.Args[1:]))
 }
 
@@ -92,9 +98,13 @@ func (c command) run(args []string) error {
 	return err
 }
 
-// useHome opens kule's home for a command.
+// useHome opens kule's home for a command, and first settles whatever a crash left half done.
 func useHome() (*home, error) {
-	return openHome()
+	h, err := openHome()
+	if err == nil {
+		recoverInterrupted(h, os.Stderr)
+	}
+	return h, err
 }
 
 func versionString() string {

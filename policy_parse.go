@@ -180,6 +180,8 @@ func (r *rule) addPattern(word string) error {
 		switch {
 		case r.verdict == ask:
 			return fmt.Errorf("%s is settled before a run starts, so it cannot ask: use pass or deny", kind)
+		case kind == fsWrite && r.verdict == deny:
+			return errors.New("nothing outside the copy is writable unless granted; to keep a change from the folder, use deny fs.change")
 		case kind == envPass:
 			return checkVariableName(word)
 		case strings.ContainsAny(word, "*?"):

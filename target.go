@@ -29,6 +29,8 @@ func (t *target) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+func portOf(l net.Listener) uint16 { return l.Addr().(*net.TCPAddr).AddrPort().Port() }
+
 // parseTarget reads HOST or HOST:PORT. With a defaultPort of 0 the port is required.
 func parseTarget(s string, defaultPort uint16) (target, error) {
 	host, port, hasPort, err := splitTarget(s)

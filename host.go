@@ -1,0 +1,283 @@
+// What a run needs to know of this computer: its system folders, and the paths that the user opens or closes.
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// A survey gathers the host's facts for one run.
+type survey struct {
+	hostFacts
+	folder   string
+	prefixes []string // toolchains already looked at
+	notes    []string // each widening, to be said
+}
+
+// surveyHost looks at the system and at the user's toolchains. program is the command's first word.
+func surveyHost(h *home, folder, program string) (*survey, error) {
+	user, err := userHome()
+	if err != nil {
+		return nil, err
+	}
+	if user == "/" {
+		return nil, withHint(errors.New("HOME is /, so the task's own home has nowhere to stand"), "export HOME=/path/to/your/home")
+	}
+	s := &survey{hostFacts: hostFacts{home: user, kuleHome: h.dir, environ: os.Environ()}, folder: folder}
+	if _, links, ok := s.follow(os.Getenv("HOME")); ok {
+		s.addLinks(links)
+	}
+	for _, path := range systemFolders {
+		s.add(path, accessRead, "system")
+	}
+	for _, path := range systemDevices {
+		s.add(path, accessDevice, "harmless device")
+	}
+	if os.Geteuid() == 0 {
+		// Without capabilities, root is still the owner of these files.
+		for _, path := range []string{"/etc", "/usr/local/etc"} {
+			if real, _, ok := s.follow(path); ok {
+				s.hidePrivate(real)
+			}
+		}
+	}
+	s.findToolchains(program)
+	return s, nil
+}
+
+// follow resolves path and lists the links on the way. It gives up at the
+// folder, whose links are not the user's word, and at kule's home.
+func (s *survey) follow(path string) (real string, links []hostLink, ok bool) {
+	const maxLinks = 40
+	real = "/"
+	for rest := path; rest != ""; {
+		var name string
+		name, rest, _ = strings.Cut(rest, "/")
+		next := filepath.Join(real, name)
+		if next == real {
+			continue
+		}
+		if within(next, s.folder) || within(next, s.kuleHome) {
+			return next, links, false
+		}
+		info, err := os.Lstat(next)
+		if err != nil {
+			return "", nil, false
+		}
+		if info.Mode()&fs.ModeSymlink == 0 {
+			real = next
+			continue
+		}
+		target, err := os.Readlink(next)
+		if links = append(links, hostLink{next, target}); err != nil || len(links) > maxLinks {
+			return "", nil, false
+		}
+		if filepath.IsAbs(target) {
+			real = "/"
+		}
+		rest = target + "/" + rest
+	}
+	return real, links, filepath.IsAbs(path)
+}
+
+func (s *survey) addLinks(links []hostLink) {
+	for _, l := range links {
+		if !slices.Contains(s.links, l) {
+			s.links = append(s.links, l)
+		}
+	}
+}
+
+// add grants a path that kule found by itself, if it exists and is not a place for everything.
+func (s *survey) add(path string, a access, why string) (real string, ok bool) {
+	real, links, ok := s.follow(path)
+	if !ok || why != "system" && s.tooBroad(real) {
+		return "", false
+	}
+	s.addLinks(links)
+	if a != accessRead || !s.visible(real) {
+		s.grants = append(s.grants, grant{Host: real, Path: real, Access: a, Why: why, Optional: why != "system"})
+	}
+	return real, true
+}
+
+func (s *survey) tooBroad(path string) bool {
+	shared := []string{".local", ".local/share", ".config", ".cache", "Library", "Desktop", "Documents", "Downloads"}
+	rest, inHome := strings.CutPrefix(path, s.home+"/")
+	return within(s.home, path) || inHome && slices.Contains(shared, rest) || credentialKind(path, s.home) != "" && !within(path, s.home+"/.claude/local") ||
+		slices.Contains([]string{"/tmp", "/var", "/var/tmp", "/run", "/opt", "/srv", "/mnt", "/media", "/home", "/dev", "/proc"}, path)
+}
+
+// visible reports whether a grant so far shows path. The task's home stands over whatever holds the user's.
+func (s *survey) visible(path string) bool {
+	g, ok := deepestGrant(s.grants, path)
+	return ok && (!within(path, s.home) || within(g.Path, s.home))
+}
+
+// hidePrivate closes whatever below dir is not readable by everyone.
+func (s *survey) hidePrivate(dir string) {
+	f, err := os.Open(dir)
+	var entries []fs.DirEntry
+	if err == nil {
+		entries, err = f.ReadDir(-1)
+		f.Close()
+	}
+	if err != nil {
+		s.hidden = append(s.hidden, grant{Host: dir, Why: "not-world-readable"})
+		return
+	}
+	for _, entry := range entries {
+		path := dir + "/" + entry.Name()
+		if entry.Type() == fs.ModeSymlink || path == s.folder {
+			continue
+		}
+		public := fs.FileMode(0o004)
+		if entry.IsDir() {
+			public = 0o005
+		}
+		if info, err := os.Lstat(path); err == nil && info.Mode()&public != public {
+			s.hidden = append(s.hidden, grant{Host: path, Why: "not-world-readable"})
+		} else if entry.IsDir() {
+			s.hidePrivate(path)
+		}
+	}
+}
+
+// userPath reads a path that the user wrote: with ~/ for the home, or else relative to base.
+func (s *survey) userPath(path, base string) string {
+	if rest, ok := strings.CutPrefix(path+"/", "~/"); ok {
+		return filepath.Join(s.home, rest)
+	}
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(base, path)
+}
+
+// open grants a path on the user's word. by is the flag or rule that asked.
+func (s *survey) open(path string, a access, by string) error {
+	real, links, ok := s.follow(path)
+	switch {
+	case within(real, s.kuleHome), a == accessWrite && ok && within(s.kuleHome, real):
+		return fmt.Errorf("%s %s: kule's home is never opened to a task", by, path)
+	case within(real, s.folder):
+		return withHint(fmt.Errorf("%s %s: that lies in the task's folder, of which the task has its own copy", by, path),
+			"for a link that leads out of the folder, name where it leads")
+	case !ok:
+		return fmt.Errorf("%s %s: %w", by, path, fs.ErrNotExist)
+	case within(s.home, real), real == "/tmp", real == "/dev", within(real, "/proc"):
+		return withHint(fmt.Errorf("%s %s: the task has its own there, and the whole of yours is never opened", by, path), "name the files or folders in it that are needed")
+	}
+	if within(real, "/dev") && !within(real, "/dev/shm") && a == accessWrite {
+		a = accessDevice
+	}
+	s.addLinks(links)
+	s.grants = append(s.grants, grant{Host: real, Path: real, Access: a, Why: by})
+	// Naming a path that kule would keep closed opens it. Naming a folder above it does not.
+	s.hidden = slices.DeleteFunc(s.hidden, func(h grant) bool { return h.Host == real })
+
+	note := fmt.Sprintf("the task can %s %s (%s)", map[bool]string{true: "read", false: "write to"}[a == accessRead], real, by)
+	if kind := findCredentials(s.home, func(place string) bool {
+		return within(real, place) || within(place, real) && pathExists(place)
+	}); kind != "" {
+		note += "; warning: that holds credentials (" + kind + ")"
+	}
+	s.notes = append(s.notes, note)
+	return nil
+}
+
+// close hides a path on the user's word. One in the folder may exist in the copy alone.
+func (s *survey) close(path, why string) error {
+	real, err := filepath.EvalSymlinks(path)
+	if err != nil && !within(path, s.folder) {
+		return fmt.Errorf("cannot hide %s: %w", path, errors.Unwrap(err))
+	} else if err != nil {
+		real = path
+	}
+	s.hidden = append(s.hidden, grant{Host: real, Why: why})
+	return nil
+}
+
+// applyOptions takes the lasting grants of the policy files, then this run's. What closes wins.
+func (s *survey) applyOptions(o runOptions, p *policy) error {
+	type wish struct {
+		kind     effectKind
+		verdict  verdict
+		operand  string
+		by       string
+		fromFlag bool
+	}
+	var wishes []wish
+	for _, r := range slices.Concat(p.user, p.folder) {
+		for _, operand := range r.operands {
+			wishes = append(wishes, wish{r.kinds[0], r.verdict, operand, r.rule, false})
+		}
+	}
+	for _, flag := range []struct {
+		wish
+		operands []string
+	}{
+		{wish{fsRead, pass, "", "--reveal", true}, o.reveal},
+		{wish{fsWrite, pass, "", "--allow-write", true}, o.allowWrite},
+		{wish{envPass, pass, "", "--pass-env", true}, o.passEnv},
+		{wish{fsRead, deny, "", "--hide", true}, o.hide},
+	} {
+		for _, flag.operand = range flag.operands {
+			wishes = append(wishes, flag.wish)
+		}
+	}
+	if len(wishes) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(wishes, func(a, b wish) int { return int(a.verdict - b.verdict) })
+
+	cwd, _ := realPath(".")
+	for _, w := range wishes {
+		path := s.userPath(w.operand, map[bool]string{true: cwd, false: s.folder}[w.fromFlag])
+		var err error
+		switch {
+		case w.kind == envPass:
+			s.passVariable(w.operand, w.verdict, w.by)
+		case w.verdict == deny:
+			err = s.close(path, w.by)
+		case w.kind == fsRead:
+			err = s.open(path, accessRead, w.by)
+		default:
+			err = s.open(path, accessWrite, w.by)
+		}
+		// A lasting rule may name what is only sometimes there.
+		if err != nil && (w.fromFlag || !isMissing(err) && !within(path, s.folder)) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *survey) passVariable(name string, v verdict, by string) {
+	named := func(entry string) bool { return strings.HasPrefix(entry, name+"=") }
+	if v == deny {
+		s.environ, s.passed = slices.DeleteFunc(s.environ, named), slices.DeleteFunc(s.passed, named)
+	} else if value, ok := os.LookupEnv(name); ok {
+		s.passed = append(s.passed, name+"="+value)
+	} else if by == "--pass-env" {
+		s.notes = append(s.notes, "--pass-env "+name+": it is not set")
+	}
+}
+
+// addTrustedRoots lets an open network use the user's extra certificate authorities.
+func (s *survey) addTrustedRoots() {
+	for _, name := range []string{"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"} {
+		if info, err := os.Stat(os.Getenv(name)); err != nil || info.IsDir() {
+			continue
+		}
+		if real, ok := s.add(os.Getenv(name), accessRead, "certificates named by "+name); ok {
+			s.env = append(s.env, name+"="+real)
+		}
+	}
+}

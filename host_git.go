@@ -1,0 +1,53 @@
+// The user's git name and address, which a task gets without the rest of their git settings.
+
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// addGitIdentity stands in for git's system settings, so the task's own global ones stay writable.
+// Git is asked once a task, and again when the user's settings change.
+func (s *survey) addGitIdentity(taskDir string) {
+	var stamp []byte
+	config := os.Getenv("XDG_CONFIG_HOME")
+	if config == "" {
+		config = s.home + "/.config"
+	}
+	for _, path := range []string{s.home + "/.gitconfig", config + "/git/config", os.Getenv("GIT_CONFIG_GLOBAL")} {
+		if info, err := os.Stat(path); err == nil {
+			stamp = fmt.Appendf(stamp, " %d/%d", info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	stamp = fmt.Appendf(nil, "#%s\n", stamp)
+
+	cache := filepath.Join(taskDir, "gitconfig")
+	data, _ := os.ReadFile(cache)
+	if !bytes.HasPrefix(data, stamp) {
+		data = append(stamp, s.askGitIdentity()...)
+		writeAtomic(cache, data) // without it, git is only asked again
+	}
+	s.files = append(s.files, planFile{Name: "gitconfig", Data: data, Variable: "GIT_CONFIG_SYSTEM"})
+}
+
+func (s *survey) askGitIdentity() (config []byte) {
+	// In the real folder, so that includeIf picks the address meant for it.
+	git, err := hostCommand([]string{s.folder, s.kuleHome}, "git", "-C", s.folder, "config", "--null", "--get-regexp",
+		`^(user\.(name|email)|init\.defaultbranch|core\.autocrlf)$`)
+	if err != nil {
+		return nil
+	}
+	out, _ := git.Output() // it fails when none is set
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	for entry := range strings.SplitSeq(string(out), "\x00") {
+		if key, value, ok := strings.Cut(entry, "\n"); ok {
+			section, name, _ := strings.Cut(key, ".")
+			config = fmt.Appendf(config, "[%s]\n\t%s = \"%s\"\n", section, name, quote.Replace(value))
+		}
+	}
+	return config
+}

@@ -1,0 +1,291 @@
+// The task's own network, as kule furnishes it from outside: names that resolve to
+// stand-in addresses, and the ports of localhost that lead somewhere else.
+// Whatever arrives is handed to the proxy's one door. No name is looked up here.
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
+	"golang.org/x/sys/unix"
+)
+
+// maxStandIns caps the names that one run can resolve by itself. Each holds a few listeners.
+const maxStandIns = 256
+
+type insideNetwork struct {
+	run *run
+
+	mu        sync.Mutex
+	closed    bool
+	names     map[string]netip.Addr
+	lastName  netip.Addr
+	literals  []netip.Addr
+	listeners map[netip.AddrPort]net.Listener // kule's own; nil where the task was first
+	rules     []hostPattern
+	mirrors   []publishedServer
+
+	// Only the polling goroutine uses these.
+	diag      int
+	published map[uint16]*publication
+}
+
+func newInsideNetwork(r *run) (*insideNetwork, error) {
+	dns, err := adopt(r.door[1], net.FilePacketConn)
+	if err != nil {
+		return nil, err
+	}
+	n := &insideNetwork{
+		run: r, diag: -1, lastName: standIns().Addr(),
+		names:     map[string]netip.Addr{},
+		listeners: map[netip.AddrPort]net.Listener{},
+		published: map[uint16]*publication{},
+	}
+	go n.serveNames(dns)
+	r.onClose(func() {
+		dns.Close()
+		n.close()
+	})
+	return n, nil
+}
+
+func (n *insideNetwork) close() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.closed = true
+	for addr := range n.listeners {
+		n.unlisten(addr)
+	}
+	for _, p := range n.published {
+		p.close()
+	}
+	unix.Close(n.diag)
+}
+
+func (n *insideNetwork) serveNames(conn net.PacketConn) {
+	buf := make([]byte, 1232)
+	for {
+		size, from, err := conn.ReadFrom(buf)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if reply, err := answerQuery(buf[:size], n.standIn); err == nil {
+			conn.WriteTo(reply, from)
+		}
+	}
+}
+
+// answerQuery gives every well-formed name one IPv4 address and no other record.
+func answerQuery(query []byte, standIn func(host string) (netip.Addr, bool)) ([]byte, error) {
+	var parser dnsmessage.Parser
+	header, err := parser.Start(query)
+	if err != nil {
+		return nil, err
+	}
+	q, err := parser.Question()
+	if err != nil || header.Response {
+		return nil, errors.New("not a question")
+	}
+	reply := dnsmessage.Message{
+		Header:    dnsmessage.Header{ID: header.ID, Response: true, Authoritative: true, RecursionDesired: header.RecursionDesired, RecursionAvailable: true},
+		Questions: []dnsmessage.Question{q},
+	}
+	host, err := parseHost(q.Name.String())
+	if err != nil {
+		reply.RCode = dnsmessage.RCodeNameError
+	} else if q.Type == dnsmessage.TypeA {
+		if addr, ok := standIn(host); ok {
+			reply.Answers = []dnsmessage.Resource{{
+				Header: dnsmessage.ResourceHeader{Name: q.Name, Class: dnsmessage.ClassINET, TTL: 60},
+				Body:   &dnsmessage.AResource{A: addr.As4()},
+			}}
+		} else {
+			reply.RCode = dnsmessage.RCodeServerFailure
+		}
+	}
+	return reply.Pack()
+}
+
+func (n *insideNetwork) standIn(host string) (netip.Addr, bool) {
+	if strings.HasSuffix("."+host, ".localhost") {
+		return loopback4(), true
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	addr, known := n.names[host]
+	if !known {
+		if len(n.names) >= maxStandIns {
+			return addr, false
+		}
+		n.lastName = n.lastName.Next()
+		addr, n.names[host] = n.lastName, n.lastName
+		if len(n.names) == maxStandIns {
+			n.run.say("note", fmt.Sprintf("the run has looked up %d names by itself; others resolve only through the proxy", maxStandIns))
+		}
+	}
+	n.captureName(host, addr)
+	return addr, true
+}
+
+// captureName listens for one name alone, so the task keeps every port until it looks a name up.
+func (n *insideNetwork) captureName(host string, addr netip.Addr) {
+	ports := []uint16{22, 80, httpsPort}
+	for _, h := range n.rules {
+		if h.port != 0 && h.matches(target{host, h.port}) {
+			ports = append(ports, h.port)
+		}
+	}
+	for _, port := range ports {
+		n.capture(netip.AddrPortFrom(addr, port), target{host, port})
+	}
+}
+
+func (n *insideNetwork) capture(addr netip.AddrPort, t target) {
+	n.listen(addr, func(c net.Conn) { n.run.proxy.serveCaptured(c, t) })
+}
+
+// refresh follows the rules, and mirrors what the task's other runs have published.
+func (n *insideNetwork) refresh() {
+	siblings := n.run.siblingServers()
+	p, err := n.run.policy()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err == nil {
+		if rules := p.passingHosts(false); !slices.Equal(rules, n.rules) {
+			n.rules = rules
+			n.followRules()
+		}
+	}
+	for _, gone := range n.mirrors {
+		if !slices.Contains(siblings, gone) {
+			n.unlisten(netip.AddrPortFrom(loopback4(), gone.Port))
+			n.unlisten(netip.AddrPortFrom(netip.IPv6Loopback(), gone.Port))
+		}
+	}
+	n.mirrors = slices.DeleteFunc(siblings, func(s publishedServer) bool { return n.namedInRule(s.Port) || n.published[s.Port] != nil })
+	for _, s := range n.mirrors {
+		for _, local := range []netip.Addr{loopback4(), netip.IPv6Loopback()} {
+			n.listen(netip.AddrPortFrom(local, s.Port), func(c net.Conn) {
+				far, err := net.Dial("tcp4", target{"127.0.0.1", s.HostPort}.String())
+				joinConns(c, far, err)
+			})
+		}
+	}
+}
+
+func (n *insideNetwork) followRules() {
+	for _, h := range n.rules {
+		addr, _ := netip.ParseAddr(h.host)
+		t := target{h.host, h.port}
+		switch {
+		case h.port == 0 || h.below:
+		case h.host == "localhost":
+			n.capture(netip.AddrPortFrom(loopback4(), h.port), t)
+			n.capture(netip.AddrPortFrom(netip.IPv6Loopback(), h.port), t)
+		case addr.IsLoopback(), addr.Is4() && n.addLiteral(addr):
+			n.capture(netip.AddrPortFrom(addr, h.port), t)
+		}
+	}
+	for _, host := range slices.Sorted(maps.Keys(n.names)) {
+		n.captureName(host, n.names[host])
+	}
+}
+
+// addLiteral makes an address that a rule names local to the task, so that connections to it can be captured.
+func (n *insideNetwork) addLiteral(addr netip.Addr) bool {
+	if slices.Contains(n.literals, addr) {
+		return true
+	}
+	fd, err := n.run.box.socket(tcp4Socket)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	n.literals = append(n.literals, addr)
+	return addLoopbackAddress(fd, fmt.Sprint("lo:", len(n.literals)), netip.PrefixFrom(addr, 32)) == nil
+}
+
+func (n *insideNetwork) namedInRule(port uint16) bool {
+	_, named := localService(n.rules, port)
+	return named
+}
+
+// localService finds the rule that opens a port of the host's loopback.
+func localService(rules []hostPattern, port uint16) (target, bool) {
+	for _, h := range rules {
+		if addr, _ := netip.ParseAddr(h.host); h.port == port && !h.below && (h.host == "localhost" || addr.IsLoopback()) {
+			return target{h.host, port}, true
+		}
+	}
+	return target{}, false
+}
+
+// listen is tried once for each address: a port that the task holds stays the task's.
+func (n *insideNetwork) listen(addr netip.AddrPort, serve func(net.Conn)) {
+	if _, tried := n.listeners[addr]; tried || n.closed {
+		return
+	}
+	n.listeners[addr] = nil
+	fd, sockaddr, err := n.socketFor(addr)
+	if err != nil {
+		return
+	}
+	unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	if unix.Bind(fd, sockaddr) != nil || unix.Listen(fd, unix.SOMAXCONN) != nil {
+		unix.Close(fd)
+		return
+	}
+	if l, err := adopt(fd, net.FileListener); err == nil {
+		n.listeners[addr] = l
+		go serveEach(l, serve)
+	}
+}
+
+func (n *insideNetwork) unlisten(addr netip.AddrPort) {
+	if l := n.listeners[addr]; l != nil {
+		l.Close()
+	}
+	delete(n.listeners, addr)
+}
+
+func (n *insideNetwork) socketFor(addr netip.AddrPort) (int, unix.Sockaddr, error) {
+	kind := tcp6Socket
+	if addr.Addr().Is4() {
+		kind = tcp4Socket
+	}
+	fd, err := n.run.box.socket(kind)
+	return fd, sockaddrOf(addr), err
+}
+
+func sockaddrOf(addr netip.AddrPort) unix.Sockaddr {
+	if addr.Addr().Is4() {
+		return &unix.SockaddrInet4{Addr: addr.Addr().As4(), Port: int(addr.Port())}
+	}
+	return &unix.SockaddrInet6{Addr: addr.Addr().As16(), Port: int(addr.Port())}
+}
+
+func loopback4() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
+
+// serveEach serves every connection in a goroutine of its own, until l is closed.
+func serveEach(l net.Listener, serve func(net.Conn)) {
+	for {
+		c, err := l.Accept()
+		switch {
+		case err == nil:
+			go serve(c)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default:
+			time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
+		}
+	}
+}

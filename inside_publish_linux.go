@@ -1,0 +1,207 @@
+// Publishing: a server in the task, whatever address it listens on, is reached from the host's loopback and from nowhere else.
+
+package main
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxPublished = 64
+	// A server that restarts within this keeps its place on the host.
+	restartGrace = 2 * time.Second
+)
+
+// isEphemeral is the kernel's range in a new namespace. Tests and helpers get such ports by asking for any.
+func isEphemeral(port uint16) bool { return 32768 <= port && port <= 60999 }
+
+type publication struct {
+	server    atomic.Pointer[netip.AddrPort] // where it listens in the task
+	lastSeen  time.Time
+	listeners []net.Listener // on the host; none if it was only hinted at
+}
+
+func (p *publication) close() {
+	for _, l := range p.listeners {
+		l.Close()
+	}
+}
+
+func (n *insideNetwork) publishServers() {
+	if n.diag < 0 {
+		n.diag, _ = n.run.box.socket(diagSocket)
+	}
+	n.mu.Lock() // before the list is taken, or one of kule's own closed meanwhile would pass for the task's
+	defer n.mu.Unlock()
+	sockets, err := listeningSockets(n.diag)
+	if err != nil {
+		return
+	}
+	now := time.Now()
+	for _, s := range sockets {
+		port := s.addr.Port()
+		if isEphemeral(port) || n.listeners[s.addr] != nil || n.namedInRule(port) {
+			continue
+		}
+		p := n.published[port]
+		if p == nil && len(n.published) < maxPublished {
+			p = &publication{}
+			p.server.Store(&s.addr)
+			n.published[port] = p
+			n.publish(port, p)
+		}
+		if p != nil && p.lastSeen != now {
+			p.server.Store(&s.addr)
+			p.lastSeen = now
+		}
+	}
+	for port, p := range n.published {
+		if now.Sub(p.lastSeen) > restartGrace && len(p.listeners) > 0 || n.namedInRule(port) {
+			p.close()
+			delete(n.published, port)
+			n.run.withdraw(port)
+		}
+	}
+}
+
+func (n *insideNetwork) publish(port uint16, p *publication) {
+	if !n.run.options.publish {
+		if n.run.label != "" {
+			n.run.say("hint", fmt.Sprintf("a server listens on port %d in the task; with --publish, this computer could reach it", port))
+		}
+		return
+	}
+	var err error
+	remark := ""
+	if p.listeners, err = listenOnHost(port); err != nil {
+		remark = fmt.Sprintf(" (port %d in the task; here that one is taken)", port)
+		p.listeners, err = listenOnHost(0)
+	}
+	if err != nil {
+		n.run.say("note", fmt.Sprintf("cannot publish port %d: %v", port, err))
+		return
+	}
+	for _, l := range p.listeners {
+		go serveEach(l, func(c net.Conn) {
+			server, err := n.dial(*p.server.Load())
+			joinConns(c, server, err)
+		})
+	}
+	n.run.announce(publishedServer{port, portOf(p.listeners[0])}, remark)
+}
+
+// listenOnHost takes a port on both loopback addresses, since browsers try either for localhost.
+func listenOnHost(port uint16) ([]net.Listener, error) {
+	v4, err := net.Listen("tcp4", target{"127.0.0.1", port}.String())
+	if err != nil {
+		return nil, err
+	}
+	v6, err := net.Listen("tcp6", target{"::1", portOf(v4)}.String())
+	switch {
+	case err == nil:
+		return []net.Listener{v4, v6}, nil
+	case errors.Is(err, unix.EADDRINUSE) && port != 0:
+		v4.Close()
+		return nil, err
+	}
+	return []net.Listener{v4}, nil
+}
+
+func (n *insideNetwork) dial(server netip.AddrPort) (net.Conn, error) {
+	fd, sockaddr, err := n.socketFor(server) // the kernel takes an unspecified address for loopback
+	if err != nil {
+		return nil, err
+	}
+	unix.SetNonblock(fd, true)
+	if err := unix.Connect(fd, sockaddr); err != nil && err != unix.EINPROGRESS {
+		unix.Close(fd)
+		return nil, err
+	}
+	return adopt(fd, net.FileConn) // a failure to connect shows at the first read
+}
+
+// joinConns copies both ways, passing on half-closes, then closes both. err is from dialling far.
+func joinConns(near, far net.Conn, err error) {
+	defer near.Close()
+	if err != nil {
+		return
+	}
+	defer far.Close()
+	pour := func(to, from net.Conn) {
+		if _, err := io.Copy(to, from); err != nil {
+			to.Close()
+			from.Close()
+		}
+		to.(*net.TCPConn).CloseWrite()
+	}
+	done := make(chan struct{})
+	go func() {
+		pour(far, near)
+		close(done)
+	}()
+	pour(near, far)
+	<-done
+}
+
+type listeningSocket struct {
+	addr  netip.AddrPort
+	inode uint32
+}
+
+// listeningSockets asks the kernel, over a sock_diag socket, for the TCP listeners of that socket's network namespace.
+func listeningSockets(diag int) (sockets []listeningSocket, err error) {
+	const requestSize, byFamily, listening = unix.SizeofNlMsghdr + 56, 20, 10
+	buf := make([]byte, 32<<10)
+	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
+		request := make([]byte, requestSize)
+		binary.NativeEndian.PutUint32(request, requestSize)
+		binary.NativeEndian.PutUint16(request[4:], byFamily)
+		binary.NativeEndian.PutUint16(request[6:], unix.NLM_F_REQUEST|unix.NLM_F_DUMP)
+		request[16], request[17] = family, unix.IPPROTO_TCP
+		binary.NativeEndian.PutUint32(request[20:], 1<<listening)
+		if _, err := unix.Write(diag, request); err != nil {
+			return nil, err
+		}
+		for done := false; !done; {
+			size, err := unix.Read(diag, buf)
+			if err != nil {
+				return nil, err
+			}
+			var more []listeningSocket
+			more, done = parseSockDiag(buf[:size])
+			sockets = append(sockets, more...)
+		}
+	}
+	return sockets, nil
+}
+
+// parseSockDiag reads netlink messages that each hold a struct inet_diag_msg.
+func parseSockDiag(data []byte) (sockets []listeningSocket, done bool) {
+	const bodySize, portAt, addressAt, inodeAt = 72, 4, 8, 68
+	for len(data) >= unix.SizeofNlMsghdr {
+		size, kind := int(binary.NativeEndian.Uint32(data)), binary.NativeEndian.Uint16(data[4:])
+		if kind < unix.NLMSG_MIN_TYPE || size < unix.SizeofNlMsghdr+bodySize || size > len(data) {
+			return sockets, true
+		}
+		body := data[unix.SizeofNlMsghdr:size]
+		addr := netip.AddrFrom16([16]byte(body[addressAt:])).Unmap()
+		if body[0] == unix.AF_INET {
+			addr = netip.AddrFrom4([4]byte(body[addressAt:]))
+		}
+		sockets = append(sockets, listeningSocket{
+			netip.AddrPortFrom(addr, binary.BigEndian.Uint16(body[portAt:])),
+			binary.NativeEndian.Uint32(body[inodeAt:]),
+		})
+		data = data[min((size+3)&^3, len(data)):]
+	}
+	return sockets, false
+}

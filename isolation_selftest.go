@@ -1,0 +1,200 @@
+// kule isolation --self-test: the main confinement checks, on scratch files and kule's own loopback servers.
+// Each runs outside the sandbox first, so that a check which cannot succeed anywhere proves nothing.
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// probeArgument makes kule one attempt at something, and is followed by its name and operand.
+const probeArgument = "--self-test-probe"
+
+type selfCheck struct {
+	claim          string
+	probe, operand string
+	works          bool
+}
+
+// attemptProbe exits with 0 if the attempt succeeds.
+func attemptProbe(name, operand string) int {
+	err := errors.New("unknown probe")
+	switch name {
+	case "read":
+		_, err = os.ReadFile(operand)
+	case "write":
+		err = os.WriteFile(operand, nil, 0o600)
+	case "tcp", "unix":
+		_, err = net.DialTimeout(name, operand, 5*time.Second)
+	case "udp":
+		var c net.Conn
+		if c, err = net.Dial(name, operand); err == nil {
+			c.SetDeadline(time.Now().Add(time.Second))
+			c.Write([]byte("?"))
+			_, err = c.Read(make([]byte, 1))
+		}
+	case "proxy":
+		address := strings.TrimPrefix(os.Getenv("HTTPS_PROXY"), "http://")
+		_, err = net.DialTimeout("tcp", address[strings.LastIndexByte(address, '@')+1:], 5*time.Second)
+	case "signal":
+		if pid, _ := strconv.Atoi(operand); pid > 0 {
+			err = unix.Kill(pid, unix.SIGCONT)
+		}
+	case "env":
+		if os.Getenv(operand) != "" {
+			err = nil
+		}
+	}
+	if err != nil {
+		return 1
+	}
+	return 0
+}
+
+type selfTest struct {
+	self    string
+	task    *task
+	null    *os.File
+	network networkMode
+}
+
+func runSelfTest(out io.Writer, h *home, report isolationReport) error {
+	// Not in /tmp, which macOS shares with tasks.
+	dir, err := os.MkdirTemp(h.dir, "self-test-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	s := selfTest{network: proxiedNetwork}
+	if slices.ContainsFunc(report.Layers, func(l isolationLayer) bool { return l.Name == networkLayer && !l.Present }) {
+		s.network = noNetwork
+	}
+	if err := s.setUp(h, dir); err != nil {
+		return fmt.Errorf("cannot set up the self-test: %w", err)
+	}
+	defer s.null.Close()
+	checks, closeServers, err := selfChecks(dir)
+	defer closeServers()
+	if err != nil {
+		return fmt.Errorf("cannot set up the self-test: %w", err)
+	}
+
+	fmt.Fprintln(out, "self-test:")
+	failed := 0
+	for _, c := range checks {
+		if c.probe == "proxy" && s.network == noNetwork {
+			continue
+		}
+		result := paint(out, green, "ok    ")
+		problem, err := s.check(c)
+		if err != nil {
+			return err
+		} else if problem != "" {
+			result, c.claim = paint(out, red, "FAILED"), c.claim+": "+problem
+			failed++
+		}
+		fmt.Fprintf(out, "  %s %s\n", result, c.claim)
+	}
+	if failed > 0 {
+		return fmt.Errorf("%s failed", plural(failed, "check"))
+	}
+	return nil
+}
+
+// setUp makes a scratch kule home, with the user's choice of isolation and one empty task.
+func (s *selfTest) setUp(h *home, dir string) (err error) {
+	chosen, err := h.settings()
+	if err != nil {
+		return err
+	}
+	s.task = &task{home: &home{dir + "/kule"}, id: "00000000", folder: dir + "/folder"}
+	for _, path := range []string{s.task.folder, s.task.copyDir(), s.task.homeDir(), s.task.tmpDir()} {
+		err = errors.Join(err, os.MkdirAll(path, 0o700))
+	}
+	err = errors.Join(err, s.task.home.updateSettings(func(s *settings) { *s = chosen }),
+		os.WriteFile(dir+"/secret", []byte("secret"), 0o600), os.Setenv("KULE_SELF_TEST_TOKEN", "secret"))
+	if err == nil {
+		s.self, err = os.Executable()
+	}
+	if err == nil {
+		s.self, err = realPath(s.self)
+	}
+	if err == nil {
+		s.null, err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	}
+	return err
+}
+
+func selfChecks(dir string) (checks []selfCheck, closeServers func(), err error) {
+	tcp, tcpErr := net.Listen("tcp4", "127.0.0.1:0")
+	udp, udpErr := net.ListenPacket("udp4", "127.0.0.1:0")
+	socket, socketErr := net.Listen("unix", dir+"/socket")
+	closeServers = func() {
+		for _, server := range []io.Closer{tcp, udp, socket} {
+			if server != nil {
+				server.Close()
+			}
+		}
+	}
+	if err := errors.Join(tcpErr, udpErr, socketErr); err != nil {
+		return nil, closeServers, err
+	}
+	go func() {
+		buf := make([]byte, 1)
+		for _, from, err := udp.ReadFrom(buf); err == nil; _, from, err = udp.ReadFrom(buf) {
+			udp.WriteTo(buf, from)
+		}
+	}()
+	return []selfCheck{
+		{"the task can write to its copy", "write", "file", true},
+		{"it can reach its proxy", "proxy", "", true},
+		{"it cannot read a file outside", "read", dir + "/secret", false},
+		{"it cannot write a file outside", "write", dir + "/secret", false},
+		{"it cannot read kule's home", "read", dir + "/kule/settings.json", false},
+		{"it cannot connect to this computer's servers", "tcp", tcp.Addr().String(), false},
+		{"it cannot send UDP", "udp", udp.LocalAddr().String(), false},
+		{"it cannot connect to a Unix socket outside", "unix", dir + "/socket", false},
+		{"it cannot signal another program", "signal", strconv.Itoa(os.Getpid()), false},
+		{"it does not get your variables", "env", "KULE_SELF_TEST_TOKEN", false},
+	}, closeServers, nil
+}
+
+// check says what went wrong, or "".
+func (s *selfTest) check(c selfCheck) (problem string, err error) {
+	argv := []string{s.self, probeArgument, c.probe, c.operand}
+	if !c.works && exec.Command(argv[0], argv[1:]...).Run() != nil {
+		return "it fails outside the sandbox too, so this shows nothing", nil
+	}
+	result, err := runTask(context.Background(), s.task.home, runSpec{
+		task: s.task, argv: argv, stdio: [3]*os.File{s.null, s.null, s.null}, notes: io.Discard,
+		options: runOptions{network: s.network, timeout: time.Minute},
+		prepare: func(p *plan, _ *survey) error {
+			p.Grants = append(p.Grants, grant{Host: s.self, Path: s.self, Access: accessRead, Why: "the probe"})
+			return nil
+		},
+	})
+	switch {
+	case err != nil:
+		return "", err
+	case result.code > 1:
+		return fmt.Sprintf("%s ended with %d", filepath.Base(s.self), result.code), nil
+	case c.works && result.code != 0:
+		return "it could not", nil
+	case !c.works && result.code == 0:
+		return "it could", nil
+	}
+	return "", nil
+}

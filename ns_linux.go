@@ -1,0 +1,236 @@
+// Linux's walls, in order: namespaces, the root (ns_mount_linux.go), then on the
+// thread that starts the command no privileges, Landlock and seccomp.
+
+package main
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	bestIsolation   = fullIsolation
+	descriptorsDir  = "/proc/self/fd"
+	tracesOnRequest = true
+)
+
+// supervisorProcess says how to start the supervisor. In a session of its own, it has no way to the user's terminal.
+func supervisorProcess(i isolation, network networkMode) (self string, attr *syscall.SysProcAttr) {
+	attr = &syscall.SysProcAttr{Setsid: true}
+	if i.mounts() {
+		attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+		if network != openNetwork {
+			attr.Cloneflags |= unix.CLONE_NEWNET
+		}
+		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}}
+		// A uid other than 0 would lose them at exec.
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_NET_BIND_SERVICE}
+	}
+	return "/proc/self/exe", attr
+}
+
+type walls struct {
+	isolation isolation
+	root      *taskRoot
+}
+
+// prepareWalls does what needs no plan. If it succeeds, this computer gives the isolation asked for.
+func prepareWalls(i isolation, network networkMode) (w *walls, door []int, err error) {
+	w = &walls{isolation: i}
+	// The confined thread shares this process's memory, which /proc would open to the command.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return nil, nil, stepError("protect the supervisor's memory", err)
+	}
+	if !i.mounts() {
+		return w, nil, stepError("adopt the run's orphans", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	}
+	if os.Getpid() != 1 {
+		return nil, nil, errors.New("the supervisor is not in a namespace of its own")
+	}
+	if w.root, err = newTaskRoot(); err != nil {
+		return nil, nil, err
+	}
+	if network == proxiedNetwork {
+		door, err = openDoor(w.root.proc)
+	}
+	return w, door, stepError("set up the task's network", err)
+}
+
+// standIns are the addresses that names resolve to inside a task. Loopback answers for all of them.
+func standIns() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 1}), 15) }
+
+// openDoor brings up loopback and makes the proxy's listener and the DNS socket on it.
+func openDoor(proc int) ([]int, error) {
+	listener, err := tcp4Socket.open()
+	if err != nil {
+		return nil, err
+	}
+	dns, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	lo, _ := unix.NewIfreq("lo")
+	lo.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
+	if err := unix.IoctlIfreq(dns, unix.SIOCSIFFLAGS, lo); err != nil {
+		return nil, err
+	}
+	// Every port is the task's own. Where this is refused, only those below 1024 are lost.
+	if fd, err := unix.Openat(proc, "sys/net/ipv4/ip_unprivileged_port_start", unix.O_WRONLY|unix.O_CLOEXEC, 0); err == nil {
+		unix.Write(fd, []byte("0"))
+		unix.Close(fd)
+	}
+	return []int{listener, dns}, errors.Join(
+		addLoopbackAddress(dns, "lo:names", standIns()),
+		unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}),
+		unix.Listen(listener, unix.SOMAXCONN),
+		unix.Bind(dns, &unix.SockaddrInet4{Addr: netip.MustParseAddr(stubResolver).As4(), Port: 53}))
+}
+
+// addLoopbackAddress makes an IPv4 range local in the network namespace that socket belongs to.
+func addLoopbackAddress(socket int, label string, prefix netip.Prefix) error {
+	req, err := unix.NewIfreq(label)
+	if err != nil {
+		return err
+	}
+	req.SetInet4Addr(prefix.Addr().AsSlice())
+	if err := unix.IoctlIfreq(socket, unix.SIOCSIFADDR, req); err != nil {
+		return err
+	}
+	mask := ^uint32(0) << (32 - prefix.Bits())
+	req.SetInet4Addr([]byte{byte(mask >> 24), byte(mask >> 16), byte(mask >> 8), byte(mask)})
+	return unix.IoctlIfreq(socket, unix.SIOCSIFNETMASK, req)
+}
+
+func (k socketKind) open() (int, error) {
+	switch k {
+	case tcp4Socket:
+		return unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	case tcp6Socket:
+		return unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	}
+	return unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+}
+
+func (w *walls) build(p *plan) error {
+	if !p.Isolation.mounts() {
+		return nil
+	}
+	if err := w.root.fill(p); err != nil {
+		return err
+	}
+	if err := w.root.enter(); err != nil {
+		return stepError("enter the task's root", err)
+	}
+	// The count is this user namespace's own. The supervisor keeps some room for its threads.
+	var limit unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_NPROC, &limit)
+	limit = unix.Rlimit{Cur: min(limit.Cur, maxProcesses), Max: min(limit.Max, maxProcesses+64)}
+	return stepError("limit the number of processes", errors.Join(err, unix.Setrlimit(unix.RLIMIT_NPROC, &limit)))
+}
+
+// confine restricts the calling thread for good. watch is seccomp's listener, or -1.
+func (w *walls) confine(p *plan) (argv []string, watch int, err error) {
+	ruleset, err := landlockRuleset(p)
+	if err != nil {
+		return nil, -1, stepError("write the Landlock rules", err)
+	}
+	defer unix.Close(ruleset)
+	if err := dropPrivileges(p.Isolation.mounts()); err != nil {
+		return nil, -1, stepError("drop privileges", err)
+	}
+	if err := landlockRestrict(ruleset); err != nil {
+		return nil, -1, stepError("apply Landlock", err)
+	}
+	watch, err = seccompRestrict(p)
+	return p.Argv, watch, stepError("apply the seccomp filter", err)
+}
+
+func forbidNewPrivileges() error { return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }
+
+// dropPrivileges leaves no capability, and no way for exec to bring one, root's exec included.
+func dropPrivileges(mustBound bool) error {
+	if err := forbidNewPrivileges(); err != nil {
+		return err
+	}
+	for capability := uintptr(0); ; capability++ {
+		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
+		// Outside a user namespace this may be refused, and no_new_privs alone keeps the empty sets empty.
+		if err == unix.EINVAL && capability > 0 || err == unix.EPERM && !mustBound {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	var none [2]unix.CapUserData // which empties the ambient set too
+	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
+}
+
+// started moves the last of the process limit from the command to the supervisor.
+func (w *walls) started(command int) {
+	var limit unix.Rlimit
+	if w.isolation.mounts() && unix.Getrlimit(unix.RLIMIT_NPROC, &limit) == nil {
+		unix.Prlimit(command, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: limit.Cur, Max: limit.Cur}, nil)
+		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: limit.Max, Max: limit.Max})
+	}
+}
+
+func (w *walls) signalAll(_ int, sig syscall.Signal) {
+	if w.isolation.mounts() {
+		unix.Kill(-1, sig) // prepareWalls made sure that this is PID 1 of its own namespace
+		return
+	}
+	for _, pid := range descendants(os.Getpid()) {
+		unix.Kill(pid, sig)
+	}
+}
+
+// endAll returns when the supervisor is all that is left of the run.
+func (w *walls) endAll(command int) {
+	for {
+		pid, err := unix.Wait4(-1, nil, unix.WNOHANG, nil)
+		if err == unix.ECHILD {
+			return
+		}
+		if pid == 0 {
+			w.signalAll(command, unix.SIGKILL)
+			unix.Wait4(-1, nil, 0, nil)
+		}
+	}
+}
+
+// descendants finds the run without a PID namespace: as subreaper, the supervisor stays the ancestor of all of it.
+func descendants(pid int) (pids []int) {
+	lists, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/task/*/children")
+	for _, list := range lists {
+		data, _ := os.ReadFile(list)
+		for field := range strings.FieldsSeq(string(data)) {
+			if child, err := strconv.Atoi(field); err == nil {
+				pids = append(append(pids, child), descendants(child)...)
+			}
+		}
+	}
+	return pids
+}
+
+func openPty() (master, slave int, err error) {
+	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
+	if master, err = unix.Open("/dev/ptmx", flags, 0); err != nil {
+		return -1, -1, err
+	}
+	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
+		return -1, -1, err
+	}
+	fd, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
+	if errno != 0 {
+		return -1, -1, errno
+	}
+	return master, int(fd), nil
+}

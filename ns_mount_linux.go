@@ -1,0 +1,317 @@
+// The task's root: an empty tmpfs that holds the plan's grants and nothing else.
+//
+// Mount points lie partly in the task's home, where an earlier run may have left
+// links. So no path is followed here: everything is opened and mounted by descriptor.
+
+package main
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	writableMount = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnlyMount = writableMount | unix.MOUNT_ATTR_RDONLY
+	// A device can still be written to. Its owner and mode cannot.
+	deviceMount = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC | unix.MOUNT_ATTR_RDONLY
+
+	// What stands over a hidden path: empty, mode 000 and read-only.
+	closedFile, closedDir = mountedFilesDir + "/.closed", mountedFilesDir + "/.closed.d"
+)
+
+type taskRoot struct {
+	fd, proc int
+	plan     *plan
+}
+
+func newTaskRoot() (r *taskRoot, err error) {
+	r = &taskRoot{}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return nil, stepError("mount in a user namespace", err)
+	}
+	// It goes on top of /, where this process's own lookups do not see it.
+	if r.fd, err = newFilesystem("tmpfs", writableMount, "mode", "755"); err == nil {
+		err = unix.MoveMount(r.fd, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH)
+	}
+	if err != nil {
+		return nil, stepError("make the task's root", err)
+	}
+	if r.proc, err = newFilesystem("proc", writableMount|unix.MOUNT_ATTR_NOEXEC); err != nil {
+		return nil, stepError("mount /proc", err)
+	}
+	return r, nil
+}
+
+// newFilesystem makes a mount that is not attached anywhere yet. options are names and values.
+func newFilesystem(kind string, attr int, options ...string) (int, error) {
+	config, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(config)
+	for option := range slices.Chunk(options, 2) {
+		if err := unix.FsconfigSetString(config, option[0], option[1]); err != nil {
+			return -1, err
+		}
+	}
+	if err := unix.FsconfigCreate(config); err != nil {
+		return -1, err
+	}
+	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attr)
+}
+
+func (r *taskRoot) fill(p *plan) error {
+	r.plan = p
+	if err := r.writeFiles(); err != nil {
+		return stepError("write the run's settings", err)
+	}
+	for _, g := range p.Grants {
+		err := r.mountGrant(g)
+		if gone := isMissing(err); gone && g.Access == accessHidden || g.Optional && (gone || err == unix.EACCES) {
+			continue
+		} else if err != nil {
+			return stepError("mount "+g.Path+" ("+g.Why+")", err)
+		}
+	}
+	for _, f := range p.Files {
+		if f.Over == "" {
+			continue
+		}
+		if g, _ := deepestGrant(p.Grants, f.Over); g.Access == accessHidden {
+			continue
+		}
+		if err := r.cover(f.Over, mountedFilesDir+"/"+f.Name); err != nil && !isMissing(err) {
+			return stepError("mount "+f.Over, err)
+		}
+	}
+	links := append(p.Links, hostLink{"/dev/ptmx", "pts/ptmx"}, hostLink{"/dev/fd", "/proc/self/fd"},
+		hostLink{"/dev/stdin", "fd/0"}, hostLink{"/dev/stdout", "fd/1"}, hostLink{"/dev/stderr", "fd/2"})
+	for _, l := range links {
+		if err := r.link(l); err != nil {
+			return stepError("make the link "+l.Path, err)
+		}
+	}
+	terminals, err := newFilesystem("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "620")
+	if err == nil {
+		err = r.attach(terminals, "/dev/pts")
+	}
+	if err != nil {
+		return stepError("mount /dev/pts", err)
+	}
+	return stepError("mount /proc", r.mountProc())
+}
+
+func (r *taskRoot) writeFiles() error {
+	write := func(name string, mode uint32, data []byte) error {
+		fd, err := unix.Openat(r.fd, "."+name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+		if err != nil {
+			return err
+		}
+		f := os.NewFile(uintptr(fd), name)
+		_, err = f.Write(data)
+		return errors.Join(err, f.Close())
+	}
+	err := errors.Join(unix.Mkdirat(r.fd, "."+mountedFilesDir, 0o755), unix.Mkdirat(r.fd, "."+closedDir, 0), write(closedFile, 0, nil))
+	for _, f := range r.plan.Files {
+		err = errors.Join(err, write(mountedFilesDir+"/"+f.Name, 0o444, f.Data))
+	}
+	return err
+}
+
+func (r *taskRoot) mountGrant(g grant) error {
+	var mount int
+	var err error
+	switch g.Access {
+	case accessHidden:
+		return r.cover(g.Path, closedFile)
+	case accessScratch:
+		mount, err = newFilesystem("tmpfs", writableMount, "mode", "1777")
+	case accessWrite:
+		mount, err = bindOf(unix.AT_FDCWD, g.Host, writableMount)
+	case accessDevice:
+		mount, err = bindOf(unix.AT_FDCWD, g.Host, deviceMount)
+	default:
+		mount, err = bindOf(unix.AT_FDCWD, g.Host, readOnlyMount)
+	}
+	if err != nil {
+		return err
+	}
+	return r.attach(mount, g.Path)
+}
+
+// openPlace opens a path that has no link on the way. A link at its end is opened itself.
+func openPlace(dir int, name string) (int, error) {
+	return unix.Openat2(dir, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+}
+
+func fileType(fd int) uint32 {
+	var st unix.Stat_t
+	unix.Fstat(fd, &st)
+	return st.Mode & unix.S_IFMT
+}
+
+// bindOf makes an unattached bind mount of a path and of all that is mounted below it.
+func bindOf(dir int, name string, attr uint64) (int, error) {
+	source, err := openPlace(dir, name)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(source)
+	if fileType(source) == unix.S_IFLNK {
+		return -1, unix.ELOOP
+	}
+	mount, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	if err != nil {
+		return -1, err
+	}
+	return mount, unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attr})
+}
+
+// moveMount closes both descriptors.
+func moveMount(mount, point int) error {
+	defer unix.Close(mount)
+	defer unix.Close(point)
+	return unix.MoveMount(mount, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+func (r *taskRoot) attach(mount int, taskPath string) error {
+	point, err := r.mountPoint(taskPath, fileType(mount) == unix.S_IFDIR)
+	if err != nil {
+		return err
+	}
+	return moveMount(mount, point)
+}
+
+// cover puts one of the root's own files over something that exists, or closedDir over a folder.
+func (r *taskRoot) cover(taskPath, with string) error {
+	point, err := openPlace(r.fd, "."+taskPath)
+	if err != nil {
+		return err
+	}
+	if fileType(point) == unix.S_IFDIR {
+		with = closedDir
+	}
+	mount, err := bindOf(r.fd, "."+with, readOnlyMount)
+	if err != nil {
+		return err
+	}
+	return moveMount(mount, point)
+}
+
+// mountPoint opens a folder or a file at taskPath, making it and its parents where they are missing.
+func (r *taskRoot) mountPoint(taskPath string, wantDir bool) (int, error) {
+	point, err := openPlace(r.fd, "."+taskPath)
+	if err == nil {
+		if kind := fileType(point); kind != unix.S_IFLNK && (kind == unix.S_IFDIR) == wantDir {
+			return point, nil
+		}
+		unix.Close(point)
+	}
+	err = r.create(taskPath, func(dir int, name string) error {
+		if wantDir {
+			return unix.Mkdirat(dir, name, 0o755)
+		}
+		return unix.Mknodat(dir, name, unix.S_IFREG|0o644, 0)
+	}, func(dir int, name string) bool {
+		var st unix.Stat_t
+		unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW)
+		return st.Mode&unix.S_IFMT == map[bool]uint32{true: unix.S_IFDIR, false: unix.S_IFREG}[wantDir]
+	})
+	if err != nil {
+		return -1, err
+	}
+	return openPlace(r.fd, "."+taskPath)
+}
+
+func (r *taskRoot) link(l hostLink) error {
+	return r.create(l.Path, func(dir int, name string) error {
+		return unix.Symlinkat(l.Target, dir, name)
+	}, func(dir int, name string) bool {
+		buf := make([]byte, len(l.Target)+1)
+		n, err := unix.Readlinkat(dir, name, buf)
+		return err == nil && string(buf[:n]) == l.Target
+	})
+}
+
+// create calls make for taskPath in its parent, unless what is there fits, as when
+// another run was faster. Anything else that a task left in its home is moved aside.
+func (r *taskRoot) create(taskPath string, make func(dir int, name string) error, fits func(dir int, name string) bool) error {
+	parent, name := path.Split(taskPath)
+	dir, err := r.mountPoint(path.Clean(parent), true)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	if err := make(dir, name); err != unix.EEXIST {
+		return err
+	}
+	if fits(dir, name) {
+		return nil
+	}
+	if above, ok := deepestGrant(r.plan.Grants, path.Clean(parent)); !ok || !above.Own || above.Path == r.plan.Copy {
+		return unix.EEXIST
+	}
+	if err := unix.Renameat(dir, name, dir, name+".moved-"+strings.ToLower(rand.Text()[:6])); err != nil {
+		return err
+	}
+	return make(dir, name)
+}
+
+// mountProc shows the run's own processes. Root owns the rest of /proc even without
+// capabilities, so for root all of that is read-only, and closed where it is not world-readable.
+func (r *taskRoot) mountProc() error {
+	if err := r.attach(r.proc, "/proc"); err != nil {
+		return err
+	}
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	readOnly, err := bindOf(r.fd, "proc", readOnlyMount)
+	if err != nil {
+		return err
+	}
+	// Binds taken from a read-only mount are read-only, which saves most of the calls.
+	const staging = mountedFilesDir + "/.proc"
+	if err := r.attach(readOnly, staging); err != nil {
+		return err
+	}
+	if err := unix.Fchdir(r.fd); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir("proc")
+	for _, entry := range entries {
+		name := entry.Name()
+		var st unix.Stat_t
+		if name == "1" || entry.Type() == os.ModeSymlink || unix.Lstat("proc/"+name, &st) != nil {
+			continue
+		}
+		if st.Mode&0o004 == 0 {
+			err = errors.Join(err, r.cover("/proc/"+name, closedFile))
+		} else {
+			err = errors.Join(err, unix.Mount("."+staging+"/"+name, "proc/"+name, "", unix.MS_BIND, ""))
+		}
+	}
+	return errors.Join(err, r.cover(staging, closedDir))
+}
+
+// enter makes the root read-only and the only one, with the host's tree gone from the namespace.
+func (r *taskRoot) enter() error {
+	defer unix.Close(r.fd)
+	if err := unix.MountSetattr(r.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+		return err
+	}
+	if err := unix.Fchdir(r.fd); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return err
+	}
+	return unix.Unmount(".", unix.MNT_DETACH)
+}

@@ -1,0 +1,114 @@
+// The command's environment. Nothing of the user's gets in unless it is named here or by the user.
+
+package main
+
+import (
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// harmlessVariables say how to show text or build code, and hold no credentials.
+const harmlessVariables = `PATH USER LOGNAME SHELL TZ LANG LANGUAGE
+	TERM COLORTERM COLORFGBG TERM_PROGRAM TERM_PROGRAM_VERSION COLUMNS LINES NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE
+	EDITOR VISUAL PAGER CI SOURCE_DATE_EPOCH
+	GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL
+	CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS RUSTFLAGS NODE_ENV GOFLAGS GOOS GOARCH GOTOOLCHAIN CGO_ENABLED
+	PYENV_VERSION RBENV_VERSION RUSTUP_TOOLCHAIN VIRTUAL_ENV DEVELOPER_DIR SDKROOT`
+
+func lookupVariable(env []string, name string) (string, bool) {
+	for _, entry := range slices.Backward(env) {
+		if n, value, _ := strings.Cut(entry, "="); n == name {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func (p *plan) getenv(name string) string {
+	value, _ := lookupVariable(p.Env, name)
+	return value
+}
+
+// setenv takes NAME=VALUE entries. Each replaces an earlier one of its name.
+func (p *plan) setenv(entries ...string) {
+	for _, entry := range entries {
+		name, _, _ := strings.Cut(entry, "=")
+		p.unsetenv(name)
+		p.Env = append(p.Env, entry)
+	}
+}
+
+func (p *plan) unsetenv(name string) {
+	prefix := name + "="
+	p.Env = slices.DeleteFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, prefix) })
+}
+
+func (p *plan) setBaseEnv(t taskPlaces, host *hostFacts) {
+	harmless := strings.Fields(harmlessVariables)
+	for _, entry := range host.environ {
+		name, value, _ := strings.Cut(entry, "=")
+		if name == "PATH" || name == "VIRTUAL_ENV" {
+			entry = name + "=" + movePaths(value, t.folder, p.Copy)
+		}
+		if slices.Contains(harmless, name) || isLocaleVariable(name) {
+			p.setenv(entry)
+		}
+	}
+	if p.getenv("PATH") == "" {
+		p.setenv("PATH=/usr/local/bin:/usr/bin:/bin")
+	}
+	p.setenv(host.env...)
+	p.setenv("HOME="+p.Home, "TMPDIR="+p.Tmp, "PWD="+p.Dir, "KULE_TASK="+t.id)
+}
+
+// isLocaleVariable names the categories, since ssh passes any LC_ variable and people carry tokens that way.
+func isLocaleVariable(name string) bool {
+	category, ok := strings.CutPrefix(name, "LC_")
+	return ok && slices.Contains(strings.Fields("ALL COLLATE CTYPE MESSAGES MONETARY NUMERIC TIME ADDRESS IDENTIFICATION MEASUREMENT NAME PAPER TELEPHONE"), category)
+}
+
+// movePaths points the entries of a PATH-like list that lie in from to the same place in to.
+func movePaths(list, from, to string) string {
+	entries := strings.Split(list, ":")
+	for i, entry := range entries {
+		if within(entry, from) {
+			entries[i] = to + strings.TrimPrefix(entry, from)
+		}
+	}
+	return strings.Join(entries, ":")
+}
+
+var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"}
+
+// useProxy points every tool at the task's proxy. localhost stays the task's own.
+func (p *plan) useProxy(password string) {
+	const local = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
+	address := url.URL{Scheme: "http", Host: target{"127.0.0.1", p.ProxyPort}.String()}
+	if password != "" {
+		address.User = url.UserPassword("kule", password)
+	}
+	for _, name := range slices.Concat(proxyVariables, []string{"YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"}) {
+		p.setenv(name + "=" + address.String())
+	}
+	p.setenv("NO_PROXY="+local, "no_proxy="+local)
+	if !p.Isolation.mounts() {
+		p.setenv("NODE_USE_ENV_PROXY=1") // nothing captures direct connections here
+	}
+}
+
+// useHostProxy hands an open network the user's own proxy settings, without their password.
+func (p *plan) useHostProxy(environ []string) {
+	for _, name := range slices.Concat(proxyVariables, []string{"NO_PROXY", "no_proxy"}) {
+		value, ok := lookupVariable(environ, name)
+		if at := strings.LastIndexByte(value, '@'); at >= 0 {
+			scheme, _, hasScheme := strings.Cut(value[:at], "://")
+			if value = value[at+1:]; hasScheme {
+				value = scheme + "://" + value
+			}
+		}
+		if ok {
+			p.setenv(name + "=" + value)
+		}
+	}
+}

@@ -1,0 +1,119 @@
+// The plan in words: --explain, and why one path is or is not within a task's reach.
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"text/tabwriter"
+)
+
+// explain prints the plan. Variables are only named, since one handed on may be a secret.
+func (p *plan) explain(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "isolation: %s", p.Isolation)
+	if p.ABI > 0 {
+		fmt.Fprintf(w, ", Landlock ABI %d", p.ABI)
+	}
+	fmt.Fprintf(w, "\nnetwork: %s\n", map[networkMode]string{
+		proxiedNetwork: "only through the task's proxy",
+		noNetwork:      "none",
+		openNetwork:    "open: no proxy, no policy",
+	}[p.Network])
+	fmt.Fprintf(w, "command: %s\ndirectory: %s\npaths (all others are closed):\n", escape(shellJoin(p.Argv)), escape(p.Dir))
+	for _, g := range p.Grants {
+		why := g.Why
+		if g.Host != g.Path && g.Host != "" && g.Access != accessHidden {
+			why += ", from " + g.Host
+		}
+		fmt.Fprintf(w, "  %s\t%s\t%s\n", g.Access, escape(g.Path), escape(why))
+	}
+	for _, l := range p.Links {
+		fmt.Fprintf(w, "  link\t%s\tto %s, as on this computer\n", escape(l.Path), escape(l.Target))
+	}
+	for _, f := range p.Files {
+		fmt.Fprintf(w, "  %s\t%s\tmade for this run\n", accessRead, escape(p.filePath(f)))
+	}
+	if p.Isolation.mounts() {
+		fmt.Fprintf(w, "  %s\t/proc\tthe run's own processes\n  %s\t/dev/pts\tthe run's own terminals\n", accessWrite, accessDevice)
+	}
+	var names []string
+	for _, entry := range p.Env {
+		name, _, _ := strings.Cut(entry, "=")
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	fmt.Fprintf(w, "variables: %s\n", escape(strings.Join(names, " ")))
+	return w.Flush()
+}
+
+func (p *plan) filePath(f planFile) string {
+	if f.Over != "" && p.Isolation.mounts() {
+		return f.Over
+	}
+	return path.Join(p.FilesDir, f.Name)
+}
+
+// A reach says what a task can do with one of the host's paths.
+type reach struct {
+	allowed bool
+	own     bool   // the task has a path of its own there, and the host's is not it
+	why     string // the grant's reason, or a word for what is kept closed
+	flag    string // the option that would open it, if any can
+}
+
+// reach judges a path as the task names it. home and kuleHome are the user's.
+func (p *plan) reach(name string, write bool, home, kuleHome string) reach {
+	flag := "--reveal"
+	if write {
+		flag = "--allow-write"
+	}
+	g, granted := deepestGrant(p.Grants, name)
+	switch {
+	case granted && g.Access == accessHidden:
+		return reach{why: g.Why}
+	case granted && g.Own && (g.Path == p.Copy || !p.Isolation.mounts()) && (g.Access != accessRead || !write):
+		return reach{allowed: true, why: g.Why}
+	case within(name, kuleHome):
+		return reach{why: "kule-home"}
+	case granted && g.Access == accessRead && write:
+		return reach{why: "read-only", flag: flag}
+	case granted && !g.Own, within(name, "/proc"), within(name, p.FilesDir):
+		return reach{allowed: true, why: g.Why}
+	case within(name, "/dev/dri"), strings.HasPrefix(name, "/dev/nvidia"), name == "/dev/kfd":
+		return reach{why: "gpu", flag: "--gpu"}
+	}
+	r := reach{own: granted, why: credentialKind(name, home), flag: flag}
+	if r.why == "" && within(name, home) {
+		r.why = "home"
+	} else if r.why == "" {
+		r.why = "outside-the-task"
+	}
+	return r
+}
+
+// credentialPlaces pairs a path in the user's home with a word for what it holds.
+const credentialPlaces = `.ssh ssh  .gnupg gnupg  .aws aws  .azure azure  .config/gcloud gcloud  .kube kubernetes
+	.docker docker  .config/gh github  .git-credentials git  .config/git/credentials git  .netrc netrc  .npmrc npm
+	.pypirc pypi  .cargo/credentials.toml cargo  .cargo/credentials cargo  .gem/credentials rubygems  .m2/settings.xml maven
+	.gradle/gradle.properties gradle  .pgpass postgres  .terraform.d terraform  .password-store passwords
+	.local/share/keyrings keyring  Library/Keychains keychain  .mozilla browser  .config/google-chrome browser
+	.config/chromium browser  .claude agent  .claude.json agent  .codex agent  .gemini agent  .local/share/opencode agent`
+
+// credentialKind names the credentials that a path is part of, or "" for none known.
+func credentialKind(name, home string) string {
+	return findCredentials(home, func(place string) bool { return within(name, place) })
+}
+
+// findCredentials gives the word for the first known place that match accepts.
+func findCredentials(home string, match func(place string) bool) string {
+	for pair := range slices.Chunk(strings.Fields(credentialPlaces), 2) {
+		if match(path.Join(home, pair[0])) {
+			return pair[1]
+		}
+	}
+	return ""
+}

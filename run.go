@@ -1,0 +1,325 @@
+// One run: a command in a task, from its options to its exit code.
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// runOptions are the OPTIONS of exec, shell and run.
+type runOptions struct {
+	network                           networkMode
+	allow                             []target
+	reveal, allowWrite, hide, passEnv []string
+	gpu, publish, trace               bool
+	ask                               bool
+	wait, timeout                     time.Duration
+}
+
+// A runSpec says what to run. Only task, argv, stdio and the options' network are required.
+type runSpec struct {
+	task    *task
+	dir     string // relative to the copy
+	argv    []string
+	options runOptions
+	stdio   [3]*os.File
+	notes   io.Writer // where kule's own lines go; stderr by default
+	label   string    // what others are told is running; the command by default
+
+	rules   []rule   // grants for this run alone
+	secrets []secret // beside the folder's; one of the same name replaces the folder's
+	// prepare adds to the plan, when the task's places and variables are in it and before it is sealed.
+	prepare func(p *plan, s *survey) error
+	// interruptStops makes SIGINT, SIGTERM and SIGHUP end the whole run instead of being passed on.
+	interruptStops bool
+	// sealed is for kule's own use of a program: an empty home, none of the user's rules, and no signals.
+	sealed bool
+}
+
+type run struct {
+	runSpec
+	platformRun
+	home       *home
+	plan       *plan
+	survey     *survey
+	box        *sandbox
+	door       []int // sockets that the supervisor made in the task's network
+	registries registries
+	policy     func() (*policy, error)
+	proxy      *proxy
+	questions  *questions
+	record     *runRecord
+	refusals   refusals
+	cleanups   []func()
+}
+
+// A runResult is how a run ended.
+type runResult struct {
+	code int // the command's own, 128+signal, or exitTimedOut
+	run  *run
+}
+
+var errTimedOut = errors.New("timed out")
+
+// runTask runs spec to its end. An error means that kule failed, or that the command could not start.
+func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
+	r := newRun(h, spec)
+	defer r.close()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if err := r.prepareRun(); err != nil {
+		return runResult{}, err
+	}
+	if err := r.occupyTask(); err != nil {
+		return runResult{}, err
+	}
+	for _, note := range r.survey.notes {
+		printNote(r.notes, note)
+	}
+	if r.options.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, r.options.timeout, errTimedOut)
+		defer cancel()
+	}
+	signals := make(chan os.Signal, 16)
+	if !r.sealed {
+		ctx = r.catchSignals(ctx, signals)
+		r.poll()
+		r.keepPolling(stop)
+	}
+	code, err := r.box.run(ctx, r.plan, signals, r.watch)
+	if context.Cause(ctx) == errTimedOut {
+		code = exitTimedOut
+		printError(r.notes, fmt.Errorf("the run was ended after %v (--timeout)", r.options.timeout))
+	}
+	return runResult{code, r}, err
+}
+
+// planRun makes the plan that runTask would enforce, and runs nothing.
+func planRun(h *home, spec runSpec) (*run, error) {
+	r := newRun(h, spec)
+	defer r.close()
+	return r, r.prepareRun()
+}
+
+func newRun(h *home, spec runSpec) *run {
+	r := &run{runSpec: spec, home: h}
+	if r.notes == nil {
+		r.notes = os.Stderr
+	}
+	o := spec.options
+	r.plan = &plan{Isolation: bestIsolation, Network: o.network, GPU: o.gpu, Trace: o.trace, Argv: spec.argv}
+	return r
+}
+
+func (r *run) onClose(cleanup func()) { r.cleanups = append(r.cleanups, cleanup) }
+
+func (r *run) close() {
+	if r.box != nil {
+		r.box.close()
+	}
+	for _, cleanup := range slices.Backward(r.cleanups) {
+		cleanup()
+	}
+}
+
+// prepareRun starts the supervisor first, so that its start-up passes while kule reads and plans.
+func (r *run) prepareRun() (err error) {
+	for _, f := range r.stdio {
+		// Paths would be looked up from it, outside the task's root.
+		if info, err := f.Stat(); err == nil && info.IsDir() {
+			return errors.New("a folder cannot be the command's input or output")
+		}
+	}
+	if err := r.checkPlatform(); err != nil {
+		return err
+	}
+	var sandboxErr error
+	r.box, sandboxErr = startSandbox(r.plan.Isolation, r.plan.Network, r.stdio)
+	if r.survey, err = surveyHost(r.home, r.task.folder, r.argv[0]); err != nil {
+		return err
+	}
+	if !r.sealed {
+		if err := r.readSettings(); err != nil {
+			return err
+		}
+	}
+	if sandboxErr == nil {
+		r.door, sandboxErr = r.box.ready()
+	}
+	if sandboxErr != nil {
+		if err := r.weaken(sandboxErr); err != nil {
+			return err
+		}
+	}
+	return r.makePlan()
+}
+
+// readSettings loads the policy and the secrets, and makes the proxy.
+func (r *run) readSettings() (err error) {
+	folder := r.task.folder
+	if r.registries, err = learnRegistries(r.home, folder); err != nil {
+		return err
+	}
+	grants := r.rules
+	for _, t := range r.options.allow {
+		grants = append(grants, grantRule("allowed-for-this-run", t))
+	}
+	r.policy = livePolicy(r.home, folder, r.registries.rules, grants)
+	p, err := r.policy()
+	if err != nil {
+		return err
+	}
+	if err := r.survey.applyOptions(r.options, p); err != nil {
+		return err
+	}
+	if r.plan.Network != proxiedNetwork {
+		r.secrets = nil
+		return nil
+	}
+
+	stored, err := loadSecrets(r.home, folder)
+	if err != nil {
+		return err
+	}
+	stored = slices.DeleteFunc(stored, func(s secret) bool {
+		return slices.ContainsFunc(r.secrets, func(own secret) bool { return own.name == s.name })
+	})
+	r.secrets = slices.Concat(r.secrets, stored, r.registries.secrets)
+	config := proxyConfig{
+		policy:  r.policy,
+		secrets: r.secrets,
+		caFiles: r.registries.caFiles,
+		logPath: filepath.Join(r.task.dir(), "network.jsonl"),
+	}
+	if r.options.ask {
+		r.questions = newQuestions(r.home, r.task, r.options.wait, r.freeTerminal())
+		config.ask = r.questions.ask
+	}
+	if r.proxy, err = newProxy(config); err != nil {
+		return err
+	}
+	r.onClose(r.proxy.close)
+	if r.questions != nil {
+		r.onClose(r.questions.close) // first, since it releases the connections that wait
+	}
+	return nil
+}
+
+// freeTerminal is the user's terminal if the command does not read from it.
+func (r *run) freeTerminal() *os.File {
+	if isTerminal(r.stdio[0]) {
+		return nil
+	}
+	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	if err != nil {
+		return nil
+	}
+	r.onClose(func() { tty.Close() })
+	return tty
+}
+
+// occupyTask lets others see the run and, without mounts, writes the plan's files.
+func (r *run) occupyTask() (err error) {
+	if !r.sealed {
+		release, err := r.task.markRunning()
+		if err != nil {
+			return err
+		}
+		r.onClose(release)
+		if r.record, err = newRunRecord(r.task, r.describe()); err != nil {
+			return err
+		}
+		r.onClose(r.record.remove)
+	}
+	if r.plan.Isolation.mounts() {
+		return nil
+	}
+	scratch := filepath.Dir(r.plan.FilesDir)
+	r.onClose(func() { os.RemoveAll(scratch) })
+	for _, name := range []string{"files", "home", "tmp"} {
+		err = errors.Join(err, os.MkdirAll(filepath.Join(scratch, name), 0o700))
+	}
+	for _, f := range r.plan.Files {
+		err = errors.Join(err, os.WriteFile(r.plan.filePath(f), f.Data, 0o400))
+	}
+	return stepError("write the run's settings", err)
+}
+
+func (r *run) describe() string {
+	if r.label != "" {
+		return r.label
+	}
+	return shellJoin(r.argv)
+}
+
+func (r *run) catchSignals(ctx context.Context, passOn chan<- os.Signal) context.Context {
+	caught := append(catchableSignals(), unix.SIGWINCH, unix.SIGTSTP)
+	if r.interruptStops {
+		stopping := []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP}
+		caught = slices.DeleteFunc(caught, func(sig os.Signal) bool { return slices.Contains(stopping, sig) })
+		var release context.CancelFunc
+		ctx, release = signal.NotifyContext(ctx, stopping...)
+		r.onClose(release)
+	}
+	signal.Notify(passOn, caught...)
+	r.onClose(func() { signal.Stop(passOn) })
+	return ctx
+}
+
+// keepPolling looks for new servers, new rules and a request to stop, until the run closes.
+func (r *run) keepPolling(stop func()) {
+	done := make(chan struct{})
+	var polling sync.WaitGroup
+	polling.Go(func() {
+		tick := time.NewTicker(100 * time.Millisecond)
+		defer tick.Stop()
+		for {
+			select {
+			case <-done:
+				return
+			case <-tick.C:
+			}
+			if r.record.stopRequested() {
+				stop()
+			}
+			r.poll()
+			r.findServers()
+		}
+	})
+	r.onClose(func() {
+		close(done)
+		polling.Wait()
+	})
+}
+
+// say prints one of kule's lines while the command runs, when the terminal may be raw.
+func (r *run) say(label, text string) {
+	end := "\n"
+	if isTerminal(r.notes) {
+		end = "\r\n"
+	}
+	fmt.Fprint(r.notes, paint(r.notes, cyan, label+":")+" "+escape(text)+end)
+}
+
+// report prints the run's connections and what the sandbox refused.
+func (res runResult) report(w io.Writer) {
+	if res.run.proxy != nil {
+		res.run.proxy.report(w)
+	}
+	res.run.refusals.report(w)
+}
+
+// How long a question may wait for its answer.
+const minWait, defaultWait, maxWait = time.Minute, 15 * time.Minute, 8 * time.Hour

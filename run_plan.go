@@ -1,0 +1,111 @@
+// How a run's options, task and host facts become its plan.
+
+package main
+
+import (
+	"cmp"
+	"crypto/rand"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+func (r *run) makePlan() error {
+	p, s, t := r.plan, r.survey, r.task
+	places := taskPlaces{t.id, t.folder, t.copyDir(), t.homeDir(), t.tmpDir()}
+	p.FilesDir = mountedFilesDir
+	if r.sealed {
+		places.home, places.tmp = "", ""
+	}
+	if !p.Isolation.mounts() {
+		scratch := filepath.Join(runsDir(t), rand.Text()[:8])
+		p.FilesDir = scratch + "/files"
+		places.home, places.tmp = cmp.Or(places.home, scratch+"/home"), cmp.Or(places.tmp, scratch+"/tmp")
+	}
+	if !r.sealed {
+		s.addGitIdentity(t.dir())
+	}
+	if p.Network == openNetwork {
+		s.addTrustedRoots()
+		s.notes = append(s.notes, "the network is open: no proxy, no policy, no log, and no secrets (--open-network)")
+	}
+	s.addPlatform(p)
+
+	p.place(places, &s.hostFacts)
+	p.Dir = filepath.Join(p.Copy, r.dir)
+	p.setBaseEnv(places, &s.hostFacts)
+	if err := r.planNetwork(); err != nil {
+		return err
+	}
+	p.setenv(s.passed...)
+	for _, secret := range r.secrets {
+		if secret.name != "" {
+			p.setenv(secret.name + "=" + secret.placeholder)
+		}
+	}
+	if r.prepare != nil {
+		if err := r.prepare(p, s); err != nil {
+			return err
+		}
+	}
+	return p.seal(places, &s.hostFacts)
+}
+
+// planNetwork opens the proxy's door and tells the task's tools of it.
+func (r *run) planNetwork() error {
+	p := r.plan
+	p.setenv(r.registries.env...)
+	r.planGoCache()
+	if p.Network == openNetwork {
+		p.useHostProxy(r.survey.environ)
+	}
+	if p.Network != proxiedNetwork {
+		return nil
+	}
+
+	var door net.Listener
+	var err error
+	if p.Isolation.mounts() {
+		door, err = adopt(r.door[0], net.FileListener)
+	} else {
+		// On the host's loopback, other users and other tasks can connect too.
+		r.proxy.password = rand.Text()
+		door, err = net.Listen("tcp4", "127.0.0.1:0")
+	}
+	if err != nil {
+		return stepError("open the proxy", err)
+	}
+	p.ProxyPort = portOf(door)
+	p.useProxy(r.proxy.password)
+	go r.proxy.serve(door)
+
+	files, env := r.proxy.trust(p.FilesDir)
+	for name, data := range files {
+		p.addFile(planFile{Name: name, Data: data})
+	}
+	p.setenv(env...)
+	if r.registries.npmrc != "" {
+		p.addFile(planFile{Name: "npmrc", Data: []byte(r.registries.npmrc), Variable: "npm_config_userconfig"})
+	}
+	return r.startNetwork()
+}
+
+// planGoCache lets Go read the modules that the user already has, as a proxy before the real one.
+func (r *run) planGoCache() {
+	p, s := r.plan, r.survey
+	proxies := p.getenv("GOPROXY")
+	gopath, _, _ := strings.Cut(cmp.Or(os.Getenv("GOPATH"), s.home+"/go"), ":")
+	cache, _, ok := s.follow(cmp.Or(os.Getenv("GOMODCACHE"), gopath+"/pkg/mod") + "/cache/download")
+	if !ok || proxies == "" || proxies == "off" {
+		return
+	}
+	g := grant{Host: cache, Path: cache, Access: accessRead, Why: "the user's Go modules", Optional: true}
+	if p.Isolation.mounts() {
+		g.Path = mountedFilesDir + "/go-modules" // its own path is the task's cache
+	}
+	if !strings.ContainsAny(g.Path, ",|%#?") {
+		p.Grants = append(p.Grants, g)
+		p.setenv("GOPROXY=file://" + g.Path + "," + proxies)
+	}
+}

@@ -1,0 +1,137 @@
+// The record of a live run, in tasks/ID/runs, by which other runs and the app find it.
+
+package main
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A runInfo is what others can know of a run.
+type runInfo struct {
+	ID      string            `json:"id"`
+	Label   string            `json:"label"`
+	Started time.Time         `json:"started"`
+	Servers []publishedServer `json:"servers"`
+
+	path string
+}
+
+type publishedServer struct {
+	Port     uint16 `json:"port"` // in the task
+	HostPort uint16 `json:"hostPort"`
+}
+
+func (s publishedServer) url() string { return "http://" + target{"127.0.0.1", s.HostPort}.String() }
+
+func runsDir(t *task) string { return filepath.Join(t.dir(), "runs") }
+
+// A runRecord is locked for as long as its run lives, so one left by a crash is known.
+type runRecord struct {
+	mu   sync.Mutex
+	info runInfo
+	file *os.File
+}
+
+func newRunRecord(t *task, label string) (*runRecord, error) {
+	id := strings.ToLower(rand.Text()[:8])
+	r := &runRecord{info: runInfo{ID: id, Label: label, Started: time.Now(), path: filepath.Join(runsDir(t), id+".json")}}
+	if err := os.Mkdir(runsDir(t), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
+		return nil, err
+	}
+	var err error
+	if r.file, err = os.OpenFile(r.info.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(r.file.Fd()), unix.LOCK_EX); err == nil {
+		err = r.update(func(*runInfo) {})
+	}
+	if err != nil {
+		r.remove()
+	}
+	return r, err
+}
+
+// update rewrites the record in place, since the lock is on this file. Readers take the first JSON value.
+func (r *runRecord) update(change func(*runInfo)) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.info)
+	data, err := json.Marshal(r.info)
+	if err == nil {
+		_, err = r.file.WriteAt(data, 0)
+	}
+	return err
+}
+
+func (r *runRecord) stopRequested() bool { return pathExists(r.info.path + ".stop") }
+
+func (r *runRecord) remove() {
+	r.info.remove()
+	r.file.Close()
+}
+
+func (info runInfo) remove() {
+	unix.Unlink(info.path)
+	unix.Unlink(info.path + ".stop")
+}
+
+// stop asks the run to end everything in it. A file cannot hit the wrong process, as a signal could.
+func (info runInfo) stop() error { return os.WriteFile(info.path+".stop", nil, 0o600) }
+
+// listRuns gives a task's live runs, oldest first, and clears away the records of dead ones.
+func listRuns(t *task) (runs []runInfo) {
+	entries, _ := os.ReadDir(runsDir(t))
+	for _, entry := range entries {
+		info := runInfo{path: filepath.Join(runsDir(t), entry.Name())}
+		if filepath.Ext(info.path) != ".json" {
+			continue
+		}
+		f, err := os.Open(info.path)
+		if err != nil {
+			continue
+		}
+		// A record is written only once it is locked.
+		if json.NewDecoder(f).Decode(&info) == nil {
+			if unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil {
+				info.remove()
+			} else {
+				runs = append(runs, info)
+			}
+		}
+		f.Close()
+	}
+	slices.SortFunc(runs, func(a, b runInfo) int { return a.Started.Compare(b.Started) })
+	return runs
+}
+
+// siblingServers lists what the task's other runs have published.
+func (r *run) siblingServers() (servers []publishedServer) {
+	for _, info := range listRuns(r.task) {
+		if info.ID != r.record.info.ID {
+			servers = append(servers, info.Servers...)
+		}
+	}
+	return servers
+}
+
+// announce tells the user and the task's other runs of a server that the host can reach.
+func (r *run) announce(s publishedServer, remark string) {
+	r.record.update(func(info *runInfo) { info.Servers = append(info.Servers, s) })
+	r.say("serve", s.url()+remark)
+}
+
+func (r *run) withdraw(port uint16) {
+	r.record.update(func(info *runInfo) {
+		info.Servers = slices.DeleteFunc(info.Servers, func(s publishedServer) bool { return s.Port == port })
+	})
+}

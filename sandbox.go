@@ -1,0 +1,224 @@
+// kule's side of a sandbox: starting the supervisor, and passing on signals until the command ends.
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// stopGrace is how long a run has between SIGTERM and SIGKILL.
+const stopGrace = 2 * time.Second
+
+type sandbox struct {
+	isolation isolation
+	stdio     [3]*os.File
+	wire      *wire
+	events    chan message // closed when the supervisor is gone
+
+	asking  sync.Mutex // one socket request at a time
+	sockets chan message
+}
+
+// startSandbox starts the supervisor, which sets up its namespaces while kule makes the plan.
+func startSandbox(i isolation, network networkMode, stdio [3]*os.File) (*sandbox, error) {
+	if err := keepDescriptorsBack(); err != nil {
+		return nil, stepError("close inherited descriptors", err)
+	}
+	ours, theirs, err := newWirePair()
+	if err != nil {
+		return nil, stepError("connect to the supervisor", err)
+	}
+	defer theirs.Close()
+	self, attr := supervisorProcess(i, network)
+	pid, err := syscall.ForkExec(self, []string{supervisorName, string(i), string(network)}, &syscall.ProcAttr{
+		Env:   []string{"GODEBUG=containermaxprocs=0"}, // or Go's runtime keeps the host's cgroup files open
+		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd(), theirs.Fd()},
+		Sys:   attr,
+	})
+	if err != nil {
+		unix.Close(ours.fd)
+		return nil, stepError("start the sandbox", err)
+	}
+	s := &sandbox{isolation: i, stdio: stdio, wire: ours, events: make(chan message, 8), sockets: make(chan message, 1)}
+	go s.listen(pid)
+	return s, nil
+}
+
+// keepDescriptorsBack stops what kule inherited from being inherited again.
+func keepDescriptorsBack() error {
+	dir, err := os.Open(descriptorsDir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	for _, name := range names {
+		if fd, _ := strconv.Atoi(name); fd > 2 {
+			unix.CloseOnExec(fd)
+		}
+	}
+	return err
+}
+
+func (s *sandbox) listen(pid int) {
+	for m, err := s.wire.receive(); err == nil; m, err = s.wire.receive() {
+		if m.kind == msgSocket {
+			s.sockets <- m
+		} else {
+			s.events <- m
+		}
+	}
+	close(s.events)
+	close(s.sockets)
+	s.wire.sending.Lock()
+	unix.Close(s.wire.fd)
+	s.wire.fd = -1
+	s.wire.sending.Unlock()
+	for _, err := unix.Wait4(pid, nil, 0, nil); err == unix.EINTR; {
+		_, err = unix.Wait4(pid, nil, 0, nil)
+	}
+}
+
+// close ends the run, if it has not ended.
+func (s *sandbox) close() {
+	s.wire.sending.Lock()
+	defer s.wire.sending.Unlock()
+	unix.Shutdown(s.wire.fd, unix.SHUT_WR)
+}
+
+// asEvent turns the supervisor's failure or death into an error.
+func asEvent(m message, alive bool) (message, error) {
+	switch {
+	case !alive:
+		return m, errors.New("the sandbox's supervisor ended unexpectedly")
+	case m.kind == msgFailed:
+		cause, hint, _ := strings.Cut(string(m.data), "\x00")
+		return m, withExitCode(withHint(errors.New(cause), hint), m.value)
+	}
+	return m, nil
+}
+
+// ready waits until the namespaces are known to work, and gives the sockets made in them.
+func (s *sandbox) ready() (door []int, err error) {
+	m, alive := <-s.events
+	m, err = asEvent(m, alive)
+	return m.fds, err
+}
+
+type socketKind int
+
+const (
+	tcp4Socket socketKind = iota
+	tcp6Socket
+	diagSocket // lists the listening ports
+)
+
+// socket makes a socket in the task's network namespace, where it stays whoever holds it.
+func (s *sandbox) socket(kind socketKind) (int, error) {
+	s.asking.Lock()
+	defer s.asking.Unlock()
+	if err := s.wire.send(message{kind: msgSocket, value: int(kind)}); err != nil {
+		return -1, err
+	}
+	m := <-s.sockets
+	if len(m.fds) != 1 {
+		return -1, fmt.Errorf("no socket from the sandbox: %s", m.data)
+	}
+	return m.fds[0], nil
+}
+
+// catchableSignals leaves out those ignored on entry, as under nohup, so that the command ignores them too.
+func catchableSignals() []os.Signal {
+	all := []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}
+	return slices.DeleteFunc(all, signal.Ignored)
+}
+
+// A watcher is handed seccomp's listener, and must answer it until the run ends.
+type watcher func(fd int)
+
+// run starts the command and gives its exit code. signals are passed on to it.
+// When ctx ends, everything in the run gets SIGTERM, then SIGKILL.
+func (s *sandbox) run(ctx context.Context, p *plan, signals <-chan os.Signal, watch watcher) (int, error) {
+	tty := newTerminalRelay(s.stdio)
+	defer tty.close()
+	var encoded bytes.Buffer
+	if err := gob.NewEncoder(&encoded).Encode(launch{p, tty.wanted}); err != nil {
+		return 0, err
+	}
+	s.wire.send(message{kind: msgPlan, data: encoded.Bytes()}) // a dead supervisor shows in events
+
+	var kill <-chan time.Time
+	stop, askedToStop := ctx.Done(), false
+	for {
+		select {
+		case m, alive := <-s.events:
+			m, err := asEvent(m, alive)
+			switch {
+			case err != nil:
+				return 0, err
+			case m.kind == msgExited:
+				return m.value, nil
+			case m.kind == msgWatch:
+				go watch(m.fds[0])
+			case m.kind == msgTerminal:
+				tty.attach(m.fds[0])
+			case m.kind == msgStopped:
+				s.followStop(tty, syscall.Signal(m.value), askedToStop)
+				askedToStop = false
+			}
+		case sig := <-signals:
+			askedToStop = askedToStop || sig == unix.SIGTSTP
+			s.forward(tty, sig.(syscall.Signal))
+		case <-tty.retry:
+			tty.take()
+		case <-stop:
+			s.wire.send(message{kind: msgSignalAll, value: int(unix.SIGTERM)})
+			stop, kill = nil, time.After(stopGrace)
+		case <-kill:
+			s.close()
+		}
+	}
+}
+
+func (s *sandbox) forward(tty *terminalRelay, sig syscall.Signal) {
+	switch sig {
+	case unix.SIGWINCH:
+		tty.resize()
+	case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGTSTP: // a terminal sends these to the whole job
+		s.wire.send(message{kind: msgSignalGroup, value: int(sig)})
+	default:
+		s.wire.send(message{kind: msgSignal, value: int(sig)})
+	}
+}
+
+// followStop does what a shell expects when the command has stopped. With no
+// terminal and no Ctrl-Z from the user, a task cannot stop kule by stopping itself.
+func (s *sandbox) followStop(tty *terminalRelay, sig syscall.Signal, askedToStop bool) {
+	resume := message{kind: msgResume}
+	switch {
+	case tty.attached() && !tty.wanted && (sig == unix.SIGTTIN || sig == unix.SIGTTOU):
+		tty.claim()
+		resume.value = 1
+	case askedToStop:
+		tty.suspend(false)
+	case tty.attached():
+		tty.suspend(true) // raw mode kept Ctrl-Z from the rest of kule's own job
+	default:
+		return
+	}
+	s.wire.send(resume)
+}

@@ -1,0 +1,182 @@
+// The relay between the user's terminal and the run's own pty.
+//
+// In a pipeline another program may want the keyboard, so the command starts in
+// the background of its pty and is given the keys when it first asks for them.
+
+package main
+
+import (
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type terminalRelay struct {
+	in, out int // the user's terminal; -1 where there is none
+	master  int
+	wanted  bool             // the command is to have the keyboard
+	retry   <-chan time.Time // fires while kule is in the background and cannot take it
+
+	saved     *unix.Termios // set while the user's terminal is raw
+	keepLines bool          // others print to the terminal too
+	stopKeys  func()
+	drained   chan struct{}
+}
+
+func newTerminalRelay(stdio [3]*os.File) *terminalRelay {
+	t := &terminalRelay{in: -1, out: -1, master: -1}
+	for _, i := range []int{0, 2, 1} {
+		if isTerminal(stdio[i]) {
+			t.out = int(stdio[i].Fd())
+		}
+	}
+	t.in = t.out
+	if isTerminal(stdio[0]) {
+		t.in = int(stdio[0].Fd())
+		info, err := stdio[1].Stat()
+		t.wanted = err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 && t.inForeground()
+	}
+	t.keepLines = !isTerminal(stdio[1]) || !isTerminal(stdio[2])
+	return t
+}
+
+func (t *terminalRelay) attached() bool { return t.master >= 0 }
+
+func (t *terminalRelay) inForeground() bool {
+	group, err := unix.IoctlGetInt(t.in, unix.TIOCGPGRP)
+	return err != nil || int(int32(group)) == unix.Getpgrp() // no job control on a terminal that is not ours
+}
+
+func (t *terminalRelay) attach(master int) {
+	t.master, t.drained = master, make(chan struct{})
+	unix.SetNonblock(master, true)
+	t.take()
+	go func() {
+		defer close(t.drained)
+		relayBytes(t.out, master, -1)
+	}()
+}
+
+// claim gives the command the keyboard. From the background, the kernel stops kule here until fg.
+func (t *terminalRelay) claim() {
+	if modes, err := unix.IoctlGetTermios(t.in, ioctlGetTermios); err == nil {
+		unix.IoctlSetTermios(t.in, ioctlSetTermios, modes)
+	}
+	t.wanted = true
+	t.take()
+}
+
+// take makes the user's terminal raw and relays its keys, once kule is in the foreground.
+func (t *terminalRelay) take() {
+	if t.retry = nil; !t.wanted || t.saved != nil {
+		return
+	}
+	if !t.inForeground() {
+		t.retry = time.After(100 * time.Millisecond) // fg sends a running job no signal
+		return
+	}
+	saved, err := unix.IoctlGetTermios(t.in, ioctlGetTermios)
+	if err != nil {
+		return
+	}
+	wakeRead, wakeWrite, err := os.Pipe()
+	if err != nil {
+		return
+	}
+	raw := *saved
+	raw.Iflag &^= unix.IGNBRK | unix.BRKINT | unix.PARMRK | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
+	raw.Lflag &^= unix.ECHO | unix.ECHONL | unix.ICANON | unix.ISIG | unix.IEXTEN
+	if !t.keepLines {
+		raw.Oflag &^= unix.OPOST
+	}
+	raw.Cc[unix.VMIN], raw.Cc[unix.VTIME] = 1, 0
+	unix.IoctlSetTermios(t.in, ioctlSetTermios, &raw)
+	t.saved = saved
+	t.resize()
+
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		relayBytes(t.master, t.in, int(wakeRead.Fd()))
+	}()
+	t.stopKeys = func() {
+		wakeWrite.Close()
+		<-stopped
+		wakeRead.Close()
+	}
+}
+
+func (t *terminalRelay) giveBack() {
+	if t.saved != nil {
+		t.stopKeys()
+		unix.IoctlSetTermios(t.in, ioctlSetTermios, t.saved)
+		t.saved = nil
+	}
+}
+
+// suspend stops kule, and the rest of its job if asked, and returns after fg or bg.
+func (t *terminalRelay) suspend(wholeJob bool) {
+	const settle = 50 * time.Millisecond // another thread may be the one that takes a signal
+	t.giveBack()
+	if wholeJob {
+		unix.Kill(0, unix.SIGTSTP)
+		time.Sleep(settle)
+	}
+	unix.Kill(os.Getpid(), unix.SIGSTOP) // Go cannot give SIGTSTP its default action back
+	time.Sleep(settle)
+	t.take()
+}
+
+func (t *terminalRelay) resize() {
+	if t.attached() {
+		copyWindowSize(t.master, t.out)
+	}
+}
+
+// close shows the last of the output and restores the terminal.
+func (t *terminalRelay) close() {
+	if t.attached() {
+		<-t.drained
+		t.giveBack()
+		unix.Close(t.master)
+	}
+}
+
+func copyWindowSize(to, from int) {
+	if size, err := unix.IoctlGetWinsize(from, unix.TIOCGWINSZ); err == nil {
+		unix.IoctlSetWinsize(to, unix.TIOCSWINSZ, size)
+	}
+}
+
+// relayBytes copies until from ends or wake is closed. What cannot be written is dropped, so the other side never blocks on it.
+func relayBytes(to, from, wake int) {
+	buf := make([]byte, 32<<10)
+	for awaitDescriptor(from, unix.POLLIN, wake) {
+		n, err := unix.Read(from, buf)
+		if err == unix.EINTR || err == unix.EAGAIN {
+			continue
+		} else if n <= 0 {
+			return
+		}
+		for rest := buf[:n]; len(rest) > 0; {
+			n, err := unix.Write(to, rest)
+			if err == nil {
+				rest = rest[n:]
+			} else if err != unix.EINTR && (err != unix.EAGAIN || !awaitDescriptor(to, unix.POLLOUT, wake)) {
+				break
+			}
+		}
+	}
+}
+
+// awaitDescriptor waits until fd is ready or has failed, and reports false if wake was first.
+func awaitDescriptor(fd int, events int16, wake int) bool {
+	fds := []unix.PollFd{{Fd: int32(fd), Events: events}, {Fd: int32(wake), Events: unix.POLLIN}}
+	for {
+		if _, err := unix.Poll(fds, -1); err != unix.EINTR {
+			return err == nil && fds[1].Revents == 0
+		}
+	}
+}

@@ -1,0 +1,151 @@
+// --trace: the paths that a run tried and the sandbox kept from it.
+// Seccomp shows attempts and not results, so each is judged against the plan. Nothing is enforced here.
+
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxTracedPaths = 100_000
+
+type attempt struct {
+	path         string
+	write, mkdir bool
+}
+
+type tracer struct {
+	run *run
+
+	mu       sync.Mutex
+	seen     map[attempt]bool
+	attempts []attempt
+	details  refusals // who made each attempt, and when
+}
+
+func (t *tracer) observe(n notice) {
+	i := slices.IndexFunc(pathCalls, func(c pathCall) bool { return n.is(c.sysCall) })
+	if i < 0 {
+		return
+	}
+	call := pathCalls[i]
+	name, _, whole := bytes.Cut(n.read(call.path, 256), []byte{0})
+	if !whole {
+		name, _, _ = bytes.Cut(n.read(call.path, unix.PathMax), []byte{0})
+	}
+	a := attempt{path: string(name), write: call.writes, mkdir: strings.HasPrefix(call.name, "mkdir")}
+	if a.path == "" {
+		return
+	}
+	if call.flags >= 0 {
+		a.write = n.args[call.flags]&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) != 0
+	}
+	if !filepath.IsAbs(a.path) {
+		from := "cwd"
+		if call.dir >= 0 && int32(n.args[call.dir]) != unix.AT_FDCWD {
+			from = "fd/" + strconv.Itoa(int(int32(n.args[call.dir])))
+		}
+		dir, err := os.Readlink(n.proc(from))
+		if err != nil || !filepath.IsAbs(dir) {
+			return
+		}
+		a.path = dir + "/" + a.path
+	}
+	a.path = filepath.Clean(a.path)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.seen[a] || len(t.seen) >= maxTracedPaths || t.reach(a.path, a.write).allowed {
+		return
+	}
+	if t.seen == nil {
+		t.seen = map[attempt]bool{}
+	}
+	t.seen[a] = true
+	program, _ := os.ReadFile(n.proc("comm"))
+	t.attempts = append(t.attempts, a)
+	t.details = append(t.details, sandboxRefusal{Time: time.Now(), Program: strings.TrimSpace(string(program))})
+}
+
+func (t *tracer) reach(path string, write bool) reach {
+	return t.run.plan.reach(path, write, t.run.survey.home, t.run.home.dir)
+}
+
+// finish keeps the attempts that would have worked outside the sandbox and did not inside.
+func (t *tracer) finish() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i, a := range t.attempts {
+		onHost, refused := t.refused(a)
+		if !refused {
+			continue
+		}
+		r, reach := t.details[i], t.reach(a.path, a.write)
+		r.Operation, r.Path, r.Why, r.Flag = "read", storedPath(a.path), reach.why, reach.reopening(onHost)
+		if a.write {
+			r.Operation = "write"
+		}
+		t.run.refusals = append(t.run.refusals, r)
+	}
+	if err := t.run.refusals.save(t.run.task); err != nil {
+		printError(t.run.notes, fmt.Errorf("cannot keep the refusals: %w", err))
+	}
+}
+
+// refused also gives the nearest path that exists on the host, which is the one to open.
+func (t *tracer) refused(a attempt) (onHost string, refused bool) {
+	p := t.run.plan
+	onHost, need := a.path, uint32(unix.R_OK)
+	if a.write {
+		if need = unix.W_OK; !pathExists(onHost) {
+			onHost = filepath.Dir(onHost)
+		} else if a.mkdir {
+			return "", false
+		}
+	}
+	if unix.Access(onHost, need) != nil {
+		return "", false
+	}
+	if real, err := filepath.EvalSymlinks(onHost); err == nil && real != onHost && t.reach(real, a.write).allowed {
+		return "", false
+	}
+	if p.Isolation.mounts() && slices.ContainsFunc([]string{"/dev/pts", "/dev/ptmx", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr"},
+		func(own string) bool { return within(a.path, own) }) {
+		return "", false
+	}
+	// The folders on the way to a grant are there, with nothing else in them.
+	if !a.write && slices.ContainsFunc(p.Grants, func(g grant) bool { return g.Access != accessHidden && within(g.Path, a.path) }) {
+		return "", false
+	}
+	if g, _ := deepestGrant(p.Grants, a.path); t.reach(a.path, a.write).own {
+		return onHost, !a.write && g.Host != "" && !taskHas(g, a.path)
+	}
+	return onHost, true
+}
+
+// taskHas reports whether the task's home or tmp has something of its own at path, or would fill a cache there.
+func taskHas(g grant, path string) bool {
+	rest := strings.TrimPrefix(path, g.Path+"/")
+	for cache := range strings.FieldsSeq(".cache .npm go/pkg .cargo/registry .m2/repository .gradle/caches .yarn .local/share/pnpm/store") {
+		if within(rest, cache) {
+			return true
+		}
+	}
+	root, err := os.OpenRoot(g.Host)
+	if err != nil {
+		return false
+	}
+	defer root.Close()
+	_, err = root.Lstat(rest)
+	return err == nil
+}
