@@ -220,7 +220,7 @@ func undoCommit(t *task) (undone, error) {
 		return undone{}, err
 	} else if len(conflicts) > 0 {
 		return undone{}, withHint(fmt.Errorf("nothing was undone, since later edits would be lost: %s", nameConflicts(conflicts)),
-			"take those edits back, or move the files away; what the commit replaced is in "+tx.keptDir())
+			"set those edits aside, so that the paths are as the commit left them, and undo again")
 	}
 	tx.prepare = func(i int) (entry, error) {
 		e := entry{node: made.Steps[i].Before.node, masked: made.Steps[i].Masked}
@@ -254,11 +254,9 @@ func (tx *transaction) planUndo(made journal) (conflicts []conflict, err error) 
 		if err != nil {
 			return nil, fmt.Errorf("cannot read %s: %w", path, err)
 		}
-		// Where the user has only removed what the commit wrote, nothing is lost.
-		if now.node != s.After.node && now.node != s.Before.node && now.Kind != kindAbsent {
+		if now.node != s.After.node && now.node != s.Before.node {
 			conflicts = append(conflicts, conflict{path: path, why: "changed since the commit"})
-		}
-		if dir := parentRel(path); s.Before.Kind != kindAbsent && !remade[dir] {
+		} else if dir := parentRel(path); s.Before.Kind != kindAbsent && !remade[dir] {
 			if info, _ := tx.folderInfo(dir); info.Kind != kindDir {
 				conflicts = append(conflicts, conflict{path: path, why: dir + " is gone"})
 			}

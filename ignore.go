@@ -176,7 +176,7 @@ func (r *folderRules) masks(path string) bool {
 		return false
 	}
 	s, abs := r.scopeOf(path)
-	return !s.repo.tracks(abs)
+	return !s.repo.tracksFile(abs)
 }
 
 // runByGit reports whether the repository around a path takes it for a hook or for settings.
@@ -251,15 +251,23 @@ func newFolderRepo(t *task, dir string) *folderRepo {
 	return r
 }
 
+// trackedFrom gives the first tracked path that does not sort before abs, or "".
+func (r *folderRepo) trackedFrom(abs string) string {
+	if r == nil {
+		return ""
+	}
+	files := r.tracked()
+	if i, _ := slices.BinarySearch(files, strings.TrimPrefix(abs, r.dir+"/")); i < len(files) {
+		return r.dir + "/" + files[i]
+	}
+	return ""
+}
+
+func (r *folderRepo) tracksFile(abs string) bool { return r.trackedFrom(abs) == abs }
+
 // tracks reports whether git tracks abs or anything below it.
 func (r *folderRepo) tracks(abs string) bool {
-	if r == nil {
-		return false
-	}
-	files, rel := r.tracked(), strings.TrimPrefix(abs[len(r.dir):], "/")
-	_, found := slices.BinarySearch(files, rel)
-	i, _ := slices.BinarySearch(files, rel+"/")
-	return found || i < len(files) && strings.HasPrefix(files[i], rel+"/")
+	return r.tracksFile(abs) || strings.HasPrefix(r.trackedFrom(abs+"/"), abs+"/")
 }
 
 // configPath makes a path from git's settings absolute.

@@ -116,24 +116,39 @@ func removeTask(t *task, force bool) error {
 		if unlock, err := t.home.lock(folderKey(t.folder), unix.LOCK_EX); err == nil {
 			defer unlock()
 		}
+	} else if unlock, err := lockIfIdle(*t); err != nil {
+		return err
 	} else {
-		p, openErr := openPair(t, unix.LOCK_EX)
-		if openErr != nil {
-			return withHint(openErr, "its files are in "+t.copyDir()+"; kule rm --force "+t.label()+" removes them")
-		}
-		defer p.close()
-		r, err := p.review(reviewOptions{})
-		if err != nil {
-			return err
-		}
-		r.close()
-		if r.holdsWork() {
-			return unsavedWorkError{r}
-		}
+		defer unlock()
 	}
 	if err := t.home.discard(t.dir()); err != nil {
 		return err
 	}
 	t.home.sweepLater()
 	return nil
+}
+
+// lockIfIdle takes the folder's lock, unless the task holds work.
+func lockIfIdle(t task) (unlock func(), err error) {
+	if !pathExists(t.folder) {
+		// An empty folder stands in for one that is gone.
+		var done func()
+		if t.folder, done, err = t.home.scratch(); err != nil {
+			return nil, err
+		}
+		defer done()
+	}
+	p, err := openPair(&t, unix.LOCK_EX)
+	if err != nil {
+		return nil, err
+	}
+	r, err := p.review(reviewOptions{})
+	if err == nil {
+		if r.close(); !r.holdsWork() {
+			return p.close, nil
+		}
+		err = unsavedWorkError{r}
+	}
+	p.close()
+	return nil, err
 }
