@@ -40,7 +40,7 @@ func (k testTask) edit(script string) ran {
 // inside runs a script in the task's sandbox, without a sync.
 func (k testTask) inside(script string) ran {
 	k.t.Helper()
-	return k.box(script, k.id).ok()
+	return k.box(script, k.id, "--no-network").ok()
 }
 
 // wantChanges takes "CHANGE PATH VERDICT" for each change that status lists.

@@ -1,0 +1,100 @@
+// The speed of new beside cp -a, and of status beside git status.
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// fillWithSources writes files of up to maxLines lines of 20 bytes, 25 to a folder and three folders deep.
+func fillWithSources(w *world, files, maxLines int) {
+	for i := range files {
+		dir := fmt.Sprintf("%s/p%d/m%d/d%d", w.folder, i/5000, i/250%20, i/25%10)
+		if i%25 == 0 {
+			must(w.t, os.MkdirAll(dir, 0o755))
+		}
+		line := fmt.Sprintf("line of file %6d\n", i)
+		must(w.t, os.WriteFile(fmt.Sprintf("%s/f%d.txt", dir, i), []byte(strings.Repeat(line, i*7919%(maxLines+1))), 0o644))
+	}
+}
+
+// timeInTurn runs the commands in turn, several times, and gives each one's median seconds.
+func timeInTurn(rounds int, between func(), commands ...func(round int)) []float64 {
+	times := make([][]float64, len(commands))
+	for round := range rounds {
+		for i, run := range commands {
+			between()
+			start := time.Now()
+			run(round)
+			times[i] = append(times[i], time.Since(start).Seconds())
+		}
+	}
+	var medians []float64
+	for _, t := range times {
+		slices.Sort(t)
+		medians = append(medians, t[len(t)/2])
+	}
+	return medians
+}
+
+func BenchmarkNew(b *testing.B) {
+	w := newWorld(b)
+	fillWithSources(w, 50_000, 400)
+	t := timeInTurn(3, func() { syscall.Sync() },
+		func(round int) { w.sh(fmt.Sprint("cp -a . ~/plain", round)).ok() },
+		func(int) { w.kule("new").ok() })
+	b.ReportMetric(t[1], "s")
+	b.ReportMetric(t[1]/t[0], "×cp")
+}
+
+const tenEdits = "for i in 0 1 2 3 4 5 6 7 8 9; do echo changed >> p0/m0/d0/f$i.txt; done"
+
+func BenchmarkStatus(b *testing.B) {
+	w := newWorld(b)
+	fillWithSources(w, 50_000, 400)
+	time.Sleep(time.Second) // git reads again whatever is as young as its index
+	w.sh("git init -q; git config gc.auto 0; git config core.bigFileThreshold 1; git add .; git commit -qm all; git config --unset core.bigFileThreshold").ok()
+	k := w.startTask()
+	k.edit(tenEdits)
+	w.sh("cp -a ~/project ~/plain; cd ~/plain;" + tenEdits + "; git status").ok()
+	git := func(int) { w.run(w.command("git", "-C", w.home+"/plain", "status")).ok() }
+	status := func(int) { w.kule("status").ok().says("10 file changes") }
+	t := timeInTurn(9, func() {}, git, status)
+	b.ReportMetric(t[1]*1000, "ms")
+	b.ReportMetric(t[1]/t[0], "×git")
+
+	// Once the task has written git's index, status must also ask git, in a sandbox.
+	k.inside("git add p0/m0/d0/f0.txt; git reset -q")
+	t = timeInTurn(9, func() {}, git, status)
+	b.ReportMetric(t[1]/t[0], "×git-after-git")
+}
+
+// BenchmarkStatusGrowth gives the cost at 500,000 files as a multiple of that at 50,000.
+func BenchmarkStatusGrowth(b *testing.B) {
+	if runtime.GOOS == "linux" {
+		b.Setenv("TMPDIR", "/dev/shm") // a million files are slow to remove from a disk
+	}
+	var commands []func(int)
+	var memory [2]float64
+	for i, files := range []int{50_000, 500_000} {
+		w := newWorld(b)
+		fillWithSources(w, files, 0)
+		w.startTask().edit(tenEdits)
+		commands = append(commands, func(int) {
+			cmd := w.command(kuleBinary, "status")
+			w.run(cmd).ok().says("10 file changes")
+			memory[i] = float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
+		})
+	}
+	t := timeInTurn(5, func() {}, commands...)
+	b.ReportMetric(t[1]*1000, "ms")
+	b.ReportMetric(t[1]/t[0], "×time")
+	b.ReportMetric(memory[1]/memory[0], "×memory")
+}

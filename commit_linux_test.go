@@ -1,0 +1,278 @@
+// Crashes, full disks and other kinds of disk, under new, commit, undo and sync.
+
+package main
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// killedAt runs kule under ptrace and sends SIGKILL as it enters its nth call that changes
+// a disk or waits for a program. It is false if kule ended before that.
+func (w *world) killedAt(n int, args ...string) (killed bool) {
+	w.t.Helper()
+	steps := []uint64{unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT, unix.SYS_SYMLINKAT,
+		unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_UTIMENSAT, unix.SYS_FSYNC, unix.SYS_WAITID}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	cmd := w.command(kuleBinary, args...)
+	cmd.SysProcAttr.Ptrace = true
+	if err := cmd.Start(); err != nil {
+		w.t.Skipf("needs ptrace: %v", err)
+	}
+	defer cmd.Wait()
+	for {
+		var status unix.WaitStatus
+		tid, err := unix.Wait4(-cmd.Process.Pid, &status, unix.WALL|unix.WNOTHREAD, nil)
+		if err == unix.EINTR {
+			continue
+		} else if must(w.t, err); !status.Stopped() && tid == cmd.Process.Pid {
+			return killed
+		}
+		signal := status.StopSignal()
+		switch signal {
+		case unix.SIGTRAP | 0x80:
+			var info struct {
+				op            uint8
+				_             [23]byte
+				number, first uint64
+			}
+			unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(tid), unsafe.Sizeof(info), uintptr(unsafe.Pointer(&info)), 0, 0)
+			if info.op == unix.PTRACE_SYSCALL_INFO_ENTRY && slices.Contains(steps, info.number) {
+				if n--; n == 0 {
+					killed = unix.Kill(cmd.Process.Pid, unix.SIGKILL) == nil
+				}
+			}
+			signal = 0
+		case unix.SIGTRAP, unix.SIGSTOP:
+			unix.PtraceSetOptions(tid, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_TRACECLONE)
+			signal = 0
+		}
+		unix.PtraceSyscall(tid, int(signal))
+	}
+}
+
+const (
+	crashFixture = "mkdir gone to-file ro; for f in edit drop to-dir gone/x to-file/x ro/x; do echo base > $f; done; chmod 555 ro\n"
+	crashEdits   = "rm -r drop gone to-dir to-file; mkdir to-dir; chmod 750 ro; for f in edit to-dir/x to-file ro/x; do echo task > $f; done; ln -s edit link\n"
+)
+
+func TestKillAtEveryStepOfCommitAndUndo(t *testing.T) {
+	t.Parallel()
+	for _, withGit := range []bool{false, true} {
+		for _, verb := range []string{"commit", "undo"} {
+			t.Run(fmt.Sprintf("%s git=%v", verb, withGit), func(t *testing.T) {
+				if withGit {
+					fullOnly(t)
+				}
+				t.Parallel()
+				w := newUserWorld(t)
+				w.sh(crashFixture).ok()
+				state := func() map[string]string {
+					s := treeState(t, w.folder, ".git")
+					if withGit {
+						s[".git"] = w.sh(gitView).ok().stdout
+					}
+					return s
+				}
+				if withGit {
+					w.sh(firstCommit + "git branch old").ok()
+					w.startTask().inside(crashEdits + "git add -A; git commit -qm two; git branch -qD old; git switch -qc new")
+				} else {
+					w.startTask().edit(crashEdits)
+				}
+				forth, back := []string{"commit", "--approve"}, []string{"undo"}
+				start := state()
+				w.kule(forth...).ok()
+				end := state()
+				if verb == "undo" {
+					forth, back, start, end = back, forth, end, start
+				} else {
+					w.kule(back...).ok()
+				}
+				seen := map[string]int{}
+				for n := 1; w.killedAt(n, forth...); n++ {
+					midway := treeState(t, w.folder, ".git")
+					if n%3 == 0 {
+						w.killedAt(n/3%12+1, "list") // and again, while it recovers
+						midway = nil
+					}
+					said := w.kule("list").ok().stderr
+					outcome, want := "taken back", start
+					if maps.Equal(state(), end) {
+						outcome, want = "finished", end
+					}
+					wantTree(t, fmt.Sprintf("after a kill at step %d and %q", n, said), state(), want)
+					if strings.Contains(said, "interrupted "+verb+" of task") && strings.Contains(said, outcome) {
+						seen[outcome]++
+					} else if said != "" || midway != nil && !maps.Equal(midway, treeState(t, w.folder, ".git")) {
+						t.Fatalf("step %d was %s, but kule said %q", n, outcome, said)
+					}
+					if outcome == "finished" {
+						w.kule(back...).ok()
+						wantTree(t, "going back", state(), start)
+					}
+				}
+				wantTree(t, "without a kill", state(), end)
+				if seen["taken back"] < 10 || seen["finished"] == 0 {
+					t.Fatalf("the kills did not cover the %s: %v", verb, seen)
+				}
+			})
+		}
+	}
+}
+
+func TestRecoveryKeepsEditsMadeSinceTheCrash(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh("echo base > a; echo base > b").ok()
+	w.startTask().edit("echo task > a; echo task > b")
+	for n := 1; w.killedAt(n, "commit"); n++ {
+		if data, _ := os.ReadFile(w.path("a")); string(data) == "task\n" {
+			break
+		}
+	}
+	w.write("a", "user\n")
+	w.kule("list").ok().says("taken back", "later edits stay", "a as 0.old")
+	w.sh("cat a b .kule-commit-*/0.old").prints("user\nbase\nbase\n")
+}
+
+func TestKillAtEveryStepOfNewAndSync(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh(crashFixture).ok()
+	for n := 1; w.killedAt(n, "new"); n++ {
+		for _, id := range strings.Fields(w.sh("ls ~/.kule/tasks || true").stdout) {
+			testTask{world: w, id: id}.wantChanges()
+		}
+	}
+	w.kule("rm", "--clean", "--leftovers").ok()
+	w.sh("find ~/.kule -name edit").prints("")
+
+	for n := 1; ; n++ {
+		w.sh("chmod -R u+w .; rm -r ./*\n" + crashFixture).ok()
+		k := w.startTask()
+		k.edit("echo task > mine")
+		w.sh(crashEdits + "mkdir open; chmod 755 open").ok()
+		killed := w.killedAt(n, "sync")
+		w.kule("sync").ok()
+		k.wantChanges("created mine pass")
+		wantTree(t, fmt.Sprint("after a kill at step ", n), treeState(t, k.copy, "mine"), treeState(t, w.folder))
+		if !killed {
+			break
+		}
+	}
+}
+
+// mountAt puts a disk at dir until the test ends.
+func (w *world) mountAt(dir string, args ...string) {
+	w.t.Helper()
+	if os.Geteuid() != 0 {
+		w.t.Skip("needs root")
+	}
+	w.mkdir(dir)
+	if r := w.run(w.command("mount", append(args, dir)...)); r.code != 0 {
+		w.t.Skipf("cannot mount: %s", r.stderr)
+	}
+	w.t.Cleanup(func() { unix.Unmount(dir, unix.MNT_DETACH) })
+}
+
+func freeSpace(t *testing.T, dir string) int64 {
+	var st unix.Statfs_t
+	unix.Sync()
+	must(t, unix.Statfs(dir, &st))
+	return int64(st.Bavail) * int64(st.Bsize)
+}
+
+// Each command is tried with ever more room on the folder's disk, or on that of kule's home, until it succeeds.
+func TestFullDiskLosesNothing(t *testing.T) {
+	t.Parallel()
+	for _, full := range []string{"project", ".kule"} {
+		t.Run(full, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			w.mountAt(w.folder, "-t", "tmpfs", "-o", "size=1m", "tmpfs")
+			w.mountAt(w.kuleHome, "-t", "tmpfs", "-o", "size=1m", "tmpfs")
+			w.kule("list").ok()
+			w.sh(crashFixture).ok()
+			filler := w.home + "/" + full + "/filler"
+			squeeze := func(check func(), args ...string) {
+				t.Helper()
+				for room := int64(0); ; room += 4096 {
+					w.sh(fmt.Sprintf("head -c 2000000 /dev/zero > %s || truncate -s -%d %[1]s", filler, room)).ok()
+					r := w.kule(args...)
+					must(t, os.Remove(filler))
+					if r.code == 0 {
+						if room == 0 && (full == ".kule" || args[0] == "commit") {
+							t.Fatalf("%s needed no room", args[0])
+						}
+						return
+					}
+					r.exits(2).says("no space left")
+					check()
+				}
+			}
+			squeeze(func() { w.sh("find ~/.kule -name edit").prints("") }, "new", "--exclude", "filler")
+			copyDir := strings.TrimSpace(w.kule("path").stdout)
+			w.sh("cd " + copyDir + "\n" + crashEdits).ok()
+			before, after := treeState(t, w.folder), treeState(t, copyDir)
+			squeeze(func() { wantTree(t, "after a failed commit", treeState(t, w.folder), before) }, "commit", "--approve")
+			wantTree(t, "after commit", treeState(t, w.folder), after)
+			squeeze(func() { wantTree(t, "after a failed undo", treeState(t, w.folder), after) }, "undo")
+			wantTree(t, "after undo", treeState(t, w.folder), before)
+			w.sh("echo user > one; echo user > two").ok()
+			squeeze(func() {}, "sync")
+			w.kule("commit", "--approve").ok().says("8 file changes")
+			wantTree(t, "in the end", treeState(t, w.folder), treeState(t, copyDir))
+		})
+	}
+}
+
+func TestCopyTakesNoSpaceWithReflinks(t *testing.T) {
+	fullOnly(t)
+	for _, kind := range []string{"btrfs", "xfs"} {
+		t.Run(kind, func(t *testing.T) {
+			w := newWorld(t)
+			w.sh("truncate -s 400M ~/../disk; " + needTool(t, "mkfs."+kind) + " -q ~/../disk").ok()
+			w.mountAt(w.home, "-o", "loop", w.root+"/disk")
+			w.mkdir(w.folder)
+			w.sh("head -c 60000000 /dev/urandom > large; head -c 20000000 /dev/urandom | split -b 100000").ok()
+			free := freeSpace(t, w.home)
+			k := w.startTask()
+			if used := free - freeSpace(t, w.home); used > 2<<20 {
+				t.Errorf("a copy of 80 MB took %s", humanSize(used))
+			}
+			wantTree(t, "the copy", treeState(t, k.copy), treeState(t, w.folder))
+			k.edit("printf x >> large; printf x >> xaa")
+			k.wantChanges("modified large pass", "modified xaa pass")
+			w.kule("commit").ok()
+			wantTree(t, "the folder", treeState(t, w.folder), treeState(t, k.copy))
+		})
+	}
+}
+
+func TestCommitToADiskThatFoldsCase(t *testing.T) {
+	fullOnly(t)
+	w := newWorld(t)
+	w.sh("truncate -s 400M ~/../disk; " + needTool(t, "mkfs.xfs") + " -q -n version=ci ~/../disk").ok()
+	w.mountAt(w.folder, "-o", "loop", w.root+"/disk")
+	w.sh("mkdir src; echo base > Readme; echo base > src/a; echo base > keep; test -e KEEP").ok()
+	before := treeState(t, w.folder)
+	k := w.startTask()
+	k.edit("mv Readme README; mv src SRC; echo task > KEEP")
+	w.kule("commit").exits(2).says("KEEP", "letter case", "taken back")
+	wantTree(t, "after the refusal", treeState(t, w.folder), before)
+	k.edit("rm KEEP")
+	w.kule("commit").ok()
+	wantTree(t, "after commit", treeState(t, w.folder), treeState(t, k.copy))
+	w.kule("undo").ok()
+	wantTree(t, "after undo", treeState(t, w.folder), before)
+}
