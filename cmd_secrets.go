@@ -40,7 +40,7 @@ credential headers of HTTPS requests to the secret's hosts, and nowhere else.`,
 			}
 			folder := ""
 			if len(a.words) > 0 && !*everywhere {
-				if folder, err = currentFolder(h); err != nil {
+				if folder, err = folderFor(h); err != nil {
 					return err
 				}
 			}

@@ -4,7 +4,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net/url"
 	"os"
@@ -16,14 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// holdAppInFront marks the app's window as in front until ctx ends, or the app does.
-func holdAppInFront(ctx context.Context, h *home) error {
-	unlock, err := lockFile(h.path("app.front"), unix.LOCK_SH)
-	if err == nil {
-		<-ctx.Done()
-		unlock()
-	}
-	return err
+// markAppInFront holds notifications back until it is undone, or the app ends.
+func markAppInFront(h *home) (undo func(), err error) {
+	return lockFile(h.path("app.front"), unix.LOCK_SH)
 }
 
 func appIsInFront(h *home) bool {
@@ -83,9 +77,6 @@ func showInFileManager(copyDir, name string) error {
 		return fmt.Errorf("%s is not in the copy: %w", name, err)
 	}
 	path := filepath.Join(copyDir, name)
-	if !within(path, copyDir) {
-		return fmt.Errorf("%s is not in the copy", name)
-	}
 	if runtime.GOOS == "darwin" {
 		err = exec.Command("/usr/bin/open", "-R", path).Run()
 	} else {

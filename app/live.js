@@ -1,0 +1,139 @@
+// The Live panel: the prompt box, output, connections, and the cards of questions.
+
+import {$, action, badge, call, el, keyed, toast} from "./base.js";
+
+const maxOutputEntries = 2000;
+// A card takes no answer in its first moment in a place: that click or key was meant for something else.
+const settleMilliseconds = 400;
+const isMac = navigator.platform.startsWith("Mac");
+const hasMod = (event) => isMac ? event.metaKey : event.ctrlKey;
+
+let taskID = "";
+let agents = [];
+
+export function reset(id) {
+  if (id === taskID && id) return void ($("#output").stale = true);
+  taskID = id;
+  $("#output").replaceChildren();
+  $("#output-cut").hidden = true;
+  $("#output-empty").hidden = false;
+  $("#continue").checked = false;
+  showConnections([]);
+}
+
+export function showQuestions(questions) {
+  keyed($("#questions"), questions, questionCard);
+  [...$("#questions").children].forEach((card, place) => {
+    if (card.place !== place) Object.assign(card, {place, settled: performance.now() + settleMilliseconds});
+  });
+  countDown();
+}
+
+function questionCard(question) {
+  const button = (answer, label, key, tone) => el("button", {
+    class: tone, "data-answer": answer, "aria-keyshortcuts": key,
+    onclick: action(() => performance.now() >= card.settled && call(`questions/${question.id}`, {answer})),
+  }, label, el("kbd", {}, key));
+  const host = question.host.includes(":") ? `[${question.host}]` : question.host;
+  const card = el("article", {class: "question row"},
+    el("div", {class: "titles"},
+      el("h2", {}, `Connect to ${host}:${question.port}?`),
+      el("p", {}, "Refused in ", el("time", {datetime: question.deadline, "aria-live": "off"}), ` · ${question.rule}`)),
+    el("div", {class: "row"},
+      button("approve", "Approve", "Y", "primary"),
+      button("remember", "Approve and remember", "R", false),
+      button("deny", "Deny", "N", false)));
+  return card;
+}
+
+function countDown() {
+  for (const time of document.querySelectorAll(".question time")) {
+    const left = Math.max(0, Date.parse(time.dateTime) - Date.now());
+    time.textContent = new Date(left).toISOString().slice(11, 19).replace(/^(00:)?0?/, "");
+  }
+}
+setInterval(countDown, 500);
+
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && event.target === $("#prompt")) $("#output-scroll").focus();
+  const answer = {y: "approve", r: "remember", n: "deny"}[event.key?.toLowerCase()];
+  const chord = hasMod(event) && event.shiftKey && answer !== "remember";
+  const plain = !event.ctrlKey && !event.metaKey && !event.target.matches("input, textarea, select");
+  const button = $(`.question [data-answer=${answer}]`);
+  if (button && (chord || plain) && !event.altKey && !event.repeat && !$("dialog[open]")) {
+    event.preventDefault();
+    button.click();
+  }
+});
+
+export function showRuns(runs) {
+  keyed($("#runs"), runs.map(({id, label}) => ({id, label})), (run) => el("div", {class: "run row"},
+    el("span", {class: "dot"}),
+    el("div", {class: "titles small"}, el("span", {}, `Running ${run.label}`)),
+    el("button", {onclick: action(() => call(`tasks/${taskID}/stop`, {run: run.id}))}, "Stop")));
+  const ports = [...new Set(runs.flatMap((run) => run.ports))];
+  $("#servers").hidden = !ports.length;
+  keyed($("#servers div"), ports, (port) => {
+    const href = `http://127.0.0.1:${Number(port)}`;
+    return el("a", {href, target: "_blank", rel: "noopener noreferrer"}, href);
+  });
+}
+
+export function showOutput(entries, cut) {
+  const view = $("#output-scroll"), output = $("#output");
+  const following = view.scrollHeight - view.scrollTop - view.clientHeight < 40;
+  // A stream that was opened again starts from the beginning.
+  if (output.stale) output.replaceChildren();
+  output.stale = false;
+  output.append(...entries.slice(-maxOutputEntries).map((entry) => el("div", {class: entry.kind}, entry.text)));
+  const extra = output.childElementCount - maxOutputEntries;
+  for (let i = 0; i < extra; i++) output.firstChild.remove();
+  if (cut || extra > 0 || entries.length > maxOutputEntries) $("#output-cut").hidden = false;
+  $("#output-empty").hidden = true;
+  if (following) view.scrollTop = view.scrollHeight;
+}
+
+export function showConnections(connections) {
+  $("#connections-empty").hidden = connections.length > 0;
+  keyed($("#connections"), connections, (c) => el("div", {class: "connection"},
+    el("div", {class: "row"},
+      el("b", {}, c.target),
+      c.count > 1 && el("span", {class: "small"}, `×${c.count.toLocaleString("en")}`),
+      badge(c.outcome === "tunneled" ? "last pass" : "last deny", c.outcome)),
+    el("p", {class: "small"}, c.detail)));
+}
+
+function pickAgent() {
+  const agent = agents.find((a) => a.name === $("#agent").value);
+  $("#prompt").placeholder = agent ? "Describe the job…" : "A shell command, such as npm test";
+  $("#agent-problem").textContent = agent?.problem ?? "";
+  $("#agent-problem").hidden = !agent?.problem;
+  for (const label of document.querySelectorAll(".for-agent")) label.hidden = !agent;
+}
+
+async function loadAgents() {
+  agents = await call("agents");
+  $("#agent").replaceChildren(
+    ...agents.map((a) => el("option", {value: a.name}, a.problem ? `${a.name} (not ready)` : a.name)),
+    el("option", {value: ""}, "Shell command"));
+  $("#agent").value = agents.find((a) => a.preferred && !a.problem)?.name ?? agents.find((a) => !a.problem)?.name ?? "";
+  pickAgent();
+}
+
+$("#agent").onchange = pickAgent;
+$("#run kbd").textContent = isMac ? "⌘↵" : "Ctrl ↵";
+$("#prompt").onkeydown = (event) => {
+  if (event.key === "Enter" && hasMod(event)) $("#composer").requestSubmit();
+};
+$("#composer").onsubmit = action(async () => {
+  await call(`tasks/${taskID}/run`, {
+    prompt: $("#prompt").value, agent: $("#agent").value, wait: $("#wait").value,
+    continue: $("#continue").checked, publish: $("#publish").checked,
+  });
+  $("#prompt").value = "";
+  toast("");
+  // Out of the text box, so that Y, R and N answer.
+  $("#output-scroll").focus({focusVisible: false});
+  $("#output-scroll").scrollTop = $("#output-scroll").scrollHeight;
+});
+queueMicrotask(action(loadAgents));

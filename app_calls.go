@@ -1,0 +1,140 @@
+// The app's small calls: tasks, answers and settings. Those that change something give a message to show, or "".
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// suggestFolder gives the folder in which the app was started, if a task could be made on it.
+func (a *app) suggestFolder(appRequest) (string, error) {
+	folder, err := folderFor(a.home)
+	if err != nil || checkTaskFolder(a.home, folder) != nil {
+		return "", nil
+	}
+	return shortFolder(folder), nil
+}
+
+type appNewTask struct {
+	Task  appTask `json:"task"`
+	Notes string  `json:"notes"`
+}
+
+func (a *app) newTask(r appRequest) (appNewTask, error) {
+	folder := strings.TrimSpace(r.Folder)
+	if rest, ok := strings.CutPrefix(folder, "~/"); ok {
+		folder = filepath.Join(os.Getenv("HOME"), rest)
+	}
+	if !filepath.IsAbs(folder) {
+		return appNewTask{}, errors.New("write the folder's whole path, starting with / or ~/")
+	}
+	if !pathExists(folder) {
+		return appNewTask{}, fmt.Errorf("there is no folder %s", folder)
+	}
+	var notes strings.Builder
+	t, err := newTask(a.home, folder, newOptions{name: strings.TrimSpace(r.Name)}, &notes)
+	if err != nil {
+		return appNewTask{}, err
+	}
+	return appNewTask{describeTask(t), strings.TrimSpace(notes.String())}, nil
+}
+
+// deleteTask gives what would be lost, where that has kept it from deleting.
+func (a *app) deleteTask(t *task, r appRequest) (unsaved string, err error) {
+	err = removeTask(t, r.Force)
+	if work, ok := errors.AsType[unsavedWorkError](err); ok {
+		var list strings.Builder
+		printReview(&list, work.review, briefReport)
+		return list.String(), nil
+	} else if err != nil {
+		return "", fmt.Errorf("the task was not deleted: %w", err)
+	}
+	return "", nil
+}
+
+func (a *app) openTask(t *task, _ appRequest) (string, error) {
+	return "", showInFileManager(t.copyDir(), "")
+}
+
+func (a *app) answer(r appRequest) (string, error) {
+	given, err := parseAnswer(r.Answer)
+	if err == nil {
+		_, err = answerQuestion(a.home, r.id, given)
+	}
+	return "", err
+}
+
+type appAgent struct {
+	Name      string `json:"name"`
+	Problem   string `json:"problem"`
+	Preferred bool   `json:"preferred"`
+}
+
+func (a *app) agents(appRequest) ([]appAgent, error) {
+	return []appAgent{}, nil
+}
+
+// An appSetting is one row of the Settings page.
+type appSetting struct {
+	ID      string `json:"id,omitempty"`
+	Title   string `json:"title"`
+	Detail  string `json:"detail"`
+	Missing bool   `json:"missing,omitempty"`
+}
+
+type appSettings struct {
+	Policy    string       `json:"policy"`
+	Rules     []appSetting `json:"rules,omitempty"`
+	Secrets   []appSetting `json:"secrets,omitempty"`
+	Isolation isolation    `json:"isolation"`
+	Layers    []appSetting `json:"layers,omitempty"`
+}
+
+func (a *app) settings(appRequest) (appSettings, error) {
+	stored, settingsErr := a.home.settings()
+	rules, rulesErr := listRules(a.home)
+	secrets, _, secretsErr := listSecrets(a.home)
+	report, probeErr := probeIsolation(a.home)
+
+	page := appSettings{Policy: stored.Policy, Isolation: report.Isolation}
+	for _, r := range rules {
+		page.Rules = append(page.Rules, appSetting{ID: r.ID, Title: escape(r.describe()), Detail: shortScope(r.Folder) + " · " + r.ID})
+	}
+	for _, s := range secrets {
+		page.Secrets = append(page.Secrets, appSetting{Title: escape(s.Name), Detail: shortScope(s.Folder) + " · " + escape(s.describe())})
+	}
+	for _, layer := range report.Layers {
+		detail := layer.Detail
+		for _, gap := range layer.Exposes {
+			detail += "\nExposes: " + gap
+		}
+		for _, fix := range layer.Fixes {
+			detail += "\nFix: " + fix
+		}
+		page.Layers = append(page.Layers, appSetting{Title: layer.Name, Detail: escapeText(detail), Missing: !layer.Present})
+	}
+	return page, errors.Join(settingsErr, rulesErr, secretsErr, probeErr)
+}
+
+func shortScope(folder storedPath) string {
+	if folder == "" {
+		return "Everywhere"
+	}
+	return shortFolder(string(folder))
+}
+
+func (a *app) choosePolicy(r appRequest) (string, error) {
+	if r.Policy != balanced && r.Policy != careful {
+		return "", fmt.Errorf("unknown policy %q", r.Policy)
+	}
+	return "The policy is now " + r.Policy + ".", a.home.updateSettings(func(s *settings) { s.Policy = r.Policy })
+}
+
+func (a *app) forget(r appRequest) (string, error) {
+	rule, err := forgetRule(a.home, r.id)
+	return "Forgot " + escape(rule.describe()) + ".", err
+}

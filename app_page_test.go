@@ -1,0 +1,220 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+)
+
+func (b *browser) runCommand(script string) {
+	b.t.Helper()
+	b.await(`document.querySelector("#agent").options.length`)
+	b.eval(`(document.querySelector("#agent").value = "", document.querySelector("#agent").onchange())`)
+	b.fill("#prompt", script)
+	b.click("#run")
+}
+
+// awaitCard returns when the top card is about host, and takes answers.
+func (b *browser) awaitCard(host string) {
+	b.t.Helper()
+	b.sees(".question", host)
+	b.await(`document.querySelector(".question").settled < performance.now()`)
+}
+
+func TestPageFromFirstTaskToUndo(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	w.trustInternet()
+	for _, name := range []string{"docs", "api", "ads"} {
+		newSite(t, name+".page.test").https(443, replyWith("hello from "+name+"\n"))
+	}
+	w.write("src/cart.js", "export function total(items) {\n  let sum = 0;\n  for (const item of items) sum += item.price;\n  return sum;\n}\n")
+	w.write("package.json", "{}\n")
+	w.write("old.txt", "old\n")
+	w.write(".env", "STRIPE_KEY=made-up\n")
+	addSecretFromStdin(w, storedValue, "STRIPE_KEY", "--host", "pay.page.test").ok()
+	b.visit(startApp(w, "--no-open").address)
+
+	b.sees("#welcome", "first task")
+	b.screenshot("welcome")
+	b.await(`location.hash === ""`)
+	b.click("#first-task")
+	b.fill("#new-folder", "~/missing")
+	b.click("#new-create")
+	b.sees("#new-error", "no folder")
+	b.screenshot("new")
+	b.fill("#new-folder", "~/project")
+	b.fill("#new-name", "fix-cart")
+	b.click("#new-create")
+	b.sees("#task-title", "fix-cart")
+	b.sees("#toast", "STRIPE_KEY")
+	b.screenshot("live-empty")
+
+	b.runCommand(`for host in docs api api ads docs; do curl -fsS https://$host.page.test || echo "no $host"; done`)
+	b.awaitCard("docs.page.test:443")
+	b.sees("#needs-you", "fix-cart")
+	b.sees(".question", noRule)
+	b.sees(".question time", "14:5")
+	b.press("Y", withCtrl|withShift)
+	b.sees("#output", "hello from docs")
+	b.awaitCard("api.page.test:443")
+	b.click("[data-answer=remember]")
+	b.awaitCard("ads.page.test:443")
+	b.sees("#connections", "remembered-1")
+	b.screenshot("question")
+	b.click("#output-scroll")
+	b.press("n", 0)
+	b.sees("#output", "no ads")
+	b.awaitCard("docs.page.test:443") // approving once was not remembering
+	b.click(".run button")
+	b.sees("#output", "The command ended")
+	b.await(`!document.querySelector(".question") && document.querySelector("#needs-you").hidden`)
+	b.sees("#connections", "denied by the user")
+
+	b.runCommand(`sed -i 's/item.price/& * item.count/' src/cart.js; echo '{"private": true}' >package.json; rm old.txt
+echo '<script>alert(1)</script>' | tee '<img src=x onerror=alert(1)>'`)
+	b.sees("#change-count", "4")
+	b.sees("#output", "<script>alert(1)</script>")
+	b.click("#tab-review")
+	b.sees("#diff-verdict", "Waits for approval")
+	b.sees("#changes", "<img src=x onerror=alert(1)>")
+	b.click("#changes")
+	b.press("End", 0)
+	b.sees("#diff .added", "item.count")
+	b.screenshot("review")
+
+	w.box("echo later >notes.md").ok()
+	b.click("#approve-commit")
+	b.sees("#toast", "changed since it was reviewed")
+	b.sees("#review-summary", "5 changes")
+	b.click("#approve-commit")
+	b.sees("#review-empty", "No changes")
+	b.screenshot("review-empty")
+	w.sh("grep -c item.count src/cart.js; cat notes.md; test ! -e old.txt").prints("1\nlater\n")
+	b.click("#undo")
+	b.sees("#review-summary", "5 changes")
+	w.sh("cat old.txt; test ! -e notes.md").prints("old\n")
+	b.click("#rollback-one")
+	b.click("#confirm-yes")
+	b.sees("#review-summary", "4 changes")
+	b.click("#commit")
+	b.sees("#toast", "Committed 4 changes")
+	b.click("#undo")
+	b.sees("#review-summary", "4 changes")
+	b.click("#rollback")
+	b.click("#confirm-yes")
+	b.sees("#review-empty", "No changes")
+
+	b.click("#settings-link")
+	b.sees("#rules", "api.page.test:443")
+	b.sees("#secrets", "STRIPE_KEY")
+	b.sees("#isolation-summary", "isolation")
+	b.resize(1180, 1100)
+	b.screenshot("settings")
+	b.resize(1180, 720)
+	b.click("#rules button")
+	b.sees("#rules", "None yet")
+	b.click("#policy [value=careful]")
+	b.sees("#toast", "careful")
+	w.kule("policy").ok().says("policy: careful").omits("api.page.test")
+
+	w.box("echo work >unsaved.txt").ok()
+	b.click("#other-tasks a")
+	b.click("#delete-task")
+	b.click("#confirm-yes")
+	b.sees("#confirm-text", "unsaved.txt")
+	b.screenshot("delete")
+	b.click("#confirm-yes")
+	b.sees("#welcome", "first task")
+}
+
+func TestPageShowsARunFromAShell(t *testing.T) {
+	b := startBrowser(t)
+	needTool(t, "python3")
+	w := newUserWorld(t)
+	w.kule("new").ok()
+	standInForBrowser(w)
+	app := startApp(w)
+	b.visit("file://" + awaitOpenedPage(w))
+	startInBackground(t, w.command(kuleBinary, "exec", "--ask", "--", "sh", "-c", "curl -s http://shell.page.test & python3 -m http.server 18642"))
+	b.sees(".run", "http.server")
+	b.sees("#servers", "http://127.0.0.1:18642")
+	b.awaitCard("shell.page.test:80")
+	b.resize(760, 720)
+	b.screenshot("narrow")
+	eventually(t, "the window to count as in front", func() bool { return appIsInFront(&home{w.kuleHome}) })
+
+	b.click("#prompt")
+	b.press("y", 0) // typing is not answering
+	b.press("N", withCtrl|withShift)
+	b.sees("#connections", "denied by the user")
+	app.stop()
+	b.sees("#offline", "has stopped")
+}
+
+func TestAPageOnAnotherPortGetsNothing(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	app := startApp(w, "--no-open")
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, "<!doctype html><p>another page, sent %v</p>", r.Header)
+	}))
+	defer other.Close()
+	b.visit(app.address)
+	b.sees("#welcome", "first task")
+	choose := fmt.Sprintf(`fetch("%s/api/policy", {method: "POST", body: '{"policy": "%%s"}', mode: "%%s", credentials: "include",
+		headers: {Authorization: "Bearer " + sessionStorage.token}}).then(r => r.status)`, app.origin)
+	if status := b.eval(fmt.Sprintf(choose, careful, "cors")); status != "200" {
+		t.Fatalf("the app's own page got %q", status)
+	}
+
+	b.visit(other.URL)
+	b.sees("p", "another page")
+	for _, mode := range []string{"cors", "no-cors"} {
+		b.eval(fmt.Sprintf(choose, balanced, mode))
+	}
+	w.kule("policy").ok().says("policy: careful")
+	seen := b.eval("JSON.stringify([document.body.innerText, document.cookie, document.referrer, window.name, sessionStorage, localStorage])")
+	if seen == "" || strings.Contains(seen, app.token) {
+		t.Errorf("the other page sees %q", seen)
+	}
+	b.problems = nil // the browser's own refusals
+
+	b.visit(app.origin + "/#token=wrong")
+	b.sees("#offline", "no valid token")
+}
+
+// fillBigTask makes a task with 10,000 changes, and 100,000 lines in a file and in its output.
+func fillBigTask(w *world) {
+	w.kule("new").ok()
+	w.box("seq 100000 >a-long-file; mkdir many; cd many; seq 9999 | xargs touch").ok()
+	t, err := listTasks(&home{w.kuleHome})
+	must(w.t, err)
+	log := openActivity(t[0])
+	defer log.close()
+	for i := range 100000 {
+		log.add(activityOutput, fmt.Sprint("line ", i+1))
+	}
+	w.own(t[0].activityPath())
+}
+
+func TestPageDrawsLittleOfABigTask(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	fillBigTask(w)
+	b.visit(startApp(w, "--no-open").address)
+	b.sees("#output", "line 100000")
+	b.sees("#output-cut", "Earlier output")
+	b.click("#tab-review")
+	b.sees("#review-summary", "10,000 changes")
+	b.sees("#diff", "+1")
+	b.eval(`document.querySelector("#diff").scrollTop = 1e9`)
+	b.sees("#diff", "+100000")
+	b.screenshot("big")
+	b.eval(`document.querySelector("#changes").focus()`)
+	b.press("End", 0)
+	b.sees("#changes", "many/9999")
+	b.await(`document.querySelectorAll("*").length < 4000`)
+}

@@ -1,0 +1,137 @@
+// The app's Review panel.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+type appChange struct {
+	Path   storedPath `json:"path"`  // as calls name it; "" for a change to git
+	Label  string     `json:"label"` // as people read it
+	Change string     `json:"change"`
+	State  string     `json:"state"` // a verdict, "conflict" or "left"
+	Reason string     `json:"reason"`
+	Detail string     `json:"detail,omitempty"` // in place of a diff
+}
+
+type appReview struct {
+	Changes     []appChange `json:"changes"`
+	Ignored     int         `json:"ignored"`
+	Fingerprint string      `json:"fingerprint"`
+	CanUndo     bool        `json:"canUndo"`
+}
+
+// A shownReview is kept so that each diff needs no scan, and is of the very contents that the fingerprint names.
+type shownReview struct {
+	*review
+	fingerprint string
+}
+
+func (a *app) takeReview(t *task, request appRequest) (*shownReview, error) {
+	r, err := reviewTask(t, reviewOptions{includeIgnored: request.Ignored})
+	if err != nil {
+		return nil, err
+	}
+	shown := &shownReview{review: r}
+	if shown.fingerprint, err = r.fingerprint(); err == nil {
+		a.lastReview.Store(shown)
+	}
+	return shown, err
+}
+
+func (a *app) review(t *task, request appRequest) (appReview, error) {
+	r, err := a.takeReview(t, request)
+	if err != nil {
+		return appReview{}, err
+	}
+	changes := []appChange{}
+	for _, c := range r.git {
+		change := describeChange(c.judged, c.title(), c.change)
+		change.Detail = escapeText(cmp.Or(c.detail, c.change))
+		if c.leftBehind {
+			change.State, change.Reason = "left", "Left behind by a commit"
+		}
+		changes = append(changes, change)
+	}
+	for _, c := range r.changes {
+		change := describeChange(c.judged, c.title(), c.change())
+		change.Path = storedPath(c.path)
+		changes = append(changes, change)
+	}
+	// What holds a commit up comes first, so that it cannot hide among thousands.
+	order := []string{"conflict", "deny", "ask", "pass", "left"}
+	slices.SortStableFunc(changes, func(a, b appChange) int { return slices.Index(order, a.State) - slices.Index(order, b.State) })
+	return appReview{changes, len(r.ignored), r.fingerprint, t.canUndo()}, nil
+}
+
+func describeChange(j judged, title, change string) appChange {
+	c := appChange{Label: escape(title), Change: change, State: j.verdict.String()}
+	lead := map[verdict]string{pass: "Passes", ask: "Waits for approval", deny: "Denied"}[j.verdict]
+	c.Reason = escape(strings.TrimSuffix(lead+": "+j.why, ": ") + " (" + j.rule + ")")
+	if j.conflict != "" {
+		c.State, c.Reason = "conflict", "Conflict: "+escape(j.conflict)
+	}
+	return c
+}
+
+func (a *app) diff(t *task, request appRequest) (diff string, err error) {
+	r := a.lastReview.Load()
+	if r == nil || r.task.id != t.id || r.fingerprint != request.Fingerprint {
+		if r, err = a.takeReview(t, request); err != nil {
+			return "", err
+		}
+	}
+	if r.fingerprint != request.Fingerprint {
+		return "", errors.New("the task has changed since it was reviewed; choose Refresh")
+	}
+	return r.diffOf(string(request.Path))
+}
+
+func (a *app) commit(t *task, request appRequest) (string, error) {
+	if request.Fingerprint == "" {
+		return "", errors.New("a commit needs the fingerprint of a review")
+	}
+	r, err := commitTask(t, commitOptions{reviewOptions{includeIgnored: request.Ignored}, request.Approve, request.Fingerprint})
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("Committed %s to %s.", plural(len(r.outcomes()), "change"), shortFolder(t.folder)), nil
+}
+
+func (a *app) undo(t *task, _ appRequest) (string, error) {
+	_, err := undoCommit(t)
+	return "Undid the commit. Its changes are the task's again.", err
+}
+
+func (a *app) rollback(t *task, request appRequest) (string, error) {
+	var paths []string
+	if request.Path != "" {
+		paths = []string{string(request.Path)}
+	}
+	result, err := rollbackTask(t, paths)
+	if err == nil && len(result.conflicts) > 0 {
+		err = fmt.Errorf("not rolled back: %s", nameConflicts(result.conflicts))
+	}
+	return describeUpdate("Rolled back", result), err
+}
+
+func (a *app) sync(t *task, _ appRequest) (string, error) {
+	result, err := syncTask(t)
+	if err == nil && len(result.conflicts) > 0 {
+		err = conflictError(t, "not everything was brought", result.conflicts)
+	}
+	return describeUpdate("Synced", result), err
+}
+
+func describeUpdate(verb string, result syncResult) string {
+	text := verb + " " + cmp.Or(result.summary(), "nothing") + "."
+	for _, note := range result.notes {
+		text += "\n" + escape(note)
+	}
+	return text
+}

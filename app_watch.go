@@ -1,0 +1,209 @@
+// The stream that keeps the page up to date. Runs share nothing with the app but kule's home, so it looks there.
+
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	watchInterval     = 50 * time.Millisecond // for questions and output
+	slowWatchTicks    = 5                     // tasks and connections are looked at on every fifth
+	watchedLogTail    = 256 << 10             // of a longer log, the page gets only the end
+	maxAppConnections = 100
+)
+
+// An appUpdate has only the parts that have changed.
+type appUpdate struct {
+	State       *appState       `json:"state,omitempty"`
+	Output      []activity      `json:"output,omitempty"`
+	OutputCut   bool            `json:"outputCut,omitempty"`
+	Connections []appConnection `json:"connections,omitempty"`
+}
+
+type appState struct {
+	Tasks     []appTask  `json:"tasks"`
+	Questions []question `json:"questions"`
+	Problem   string     `json:"problem"`
+}
+
+type appTask struct {
+	ID     string   `json:"id"`
+	Name   string   `json:"name"`
+	Folder string   `json:"folder"`
+	Age    string   `json:"age"`
+	Runs   []appRun `json:"runs"`
+}
+
+type appRun struct {
+	ID    string   `json:"id"`
+	Label string   `json:"label"`
+	Ports []uint16 `json:"ports"`
+}
+
+// An appConnection stands for equal lines of the network log.
+type appConnection struct {
+	Target  string  `json:"target"`
+	Outcome outcome `json:"outcome"`
+	Detail  string  `json:"detail"`
+	Count   int     `json:"count"`
+}
+
+// An appWatcher is what one page has been sent.
+type appWatcher struct {
+	home         *home
+	task         *task // nil where the page shows none
+	state        appState
+	outputOffset int64
+	netLogTime   time.Time
+}
+
+func (a *app) watch(w http.ResponseWriter, r *http.Request) {
+	watcher := appWatcher{home: a.home}
+	if id := r.URL.Query().Get("task"); id != "" {
+		watcher.task, _ = findTask(a.home, id) // the task list tells the page if it is gone
+	}
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for tick := 0; ; tick++ {
+		if update := watcher.next(tick%slowWatchTicks == 0); !reflect.ValueOf(update).IsZero() {
+			json.NewEncoder(w).Encode(update)
+			http.NewResponseController(w).Flush()
+		}
+		select {
+		case <-r.Context().Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+func (w *appWatcher) next(thorough bool) (update appUpdate) {
+	state := w.state
+	var questionsErr, tasksErr error
+	state.Questions, questionsErr = listQuestions(w.home)
+	state.Questions = append([]question{}, state.Questions...)
+	if thorough || len(state.Questions) != len(w.state.Questions) {
+		state.Tasks, tasksErr = appTasks(w.home)
+		state.Problem = ""
+		if err := errors.Join(questionsErr, tasksErr); err != nil {
+			state.Problem = describeError(err)
+		}
+	}
+	if !reflect.DeepEqual(state, w.state) {
+		w.state, update.State = state, &state
+	}
+	if w.task != nil {
+		update.Output, update.OutputCut = w.newOutput()
+		if thorough {
+			update.Connections = w.changedConnections()
+		}
+	}
+	return update
+}
+
+func appTasks(h *home) ([]appTask, error) {
+	tasks, err := listTasks(h)
+	list := []appTask{}
+	for _, t := range tasks {
+		list = append(list, describeTask(t))
+	}
+	return list, err
+}
+
+func describeTask(t *task) appTask {
+	described := appTask{ID: t.id, Name: escape(t.name), Folder: shortFolder(t.folder), Age: "just now", Runs: []appRun{}}
+	if age := time.Since(t.created); age >= time.Minute {
+		described.Age = humanAge(age) + " ago"
+	}
+	for _, info := range listRuns(t) {
+		run := appRun{info.ID, escape(strings.TrimPrefix(info.Label, "/bin/sh -c -- ")), []uint16{}}
+		for _, server := range info.Servers {
+			run.Ports = append(run.Ports, server.HostPort)
+		}
+		described.Runs = append(described.Runs, run)
+	}
+	return described
+}
+
+// shortFolder writes the user's home as ~.
+func shortFolder(folder string) string {
+	if user := os.Getenv("HOME"); len(user) > 1 && within(folder, user) {
+		folder = "~" + folder[len(user):]
+	}
+	return escape(folder)
+}
+
+// newOutput gives the whole lines that were added to the activity log, and whether it skipped some to keep up.
+func (w *appWatcher) newOutput() (entries []activity, cut bool) {
+	f, err := os.Open(w.task.activityPath())
+	if err != nil {
+		return nil, false
+	}
+	defer f.Close()
+	size, _ := f.Seek(0, io.SeekEnd)
+	if cut = size < w.outputOffset || size-w.outputOffset > watchedLogTail; cut {
+		w.outputOffset = max(0, size-watchedLogTail)
+	}
+	data := make([]byte, size-w.outputOffset)
+	n, _ := f.ReadAt(data, w.outputOffset)
+	data = data[:bytes.LastIndexByte(data[:n], '\n')+1]
+	w.outputOffset += int64(len(data))
+	for line := range bytes.Lines(data) {
+		var entry activity
+		if json.Unmarshal(line, &entry) == nil {
+			entries = append(entries, activity{entry.Kind, escapeText(entry.Text)})
+		}
+	}
+	return entries, cut
+}
+
+// changedConnections reads the log's end afresh, since its lines are rewritten as more is known. The latest is first.
+func (w *appWatcher) changedConnections() (list []appConnection) {
+	path := w.task.netLogPath()
+	info, err := os.Stat(path)
+	if err != nil || info.ModTime().Equal(w.netLogTime) {
+		return nil
+	}
+	// Two writes in one tick of the file system's clock leave the same time, so a fresh one proves nothing.
+	if time.Since(info.ModTime()) > watchInterval {
+		w.netLogTime = info.ModTime()
+	}
+	readNetLog(path, max(0, info.Size()-watchedLogTail), func(r netRecord) {
+		c := appConnection{Target: escape(target{r.Host, r.Port}.String()), Outcome: r.Outcome, Detail: cmp.Or(r.Why, r.Rule)}
+		if r.Why != "" && r.Rule != noRule {
+			c.Detail += " (" + r.Rule + ")"
+		}
+		if len(r.Secrets) > 0 {
+			c.Detail += " · with " + strings.Join(r.Secrets, ", ")
+		}
+		c.Detail = escape(c.Detail)
+		if i := slices.IndexFunc(list, func(o appConnection) bool { o.Count = 0; return o == c }); i >= 0 {
+			c.Count = list[i].Count
+			list = slices.Delete(list, i, i+1)
+		}
+		c.Count++
+		list = slices.Insert(list[:min(len(list), maxAppConnections-1)], 0, c)
+	})
+	return list
+}
+
+// inFront is a request that the page keeps open for as long as it has the focus.
+func (a *app) inFront(w http.ResponseWriter, r *http.Request) {
+	if undo, err := markAppInFront(a.home); err == nil {
+		defer undo()
+		http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	}
+}
