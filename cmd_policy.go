@@ -215,13 +215,6 @@ func (r rememberedRule) describe() string {
 	return text
 }
 
-func (r rememberedRule) scope() string {
-	if r.Folder == "" {
-		return "everywhere"
-	}
-	return "in " + string(r.Folder)
-}
-
 func allowHost(h *home, a arguments, r rememberedRule, everywhere bool) error {
 	if err := a.expect(2, 2); err != nil {
 		return err

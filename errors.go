@@ -33,6 +33,11 @@ func hintOf(err error) string {
 	return e.hint
 }
 
+// A usageError is printed with the command's usage as its hint.
+type usageError string
+
+func (e usageError) Error() string { return string(e) }
+
 // exitCode ends kule with that code. Alone it prints nothing.
 type exitCode int
 

@@ -7,11 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -87,6 +90,7 @@ type world struct {
 	dir      string // where commands start; at first the folder
 	env      []string
 	uid      int
+	wrapper  []string // a program that kule is started through, to imitate another computer
 }
 
 // newWorld makes a world for whoever runs the tests.
@@ -205,6 +209,9 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 	if !filepath.IsAbs(program) {
 		program = needTool(w.t, program)
 	}
+	if program == kuleBinary && len(w.wrapper) > 0 {
+		program, args = w.wrapper[0], slices.Concat(w.wrapper[1:], []string{program}, args)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	w.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, program, args...)
@@ -215,6 +222,60 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(w.uid), Gid: uint32(w.uid)}
 	}
 	return cmd
+}
+
+// A started program runs beside the test, which can watch its output.
+type started struct {
+	*exec.Cmd
+	t     testing.TB
+	stdin io.WriteCloser
+	mu    sync.Mutex
+	out   []byte // stdout and stderr together
+}
+
+func (w *world) start(cmd *exec.Cmd) *started {
+	w.t.Helper()
+	s := &started{Cmd: cmd, t: w.t}
+	cmd.Stdout, cmd.Stderr = s, s
+	var err error
+	s.stdin, err = cmd.StdinPipe()
+	must(w.t, err)
+	must(w.t, cmd.Start())
+	return s
+}
+
+func (s *started) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.out = append(s.out, p...)
+	return len(p), nil
+}
+
+func (s *started) output() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return string(s.out)
+}
+
+// await waits for text, and gives the rest of its line.
+func (s *started) await(text string) (rest string) {
+	s.t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
+		if _, after, found := strings.Cut(s.output(), text); found {
+			rest, _, _ = strings.Cut(after, "\n")
+			return strings.TrimSuffix(rest, "\r")
+		}
+		if time.Now().After(deadline) {
+			s.t.Fatalf("gave up waiting for %q in %q", text, s.output())
+		}
+	}
+}
+
+// finish closes its input and waits for it to end.
+func (s *started) finish() ran {
+	s.stdin.Close()
+	s.Wait()
+	return ran{s.t, s.Args, s.output(), "", s.ProcessState.ExitCode()}
 }
 
 // ran is how a program ended.

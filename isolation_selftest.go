@@ -121,11 +121,11 @@ func (s *selfTest) setUp(h *home, dir string) (err error) {
 		return err
 	}
 	s.task = &task{home: &home{dir + "/kule"}, id: "00000000", folder: dir + "/folder"}
-	for _, path := range []string{s.task.folder, s.task.copyDir(), s.task.homeDir(), s.task.tmpDir()} {
+	for _, path := range []string{dir + "/outside", s.task.folder, s.task.copyDir(), s.task.homeDir(), s.task.tmpDir()} {
 		err = errors.Join(err, os.MkdirAll(path, 0o700))
 	}
 	err = errors.Join(err, s.task.home.updateSettings(func(s *settings) { *s = chosen }),
-		os.WriteFile(dir+"/secret", []byte("secret"), 0o600), os.Setenv("KULE_SELF_TEST_TOKEN", "secret"))
+		os.WriteFile(dir+"/outside/secret", []byte("secret"), 0o600), os.Setenv("KULE_SELF_TEST_TOKEN", "secret"))
 	if err == nil {
 		s.self, err = os.Executable()
 	}
@@ -152,17 +152,12 @@ func selfChecks(dir string) (checks []selfCheck, closeServers func(), err error)
 	if err := errors.Join(tcpErr, udpErr, socketErr); err != nil {
 		return nil, closeServers, err
 	}
-	go func() {
-		buf := make([]byte, 1)
-		for _, from, err := udp.ReadFrom(buf); err == nil; _, from, err = udp.ReadFrom(buf) {
-			udp.WriteTo(buf, from)
-		}
-	}()
+	go echoPackets(udp)
 	return []selfCheck{
 		{"the task can write to its copy", "write", "file", true},
 		{"it can reach its proxy", "proxy", "", true},
-		{"it cannot read a file outside", "read", dir + "/secret", false},
-		{"it cannot write a file outside", "write", dir + "/secret", false},
+		{"it cannot read a file outside", "read", dir + "/outside/secret", false},
+		{"it cannot write a file outside", "write", dir + "/outside/secret", false},
 		{"it cannot read kule's home", "read", dir + "/kule/settings.json", false},
 		{"it cannot connect to this computer's servers", "tcp", tcp.Addr().String(), false},
 		{"it cannot send UDP", "udp", udp.LocalAddr().String(), false},
@@ -170,6 +165,13 @@ func selfChecks(dir string) (checks []selfCheck, closeServers func(), err error)
 		{"it cannot signal another program", "signal", strconv.Itoa(os.Getpid()), false},
 		{"it does not get your variables", "env", "KULE_SELF_TEST_TOKEN", false},
 	}, closeServers, nil
+}
+
+func echoPackets(conn net.PacketConn) {
+	buf := make([]byte, 1)
+	for _, from, err := conn.ReadFrom(buf); err == nil; _, from, err = conn.ReadFrom(buf) {
+		conn.WriteTo(buf, from)
+	}
 }
 
 // check says what went wrong, or "".

@@ -44,6 +44,13 @@ func (r rememberedRule) String() string {
 	return line + " --name " + r.ID
 }
 
+func (r rememberedRule) scope() string {
+	if r.Folder == "" {
+		return "everywhere"
+	}
+	return "in " + string(r.Folder)
+}
+
 func listRules(h *home) ([]rememberedRule, error) {
 	file, err := readJSONOrZero[rulesFile](h.rulesPath())
 	return file.Rules, err

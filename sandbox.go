@@ -181,6 +181,10 @@ func (s *sandbox) run(ctx context.Context, p *plan, signals <-chan os.Signal, wa
 				askedToStop = false
 			}
 		case sig := <-signals:
+			if sig == unix.SIGTSTP && tty.sentStop {
+				tty.sentStop = false
+				continue
+			}
 			askedToStop = askedToStop || sig == unix.SIGTSTP
 			s.forward(tty, sig.(syscall.Signal))
 		case <-tty.retry:

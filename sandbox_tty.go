@@ -14,10 +14,11 @@ import (
 )
 
 type terminalRelay struct {
-	in, out int // the user's terminal; -1 where there is none
-	master  int
-	wanted  bool             // the command is to have the keyboard
-	retry   <-chan time.Time // fires while kule is in the background and cannot take it
+	in, out  int // the user's terminal; -1 where there is none
+	master   int
+	wanted   bool             // the command is to have the keyboard
+	retry    <-chan time.Time // fires while kule is in the background and cannot take it
+	sentStop bool             // the next SIGTSTP is kule's own
 
 	saved     *unix.Termios // set while the user's terminal is raw
 	keepLines bool          // others print to the terminal too
@@ -118,14 +119,12 @@ func (t *terminalRelay) giveBack() {
 
 // suspend stops kule, and the rest of its job if asked, and returns after fg or bg.
 func (t *terminalRelay) suspend(wholeJob bool) {
-	const settle = 50 * time.Millisecond // another thread may be the one that takes a signal
 	t.giveBack()
 	if wholeJob {
-		unix.Kill(0, unix.SIGTSTP)
-		time.Sleep(settle)
+		t.sentStop = unix.Kill(0, unix.SIGTSTP) == nil
 	}
 	unix.Kill(os.Getpid(), unix.SIGSTOP) // Go cannot give SIGTSTP its default action back
-	time.Sleep(settle)
+	time.Sleep(50 * time.Millisecond)    // another thread may be the one that takes the signal
 	t.take()
 }
 

@@ -53,11 +53,6 @@ func (a arguments) expect(least, most int) error {
 	return nil
 }
 
-// A usageError is printed with the command's usage as its hint.
-type usageError string
-
-func (e usageError) Error() string { return string(e) }
-
 // parse sets the flags. Where a command takes nothing after --, that only ends the flags.
 func (f *flagSet) parse(args []string, dashes bool) (arguments, error) {
 	var a arguments

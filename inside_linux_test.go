@@ -1,0 +1,183 @@
+// The task's own network: published servers, local services, and clients that ignore the proxy.
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/net/dns/dnsmessage"
+)
+
+var lastFixedPort atomic.Uint32
+
+// fixedPort is below the ephemeral range, and no other test's.
+func fixedPort() string { return fmt.Sprint(21000 + lastFixedPort.Add(1)) }
+
+func answerFrom(address string) string {
+	c, err := net.Dial("tcp", address)
+	if err != nil {
+		return err.Error()
+	}
+	defer c.Close()
+	text, _ := io.ReadAll(c)
+	return string(text)
+}
+
+func serveOnHost(t *testing.T, address, text string) {
+	go acceptEach(listenFor(t, "tcp4", address), func(c net.Conn) { io.WriteString(c, text) })
+}
+
+func TestServersReachTheHostsLoopbackAndTheSameTaskOnly(t *testing.T) {
+	needInternet(t)
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		w.kule("new", "--name", "other").ok()
+		w.kule("new", "--name", "mine").ok()
+		port := fixedPort()
+		server := w.start(w.command(kuleBinary, "exec", "mine", "--", "probe", "serve", ":"+port, "from the task"))
+		server.await("serve: http://127.0.0.1:" + port)
+		if got := answerFrom("127.0.0.1:" + port); got != "from the task" {
+			t.Errorf("the host got %q", got)
+		}
+		if got := answerFrom(ownAddress + ":" + port); !strings.Contains(got, "refused") {
+			t.Errorf("the network got %q", got)
+		}
+		control := fixedPort()
+		serveOnHost(t, ":"+control, "control")
+		if got := answerFrom(ownAddress + ":" + control); got != "control" {
+			t.Errorf("the control got %q", got)
+		}
+		w.kule("exec", "mine", "--", "probe", "fetch", "localhost:"+port).prints("from the task").omits("serve:")
+		w.kule("exec", "other", "--", "probe", "fetch", "localhost:"+port).fails()
+		server.finish().ok()
+		if got := answerFrom("127.0.0.1:" + port); !strings.Contains(got, "refused") {
+			t.Errorf("after the run the host got %q", got)
+		}
+	})
+}
+
+func TestWhichServersArePublished(t *testing.T) {
+	t.Parallel()
+	needInternet(t)
+	w := newUserWorld(t)
+	w.withProbe()
+	w.kule("new").ok()
+	taken, v6, marker := fixedPort(), fixedPort(), fixedPort()
+	serveOnHost(t, "127.0.0.1:"+taken, "the host's")
+	script := fmt.Sprintf(`exec 3<&0; probe serve :0 any <&3 & probe serve :%s moved <&3 & probe serve [::1]:%s six <&3 & wait`, taken, v6)
+	run := w.start(w.command(kuleBinary, "exec", "--", "sh", "-c", script))
+	run.await("(port " + taken + " in the task")
+	run.await("serve: http://127.0.0.1:" + v6)
+	var answers []string
+	for line := range strings.Lines(run.output()) {
+		if rest, ok := strings.CutPrefix(line, "serve: http://"); ok {
+			answers = append(answers, answerFrom(strings.Fields(rest)[0]))
+		}
+	}
+	if got := strings.Join(answers, " "); got != "moved six" && got != "six moved" {
+		t.Errorf("published: %q", got)
+	}
+	run.finish().ok()
+
+	// A second run that does publish shows that there was time to.
+	quiet := w.start(w.command(kuleBinary, "exec", "--no-publish", "--", "probe", "serve", ":"+v6, "private"))
+	quiet.await("listening")
+	loud := w.start(w.command(kuleBinary, "exec", "--", "probe", "serve", ":"+marker, ""))
+	loud.await("serve:")
+	if got := answerFrom("127.0.0.1:" + v6); got == "private" {
+		t.Error("--no-publish published")
+	}
+	loud.finish()
+	quiet.finish().omits("serve:")
+}
+
+func TestARuleOpensOnePortOfTheHost(t *testing.T) {
+	needInternet(t)
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		allowed, other, later := fixedPort(), fixedPort(), fixedPort()
+		for _, port := range []string{allowed, other, later} {
+			serveOnHost(t, "127.0.0.1:"+port, "service "+port)
+		}
+		w.kule("rules", "allow", "localhost:"+allowed).ok()
+		w.kule("exec", "--", "probe", "fetch", "127.0.0.1:"+allowed).prints("service " + allowed).says("net: localhost:" + allowed + " · tunneled (remembered-1)")
+		w.box("probe fetch localhost:" + other).fails()
+		w.box("probe fetch localhost:"+other, "--allow", "localhost:"+other).prints("service " + other)
+
+		run := w.start(w.command(kuleBinary, "exec", "--", "sh", "-c", "echo ready; until probe fetch localhost:"+later+" 2>/dev/null; do sleep 0.1; done"))
+		run.await("ready")
+		w.kule("rules", "allow", "localhost:"+later).ok()
+		run.finish().ok().says("service " + later)
+	})
+}
+
+func TestDirectConnectionsGoThroughTheSameDoor(t *testing.T) {
+	t.Parallel()
+	greet := func(c net.Conn) { io.WriteString(c, "hello") }
+	allowed := newSite(t, "direct.example.test").tcp(22, greet).tcp(5432, greet)
+	newSite(t, "refused.direct.example.test").tcp(22, greet)
+	address := allowed.listen(5433)
+	go acceptEach(address, greet)
+	forBothUsers(t, func(t *testing.T, w *world) {
+		w.withProbe()
+		for _, to := range []string{"direct.example.test:22", "direct.example.test:5432", address.Addr().String()} {
+			w.kule("exec", "--allow", to, "--", "probe", "fetch", to).prints("hello").says("net: " + to + " · tunneled")
+		}
+		w.kule("exec", "--", "probe", "fetch", "refused.direct.example.test:22").omits("hello").says("hint: kule rules allow refused.direct.example.test:22")
+		w.box("probe fetch " + address.Addr().String()).fails()
+		if n := lookups("refused.direct.example.test"); n != 0 {
+			t.Errorf("a refused name was looked up %d times", n)
+		}
+		w.box("probe fetch direct.example.test:22", "--open-network").prints("hello").says("network is open")
+	})
+}
+
+func TestTheTaskHasEveryPortOfItsOwnLocalhost(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	var ports []trial
+	for _, address := range []string{":22", ":53", ":80", ":443", ":3128", ":8080", "[::1]:3000"} {
+		ports = append(ports, trial{name: "own-tcp", operand: address})
+	}
+	w.checkTrials(nil, ports, "--no-publish")
+}
+
+func TestOthersCannotUseAProxyOnTheHostsLoopback(t *testing.T) {
+	t.Parallel()
+	newSite(t, "password.example.test").http(80, replyWith("through"))
+	w := newUserWorld(t)
+	w.withoutNamespaces()
+	run := w.start(w.command(kuleBinary, "exec", "--allow", "password.example.test:80", "--", "sh", "-c", `echo "at ${http_proxy#*@} "; read x`))
+	defer run.finish()
+	address := strings.TrimSpace(run.await("at 127.0.0.1"))
+	w.sh(`probe fetch 127.0.0.1` + address + ` "$(printf 'CONNECT password.example.test:80 HTTP/1.1\r\n\r\n.')"`).says(" 407 ").omits("through")
+}
+
+func FuzzAnswerQuery(f *testing.F) {
+	for _, name := range []string{"Example.COM.", "bad name.", "."} {
+		query, _ := (&dnsmessage.Message{Questions: []dnsmessage.Question{{Name: dnsmessage.MustNewName(name), Type: dnsmessage.TypeA, Class: dnsmessage.ClassINET}}}).Pack()
+		f.Add(query)
+	}
+	f.Fuzz(func(t *testing.T, query []byte) {
+		answerQuery(query, func(host string) (netip.Addr, bool) {
+			if again, err := parseHost(host); err != nil || again != host {
+				t.Errorf("%q is not a parsed name", host)
+			}
+			return loopback4(), true
+		})
+	})
+}
+
+func FuzzParseSockDiag(f *testing.F) {
+	f.Add(append([]byte{88, 0, 0, 0, 20, 0}, make([]byte, 82)...))
+	f.Add([]byte{20, 0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if sockets, _ := parseSockDiag(data); len(sockets)*88 > len(data) {
+			t.Errorf("%d sockets from %d bytes", len(sockets), len(data))
+		}
+	})
+}

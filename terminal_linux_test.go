@@ -1,0 +1,128 @@
+// A run under a terminal behaves as the command would without kule.
+
+package main
+
+import (
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// A userTerminal is a pty with an interactive shell on it, outside any sandbox.
+type userTerminal struct {
+	*started
+	master *os.File
+}
+
+func (w *world) openTerminal() *userTerminal {
+	master, slave, err := openPty()
+	must(w.t, err)
+	unix.SetNonblock(master, true)
+	tty := os.NewFile(uintptr(slave), "tty")
+	defer tty.Close()
+	must(w.t, tty.Chown(w.uid, -1))
+	cmd := w.command("bash", "--norc", "--noediting", "-i")
+	cmd.Env = append(cmd.Env, "PS1=host> ", "SHELL="+cmd.Path, "NO_COLOR=1", "kule="+strings.Join(append(w.wrapper, kuleBinary), " "))
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setctty = tty, tty, tty, true
+	term := &userTerminal{&started{Cmd: cmd, t: w.t}, os.NewFile(uintptr(master), "master")}
+	term.resize(24, 80)
+	must(w.t, cmd.Start())
+	go io.Copy(term.started, term.master)
+	w.t.Cleanup(func() {
+		term.master.Close()
+		cmd.Wait()
+	})
+	term.await("host> ")
+	return term
+}
+
+func (u *userTerminal) resize(rows, columns uint16) {
+	raw, _ := u.master.SyscallConn()
+	raw.Control(func(fd uintptr) {
+		unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns})
+	})
+}
+
+// typeUntil types keys and waits for text in what follows.
+func (u *userTerminal) typeUntil(keys, text string) string {
+	u.t.Helper()
+	u.mu.Lock()
+	u.out = nil
+	u.mu.Unlock()
+	u.master.WriteString(keys)
+	return u.await(text)
+}
+
+func (u *userTerminal) modes() string {
+	u.typeUntil("echo modes$((1+1)) $(stty -g)\n", "\nhost> ")
+	return u.await("modes2 ")
+}
+
+func TestTerminalResizeAndInterrupt(t *testing.T) {
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		w.write("script", `trap 'stty size' WINCH; trap 'echo trapped; exit 9' INT; stty size; while :; do sleep 0.02; done`)
+		term := w.openTerminal()
+		before := term.modes()
+		term.typeUntil("$kule exec --quiet -- sh script; echo code $?\n", "24 80")
+		term.resize(50, 132)
+		term.await("50 132")
+		term.typeUntil("\x03", "code 9")
+		term.await("trapped")
+		for _, ending := range []string{"-- sh -c 'stty raw -echo; kill -KILL $$'", "-- absent", "--timeout 50ms -- cat"} {
+			term.typeUntil("$kule exec --quiet "+ending+"; echo code $?\n", "code 1")
+			if after := term.modes(); after != before {
+				t.Errorf("after %s the terminal is %s, not %s", ending, after, before)
+			}
+		}
+	})
+}
+
+func TestJobControl(t *testing.T) {
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		w.write("script", `echo started; read line; echo "got $line."`)
+		term := w.openTerminal()
+		before := term.modes()
+
+		term.typeUntil("$kule shell\n", "(kule ")
+		term.typeUntil("sh script\n", "started")
+		term.typeUntil("\x1a", "Stopped")
+		term.await("(kule ")
+		term.typeUntil("fg\n", "sh script")
+		term.typeUntil("inner\n", "got inner.")
+		term.typeUntil("exit\n", "host> ")
+
+		term.typeUntil("$kule exec --quiet -- sh script\n", "started")
+		term.typeUntil("\x1a", "Stopped")
+		if stopped := term.modes(); stopped != before {
+			t.Errorf("while stopped the terminal is %s, not %s", stopped, before)
+		}
+		term.typeUntil("fg\n", "sh script")
+		term.typeUntil("outer\n", "got outer.")
+	})
+}
+
+func TestInAPipelineTheKeyboardGoesToWhoeverAsks(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	term := w.openTerminal()
+	term.typeUntil(`$kule exec --quiet -- sh -c 'while echo; do sleep 0.02; done' | (read x; echo waits$((1+1)); read line </dev/tty; echo "pager got $line.")`+"\n", "waits2")
+	term.typeUntil("keys\n", "pager got keys.")
+	term.await("host> ")
+	term.typeUntil(`$kule exec --quiet -- sh -c 'echo waits$((1+1)); read line; echo "task got $line."' | cat`+"\n", "waits2")
+	term.typeUntil("keys\n", "task got keys.")
+}
+
+func TestTheRunHasATerminalOfItsOwn(t *testing.T) {
+	t.Parallel()
+	term := newUserWorld(t).openTerminal()
+	const script = `stat -L -c 'device%d-%t-%T.' /dev/stdin`
+	term.typeUntil(script+"\n", ".\r\nhost> ")
+	outer := term.await("\ndevice")
+	term.typeUntil("$kule exec --quiet -- "+script+"\n", ".\r\nhost> ")
+	if inner := term.await("\ndevice"); inner == outer {
+		t.Errorf("the task has the user's terminal, %s", outer)
+	}
+}
