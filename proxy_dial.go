@@ -212,7 +212,7 @@ func (d *dialer) dialThrough(ctx context.Context, u *url.URL, t target) (net.Con
 	case !keep():
 		return nil, ctx.Err()
 	case in.Buffered() > 0:
-		return &replayConn{c, buffered(in)}, nil
+		return &replayConn{Conn: c, early: buffered(in)}, nil
 	}
 	return c, nil
 }

@@ -15,7 +15,6 @@ import (
 	"net/url"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -59,7 +58,11 @@ func (w *web) newTransport(private bool) *http.Transport {
 			if err != nil {
 				return nil, err
 			}
-			return p.dialer.dial(p.ended, t, private)
+			c, err := p.dialer.dial(p.ended, t, private)
+			if err != nil {
+				return nil, err
+			}
+			return &replayConn{Conn: c}, nil
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: p.dialer.roots(), ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		TLSHandshakeTimeout:    dialTimeout,
@@ -108,7 +111,7 @@ func (w *web) serve(c *webConn, secure bool) {
 	}
 	c.SetReadDeadline(time.Time{})
 	w.server.Serve(&oneConnListener{conn, c.LocalAddr()})
-	<-c.closed
+	c.wait()
 }
 
 func (w *web) handshake(c *webConn) (*tls.Conn, *refusal) {
@@ -269,59 +272,3 @@ var bodyBufferPool = sync.Pool{New: func() any { return new([bodyBufferSize]byte
 
 func (bodyBuffers) Get() []byte  { return bodyBufferPool.Get().(*[bodyBufferSize]byte)[:] }
 func (bodyBuffers) Put(b []byte) { bodyBufferPool.Put((*[bodyBufferSize]byte)(b)) }
-
-// A webConn is a client's connection while net/http has it.
-type webConn struct {
-	replayConn
-	way           *passage // nil for plain HTTP to the proxy itself
-	read, written atomic.Int64
-	spokeHTTP     atomic.Bool
-	closed        chan struct{}
-	closeOnce     sync.Once
-}
-
-func newWebConn(c net.Conn, early []byte, way *passage) *webConn {
-	return &webConn{replayConn: replayConn{c, early}, way: way, closed: make(chan struct{})}
-}
-
-func (c *webConn) Read(b []byte) (int, error) {
-	n, err := c.replayConn.Read(b)
-	c.read.Add(int64(n))
-	return n, err
-}
-
-func (c *webConn) Write(b []byte) (int, error) {
-	n, err := c.Conn.Write(b)
-	c.written.Add(int64(n))
-	return n, err
-}
-
-func (c *webConn) Close() error {
-	c.closeOnce.Do(func() { close(c.closed) })
-	return c.Conn.Close()
-}
-
-func (c *webConn) isClosed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
-	}
-}
-
-// A oneConnListener hands http.Server a connection that was accepted elsewhere.
-type oneConnListener struct {
-	conn net.Conn
-	addr net.Addr
-}
-
-func (l *oneConnListener) Accept() (c net.Conn, err error) {
-	if c, l.conn = l.conn, nil; c == nil {
-		err = net.ErrClosed
-	}
-	return c, err
-}
-
-func (l *oneConnListener) Close() error   { return nil }
-func (l *oneConnListener) Addr() net.Addr { return l.addr }

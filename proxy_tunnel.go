@@ -92,14 +92,6 @@ func (p *proxy) relay(dst, src net.Conn) (total int64, err error) {
 	}
 }
 
-func closeWrite(c net.Conn) {
-	if half, ok := c.(interface{ CloseWrite() error }); ok {
-		half.CloseWrite()
-	} else {
-		c.Close()
-	}
-}
-
 // readOpening gives the first bytes that the client sends, or the reason why they may not go to t.
 func readOpening(c net.Conn, early []byte, t target) ([]byte, *refusal) {
 	if t.host == "localhost" {
@@ -172,23 +164,3 @@ type helloConn struct {
 
 func (c helloConn) Read(b []byte) (int, error) { return c.r.Read(b) }
 func (c helloConn) Write([]byte) (int, error)  { return 0, io.ErrClosedPipe }
-
-// A replayConn gives back bytes that were read ahead, before the connection's own.
-type replayConn struct {
-	net.Conn
-	early []byte
-}
-
-func (c *replayConn) Read(b []byte) (int, error) {
-	if len(c.early) == 0 {
-		return c.Conn.Read(b)
-	}
-	n := copy(b, c.early)
-	c.early = c.early[n:]
-	return n, nil
-}
-
-func (c *replayConn) CloseWrite() error {
-	closeWrite(c.Conn)
-	return nil
-}
