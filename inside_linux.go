@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/sys/unix"
@@ -274,18 +273,3 @@ func sockaddrOf(addr netip.AddrPort) unix.Sockaddr {
 }
 
 func loopback4() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
-
-// serveEach serves every connection in a goroutine of its own, until l is closed.
-func serveEach(l net.Listener, serve func(net.Conn)) {
-	for {
-		c, err := l.Accept()
-		switch {
-		case err == nil:
-			go serve(c)
-		case errors.Is(err, net.ErrClosed):
-			return
-		default:
-			time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
-		}
-	}
-}

@@ -200,16 +200,10 @@ func (s *site) tcp(port uint16, serve func(net.Conn)) *site {
 }
 
 func acceptEach(l net.Listener, serve func(net.Conn)) {
-	for {
-		c, err := l.Accept()
-		if err != nil {
-			return
-		}
-		go func() {
-			defer c.Close()
-			serve(c)
-		}()
-	}
+	serveEach(l, func(c net.Conn) {
+		defer c.Close()
+		serve(c)
+	})
 }
 
 func (s *site) http(port uint16, handler http.HandlerFunc) *site {

@@ -46,10 +46,11 @@ type proxyConfig struct {
 
 type proxy struct {
 	proxyConfig
-	log       *netLog
-	dialer    *dialer
-	authority *authority
-	web       func() *web // built on first use, since it loads the roots
+	log        *netLog
+	dialer     *dialer
+	authority  *authority
+	trustFiles map[string][]byte
+	web        func() *web // built on first use, since it loads the roots
 
 	ending, ended context.Context // the command is over; drainTimeout is over too
 	end, abort    context.CancelFunc
@@ -78,6 +79,7 @@ func newProxy(config proxyConfig) (*proxy, error) {
 	if p.authority, err = newAuthority(inspected); err != nil {
 		return nil, fmt.Errorf("cannot make the run's certificate authority: %w", err)
 	}
+	p.trustFiles = trustFiles(p.authority.cert, config.caFiles)
 	p.web = sync.OnceValue(func() *web { return newWeb(p) })
 	p.ended, p.abort = context.WithCancel(context.Background())
 	p.ending, p.end = context.WithCancel(p.ended)
@@ -87,11 +89,16 @@ func newProxy(config proxyConfig) (*proxy, error) {
 // serve answers CONNECT and plain HTTP on l until l or the proxy is closed.
 func (p *proxy) serve(l net.Listener) {
 	defer context.AfterFunc(p.ending, func() { l.Close() })()
+	serveEach(l, func(c net.Conn) { p.hold(c, p.serveProxied) })
+}
+
+// serveEach serves every connection in a goroutine of its own, until l is closed.
+func serveEach(l net.Listener, serve func(net.Conn)) {
 	for {
 		c, err := l.Accept()
 		switch {
 		case err == nil:
-			go p.hold(c, p.serveProxied)
+			go serve(c)
 		case errors.Is(err, net.ErrClosed):
 			return
 		default:

@@ -603,7 +603,8 @@ func TestCertificatesPassStrictOpenSSL(t *testing.T) {
 }
 
 func TestTrustHoldsCertificatesAndNoKey(t *testing.T) {
-	t.Parallel()
+	t.Setenv("NODE_EXTRA_CA_CERTS", "")
+	t.Setenv("JAVA_HOME", "/opt/java")
 	p := newTestProxy(t, "", proxyConfig{})
 	key, err := x509.MarshalECPrivateKey(internet.key)
 	must(t, err)
@@ -613,9 +614,9 @@ func TestTrustHoldsCertificatesAndNoKey(t *testing.T) {
 	cert := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	w := newWorld(t)
 	w.write("both.pem", "\ufeff"+pemBegin+"\nunfinished\n"+string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}))+strings.ReplaceAll(cert, "\n", "\r\n"))
-	p.caFiles = append(p.caFiles, w.path("both.pem"), w.path("missing.pem"))
+	p.trustFiles = trustFiles(p.authority.cert, []string{internet.caFile, w.path("both.pem"), w.path("missing.pem")})
 	files, env := p.trust("/in task")
-	for _, name := range []string{"bundle.pem", "extra.pem"} {
+	for _, name := range []string{bundleFile, nodeExtraFile} {
 		found := 0
 		for block, rest := pem.Decode(files[name]); block != nil; block, rest = pem.Decode(rest) {
 			if bytes.Equal(block.Bytes, der) || bytes.Equal(block.Bytes, p.authority.cert.Raw) || bytes.Equal(block.Bytes, internet.ca.Raw) {

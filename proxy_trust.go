@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"encoding/pem"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -93,12 +94,17 @@ func userRootPool(caFiles []string) *x509.CertPool {
 	return pool
 }
 
-// trust gives the files that make the task's tools believe the run's authority, and the variables that name them in dir.
-func (p *proxy) trust(dir string) (files map[string][]byte, env []string) {
-	systemFile, extraFiles := userRootFiles(p.caFiles)
+const (
+	bundleFile    = "bundle.pem"
+	nodeExtraFile = "extra.pem"
+	javaStoreFile = "java.jks"
+)
+
+// trustFiles make a task's tools believe own as well as the user's roots. Every run pays for their size.
+func trustFiles(own *x509.Certificate, caFiles []string) map[string][]byte {
+	systemFile, extraFiles := userRootFiles(caFiles)
 	system := certificatesIn(systemFile)
-	own := bytes.TrimSpace(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.authority.cert.Raw}))
-	extra := [][]byte{own}
+	extra := [][]byte{bytes.TrimSpace(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: own.Raw}))}
 	for _, file := range extraFiles {
 		for _, block := range certificatesIn(file) {
 			if !slices.ContainsFunc(system, func(b []byte) bool { return bytes.Equal(b, block) }) {
@@ -107,21 +113,42 @@ func (p *proxy) trust(dir string) (files map[string][]byte, env []string) {
 		}
 	}
 	all := slices.Concat(extra, system)
-	// Node parses its extra file at every start, so it gets the system's roots only if the user gives it them.
-	if os.Getenv("NODE_EXTRA_CA_CERTS") == systemFile {
-		extra = all
-	}
 	join := func(blocks [][]byte) []byte { return bytes.Join(append(slices.Clip(blocks), nil), []byte("\n")) }
-	files = map[string][]byte{"bundle.pem": join(all), "extra.pem": join(extra), "java.jks": javaTrustStore(all)}
+	files := map[string][]byte{bundleFile: join(all)}
+	// Node parses its file at every start, so it gets the system's roots only if the user gives it them.
+	if os.Getenv("NODE_EXTRA_CA_CERTS") != systemFile {
+		files[nodeExtraFile] = join(extra)
+	}
+	if _, err := exec.LookPath("java"); err == nil || os.Getenv("JAVA_HOME") != "" {
+		files[javaStoreFile] = javaTrustStore(all)
+	}
+	return files
+}
 
+// trust gives the task's trust files, and the variables that name them in dir.
+func (p *proxy) trust(dir string) (files map[string][]byte, env []string) {
+	files = p.trustFiles
+	bundle := filepath.Join(dir, bundleFile)
 	for _, name := range bundleVariables {
-		env = append(env, name+"="+filepath.Join(dir, "bundle.pem"))
+		env = append(env, name+"="+bundle)
 	}
-	store := "-Djavax.net.ssl.trustStore=" + filepath.Join(dir, "java.jks")
-	if strings.ContainsAny(store, " '") {
-		store = `"` + store + `"`
+	if files[nodeExtraFile] != nil {
+		env = append(env, "NODE_EXTRA_CA_CERTS="+filepath.Join(dir, nodeExtraFile))
+	} else {
+		env = append(env, "NODE_EXTRA_CA_CERTS="+bundle)
 	}
-	return files, append(env, "NODE_EXTRA_CA_CERTS="+filepath.Join(dir, "extra.pem"), "JAVA_TOOL_OPTIONS="+store)
+	// A cafile in npm's settings overrides Node's variable. Without one this is left unset: npm parses it for each connection.
+	if len(p.caFiles) > 0 {
+		env = append(env, "npm_config_cafile="+bundle)
+	}
+	if files[javaStoreFile] != nil {
+		store := "-Djavax.net.ssl.trustStore=" + filepath.Join(dir, javaStoreFile)
+		if strings.ContainsAny(store, " '") {
+			store = `"` + store + `"`
+		}
+		env = append(env, "JAVA_TOOL_OPTIONS="+store)
+	}
+	return files, env
 }
 
 // javaTrustStore writes certificates as a JKS file, which every Java reads without being given a password.

@@ -77,7 +77,11 @@ func (r *registries) addNpm(answer map[string]string, user npmSettings, folder s
 	if _, ok := r.allow(registry); ok && project["registry"] == "" {
 		r.setenv("npm_config_registry", registry)
 	}
-	r.addCAFile(cmp.Or(npmVariable("cafile"), user.get("cafile")))
+	r.addCAFile(cmp.Or(answer["cafile"], npmVariable("cafile"), user.get("cafile")))
+	// Any cafile makes the task's npm use kule's bundle. What a project names is not believed.
+	if project["cafile"] != "" {
+		r.addCAFile(os.DevNull)
+	}
 
 	keys := slices.Sorted(maps.Keys(user))
 	plain := map[string]bool{} // hosts that the user reaches without TLS

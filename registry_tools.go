@@ -39,13 +39,15 @@ func registryTools() []registryTool {
 	config, _ := os.UserConfigDir()
 	return []registryTool{{
 		names:     []string{"npm"},
-		args:      []string{"config", "get", "registry"},
+		args:      []string{"config", "get", "registry", "cafile"},
 		quiet:     []string{"npm_config_update_notifier=false", "npm_config_logs_max=0"},
-		variables: []string{"NPM_CONFIG_REGISTRY", "NPM_CONFIG_PREFIX"},
+		variables: []string{"NPM_CONFIG_REGISTRY", "NPM_CONFIG_CAFILE", "NPM_CONFIG_PREFIX"},
 		files:     []string{userNpmrcPath(), npmVariable("globalconfig"), "etc/npmrc", "/etc/npmrc"},
 		parse: func(output string) map[string]string {
-			lines := textLines([]byte(strings.TrimSpace(output)))
-			return map[string]string{"registry": lines[len(lines)-1]}
+			if !strings.Contains(output, "registry=") { // npm 6 answers only the first, and without its name
+				output = "registry=" + output
+			}
+			return parseNpmrc([]byte(output))
 		},
 	}, {
 		names:     []string{"go"},
