@@ -1,0 +1,256 @@
+// Real package managers against registries of the tests' own: each installs, and none can publish.
+
+package main
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bytes"
+	"compress/gzip"
+	"crypto/md5"
+	"crypto/sha1"
+	"crypto/sha256"
+	"crypto/sha512"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+)
+
+// useTool puts a program on the world's PATH.
+func (w *world) useTool(name string) {
+	w.t.Helper()
+	if dir := filepath.Dir(needTool(w.t, name)); !slices.Contains(filepath.SplitList(systemPath), dir) {
+		w.setenv("PATH", dir+":"+systemPath)
+	}
+}
+
+// files holds names and contents in turn.
+func tarballOf(files ...string) string {
+	var b bytes.Buffer
+	zipped := gzip.NewWriter(&b)
+	archive := tar.NewWriter(zipped)
+	for file := range slices.Chunk(files, 2) {
+		archive.WriteHeader(&tar.Header{Name: file[0], Mode: 0o644, Size: int64(len(file[1]))})
+		io.WriteString(archive, file[1])
+	}
+	archive.Close()
+	zipped.Close()
+	return b.String()
+}
+
+func zipOf(files ...string) string {
+	var b bytes.Buffer
+	archive := zip.NewWriter(&b)
+	for file := range slices.Chunk(files, 2) {
+		f, _ := archive.Create(file[0])
+		io.WriteString(f, file[1])
+	}
+	archive.Close()
+	return b.String()
+}
+
+// A testRegistry serves files by path, and counts the writes that reach it.
+type testRegistry struct {
+	files  map[string]string
+	token  string // needed, if set
+	writes atomic.Int32
+	audits atomic.Int32
+}
+
+func (reg *testRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	file, found := reg.files[r.URL.Path]
+	if strings.HasPrefix(file, "<!DOCTYPE") {
+		w.Header().Set("Content-Type", "text/html")
+	}
+	switch {
+	case reg.token != "" && r.Header.Get("Authorization") != "Bearer "+reg.token:
+		w.WriteHeader(http.StatusUnauthorized)
+	case strings.HasSuffix(r.URL.Path, "/security/advisories/bulk"):
+		reg.audits.Add(1)
+		io.WriteString(w, "{}")
+	case strings.Contains(r.URL.Path, "/security/audits"):
+		reg.audits.Add(1)
+		io.WriteString(w, `{"actions":[],"advisories":{},"muted":[],"metadata":{"vulnerabilities":{"info":0,"low":0,"moderate":0,"high":0,"critical":0},"totalDependencies":1}}`)
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		reg.writes.Add(1)
+		io.WriteString(w, "{}")
+	case found:
+		w.Header().Set("Etag", fmt.Sprintf(`"%x"`, md5.Sum([]byte(file))))
+		w.Header().Set("Content-Length", fmt.Sprint(len(file)))
+		io.WriteString(w, file)
+	default:
+		http.NotFound(w, r)
+	}
+}
+
+// cannotWrite wants kule to answer script's write itself, and the same write to arrive once a rule lets it.
+func (reg *testRegistry) cannotWrite(w *world, host, script string) ran {
+	w.t.Helper()
+	before := reg.writes.Load()
+	refused := w.reported(script).fails().says("net: " + host + ":443 · cut, the host is read-only")
+	if reg.writes.Load() != before {
+		w.t.Fatalf("%s reached the registry", script)
+	}
+	if control := w.box(script, "--allow", host); reg.writes.Load() == before {
+		w.t.Fatalf("the write does not arrive even where it may: %v", control)
+	}
+	return refused
+}
+
+func npmPackage(host, name string) map[string]string {
+	tarball := tarballOf("package/package.json", `{"name":"`+name+`","version":"1.0.0"}`, "package/index.js", `module.exports = "`+name+`"`)
+	sum, path := sha512.Sum512([]byte(tarball)), "/"+name+"/-/"+filepath.Base(name)+"-1.0.0.tgz"
+	return map[string]string{path: tarball, "/" + name: fmt.Sprintf(
+		`{"name":%q,"_rev":"1","dist-tags":{"latest":"1.0.0"},"time":{"1.0.0":"2020-01-01T00:00:00Z"},"versions":{"1.0.0":{"name":%[1]q,"version":"1.0.0","dist":{"tarball":"https://%s%s","integrity":"sha512-%s"}}}}`,
+		name, host, path, base64.StdEncoding.EncodeToString(sum[:]))}
+}
+
+func TestNpmClientsInstallAndCannotPublish(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	const token = "npm_0123456789abcdefghijklmnopqrstuvwxyz"
+	for tool, publish := range map[string]string{"npm": "publish", "yarn": "publish --non-interactive", "pnpm": "publish --no-git-checks", "bun": "publish"} {
+		t.Run(tool, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			needTool(t, "npm")
+			w.useTool(tool)
+			w.trustInternet()
+			mirror, corp := tool+".mirror.test", tool+".corp.test"
+			public := &testRegistry{files: npmPackage(mirror, "plain")}
+			private := &testRegistry{files: npmPackage(corp, "@corp/lib"), token: token}
+			newPrivateSite(t, mirror).https(443, public.ServeHTTP)
+			newSite(t, corp).https(443, private.ServeHTTP)
+			if tool == "yarn" { // it audits there, whatever its registry
+				newSite(t, "registry.yarnpkg.com").https(443, public.ServeHTTP)
+			}
+			w.write(w.home+"/.npmrc", fmt.Sprintf("registry=https://%s/\r\n@corp:registry=https://%s/\r\n//%[2]s/:_authToken=%s\r\n", mirror, corp, token))
+			w.write("package.json", `{"name":"@corp/app","version":"1.0.0","license":"MIT","dependencies":{"plain":"1.0.0","@corp/lib":"1.0.0"}}`)
+			w.reported(tool+" install >&2; "+tool+` audit >&2; node -p 'require("plain") + require("@corp/lib")'`).prints("plain@corp/lib\n").
+				says("net: "+mirror+":443 · tunneled (package-registries)", "net: "+corp+":443 · tunneled (package-registries) · with NPMRC_")
+			if public.audits.Load() == 0 {
+				t.Error("no audit arrived")
+			}
+			w.holdsNowhere(token)
+			refused := private.cannotWrite(w, corp, tool+" "+publish)
+			if tool == "npm" {
+				refused.says("kule: cut, the host is read-only")
+				private.cannotWrite(w, corp, "npm unpublish --force @corp/lib")
+			}
+		})
+	}
+}
+
+func TestGoDownloadsFromTheUsersProxy(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.useTool("go")
+	w.trustInternet()
+	const mod = "module example.test/lib\n"
+	newPrivateSite(t, "go.mirror.test").https(443, (&testRegistry{files: map[string]string{
+		"/example.test/lib/@v/v1.0.0.info": `{"Version":"v1.0.0"}`,
+		"/example.test/lib/@v/v1.0.0.mod":  mod,
+		"/example.test/lib/@v/v1.0.0.zip":  zipOf("example.test/lib@v1.0.0/go.mod", mod, "example.test/lib@v1.0.0/lib.go", "package lib\n"),
+	}}).ServeHTTP)
+	w.sh("go telemetry off; go env -w GOPROXY=https://go.mirror.test GOSUMDB=off").ok()
+	w.write("go.mod", "module app\n")
+	w.reported("go get example.test/lib@v1.0.0; go list example.test/lib").prints("example.test/lib\n").says("net: go.mirror.test:443 · tunneled (package-registries)")
+}
+
+func TestCargoFetchesAndCannotPublish(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	w.trustInternet()
+	root, err := exec.Command(needTool(t, "rustc"), "--print", "sysroot").Output()
+	must(t, err)
+	w.setenv("PATH", strings.TrimSpace(string(root))+"/bin:"+systemPath)
+	crate := tarballOf("left-1.0.0/Cargo.toml", "[package]\nname = \"left\"\nversion = \"1.0.0\"\n", "left-1.0.0/src/lib.rs", "")
+	reg := &testRegistry{files: map[string]string{
+		"/config.json":                `{"dl":"https://static.crates.io/crates","api":"https://crates.io"}`,
+		"/le/ft/left":                 fmt.Sprintf(`{"name":"left","vers":"1.0.0","deps":[],"cksum":"%x","features":{},"yanked":false}`, sha256.Sum256([]byte(crate))),
+		"/crates/left/1.0.0/download": crate,
+	}}
+	for _, name := range []string{"crates.io", "index.crates.io", "static.crates.io"} {
+		newSite(t, name).https(443, reg.ServeHTTP)
+	}
+	w.write("Cargo.toml", "[package]\nname = \"app\"\nversion = \"1.0.0\"\nedition = \"2021\"\n[dependencies]\nleft = \"1\"\n")
+	w.write("src/lib.rs", "pub use left;\n")
+	w.reported("cargo check").ok().says("net: static.crates.io:443 · tunneled (package-registries)")
+	const cargo = "CARGO_REGISTRY_TOKEN=made-up timeout 5 cargo "
+	reg.cannotWrite(w, "crates.io", cargo+"publish --no-verify --allow-dirty").says("kule: cut, the host is read-only")
+	reg.cannotWrite(w, "crates.io", cargo+"yank left@1.0.0")
+}
+
+func TestPythonClientsInstallAndCannotUpload(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	const name, metadata = "left-1.0-py3-none-any.whl", "Metadata-Version: 2.1\nName: left\nVersion: 1.0\n"
+	wheel := zipOf("left.py", "print('left')\n", "left-1.0.dist-info/METADATA", metadata,
+		"left-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", "left-1.0.dist-info/RECORD", "")
+	reg := &testRegistry{files: map[string]string{
+		"/" + name:      wheel,
+		"/simple/left/": fmt.Sprintf(`<!DOCTYPE html><a href="https://files.pythonhosted.org/%s#sha256=%x">%[1]s</a>`, name, sha256.Sum256([]byte(wheel))),
+	}}
+	newSite(t, "files.pythonhosted.org").https(443, reg.ServeHTTP)
+	newSite(t, "pypi.org").https(443, reg.ServeHTTP)
+	for tool, scripts := range map[string][2]string{
+		"python3": {"python3 -m venv v; v/bin/pip install left >&2; v/bin/python -m left"},
+		"uv":      {"uv venv v; uv pip install -p v left; v/bin/python -m left", "uv publish -t made-up --publish-url https://pypi.org/legacy/"},
+		"poetry": {"poetry source add own https://pypi.org/simple/ >&2; poetry add left >&2; poetry run python -m left",
+			"POETRY_REPOSITORIES_UP_URL=https://pypi.org/legacy/ poetry publish -r up -u me -p made-up"},
+	} {
+		t.Run(tool, func(t *testing.T) {
+			w := newWorld(t)
+			w.useTool(tool)
+			w.trustInternet()
+			w.write("pyproject.toml", "[project]\nname = \"app\"\nversion = \"1.0\"\nrequires-python = \">=3.9\"\n")
+			w.write("dist/app-1.0-py3-none-any.whl", zipOf("app-1.0.dist-info/METADATA", strings.ReplaceAll(metadata, "left", "app")))
+			w.reported(scripts[0]).prints("left\n").says("net: files.pythonhosted.org:443 · tunneled (package-registries)")
+			if scripts[1] != "" {
+				reg.cannotWrite(w, "pypi.org", scripts[1])
+			}
+		})
+	}
+}
+
+func TestGemInstallsAndCannotPush(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	w.useTool("gem")
+	w.trustInternet()
+	w.write("lib/left.rb", "puts 'left'\n")
+	w.write("left.gemspec", `Gem::Specification.new("left", "1.0") { |s| s.summary = "left"; s.authors = ["Test"]; s.files = ["lib/left.rb"] }`)
+	w.sh(`gem build -q left.gemspec; ruby -rzlib -e 'File.binwrite "spec.rz", Zlib.deflate(Marshal.dump(Gem::Specification.load("left.gemspec")))'`).ok()
+	gem := w.read("left-1.0.gem")
+	reg := &testRegistry{files: map[string]string{
+		"/versions": "---\n", "/": "", "/info/left": fmt.Sprintf("---\n1.0 |checksum:%x\n", sha256.Sum256([]byte(gem))),
+		"/quick/Marshal.4.8/left-1.0.gemspec.rz": w.read("spec.rz"), "/gems/left-1.0.gem": gem,
+	}}
+	newSite(t, "index.rubygems.org").https(443, reg.ServeHTTP)
+	newSite(t, "rubygems.org").https(443, reg.ServeHTTP)
+	w.reported("cd /tmp; export GEM_HOME=/tmp/gems; gem install -N left >&2; ruby -rleft -e ''").prints("left\n").says("rubygems.org:443 · tunneled (package-registries)")
+	reg.cannotWrite(w, "rubygems.org", "GEM_HOST_API_KEY=made-up gem push left-1.0.gem").says("kule: cut, the host is read-only")
+}
+
+func TestMavenDownloadsFromCentral(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	w.useTool("mvn")
+	w.trustInternet()
+	const parent = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>"
+	const pom, path = "<project><modelVersion>4.0.0</modelVersion>%s<packaging>pom</packaging></project>", "/maven2/test/parent/1/parent-1.pom"
+	served := fmt.Sprintf(pom, parent)
+	newSite(t, "repo.maven.apache.org").https(443, (&testRegistry{files: map[string]string{path: served, path + ".sha1": fmt.Sprintf("%x", sha1.Sum([]byte(served)))}}).ServeHTTP)
+	w.write("pom.xml", fmt.Sprintf(pom, "<parent>"+parent+"</parent><artifactId>app</artifactId>"))
+	w.reported("mvn -B validate").ok().says("net: repo.maven.apache.org:443 · tunneled (package-registries)")
+}
