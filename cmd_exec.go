@@ -53,7 +53,7 @@ type runFlags struct {
 	runOptions
 	set                               *flagSet
 	task                              newOptions
-	fresh, explain, quiet             bool
+	fresh, explain                    bool
 	noNetwork, openNetwork, noPublish bool
 }
 

@@ -75,6 +75,10 @@ type plan struct {
 	GPU       bool
 	Trace     bool
 
+	Tag        string   // macOS: marks the run's refusals in the system log, and its processes
+	Listens    bool     // macOS: the task may listen, on a loopback that is this computer's
+	LocalPorts []uint16 // macOS: ports of this computer that a rule opens to direct connections
+
 	Copy, Home, Tmp, FilesDir string // as the task sees them
 
 	Grants []grant
@@ -169,7 +173,7 @@ func (p *plan) seal(t taskPlaces, host *hostFacts) error {
 	p.Grants = needed
 	p.Links = slices.DeleteFunc(p.Links, func(l hostLink) bool {
 		above, ok := deepestGrant(p.Grants, l.Path)
-		return !p.Isolation.mounts() || ok && (!above.Own || above.Path == p.Copy)
+		return p.Isolation == weakerIsolation || ok && (!above.Own || above.Path == p.Copy)
 	})
 	return nil
 }

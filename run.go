@@ -22,7 +22,7 @@ type runOptions struct {
 	network                           networkMode
 	allow                             []target
 	reveal, allowWrite, hide, passEnv []string
-	gpu, publish, trace               bool
+	gpu, publish, trace, quiet        bool
 	ask                               bool
 	wait, timeout                     time.Duration
 }

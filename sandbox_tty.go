@@ -174,7 +174,10 @@ func relayBytes(to, from, wake int) {
 func awaitDescriptor(fd int, events int16, wake int) bool {
 	fds := []unix.PollFd{{Fd: int32(fd), Events: events}, {Fd: int32(wake), Events: unix.POLLIN}}
 	for {
-		if _, err := unix.Poll(fds, -1); err != unix.EINTR {
+		_, err := unix.Poll(fds, -1)
+		if err == nil && fds[0].Revents&unix.POLLNVAL != 0 { // macOS cannot poll /dev/tty
+			return selectDescriptor(fd, events, wake)
+		} else if err != unix.EINTR {
 			return err == nil && fds[1].Revents == 0
 		}
 	}
