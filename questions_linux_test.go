@@ -3,8 +3,12 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func awaitQuestion(w *world) question {
@@ -61,4 +65,83 @@ func TestNothingInATaskCanAnswer(t *testing.T) {
 		w.sh(answer).ok()
 		must(t, cmd.Wait())
 	})
+}
+
+// A userAtTerminal types at a program that has a pty as its controlling terminal.
+type userAtTerminal struct {
+	t             *testing.T
+	master, slave *os.File
+	screen        string
+}
+
+func startAtTerminal(t *testing.T, cmd *exec.Cmd, asStdin bool) *userAtTerminal {
+	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	must(t, err)
+	must(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetInt(int(master.Fd()), unix.TIOCGPTN)
+	must(t, err)
+	slave, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	must(t, err)
+	t.Cleanup(func() { master.Close(); slave.Close() })
+	if cmd.Stdout, cmd.Stderr = slave, slave; asStdin {
+		cmd.Stdin = slave
+	}
+	cmd.SysProcAttr.Setctty, cmd.SysProcAttr.Ctty = true, 2
+	startInBackground(t, cmd)
+	return &userAtTerminal{t: t, master: master, slave: slave}
+}
+
+// sees waits for text, and gives what came before it since the last call.
+func (u *userAtTerminal) sees(text string) (before string) {
+	u.t.Helper()
+	for buffer := make([]byte, 4096); !strings.Contains(u.screen, text); {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(u.master.Fd()), Events: unix.POLLIN}}, 60_000)
+		if n == 0 && err == nil {
+			u.t.Fatalf("want %q on the screen, which has %q", text, u.screen)
+		} else if err == nil {
+			n, _ = u.master.Read(buffer)
+			u.screen += string(buffer[:n])
+		}
+	}
+	before, u.screen, _ = strings.Cut(u.screen, text)
+	return before
+}
+
+func TestAnsweringAtTheRunsTerminal(t *testing.T) {
+	t.Parallel()
+	needTool(t, "curl")
+	newSite(t, "prompt.test").http(80, replyWith("hello\n"))
+	w := newWorld(t)
+	cmd := w.command(kuleBinary, "exec", "--ask", "--", "sh", "-c", "for i in 1 2 3; do curl -s http://prompt.test; done")
+	user := startAtTerminal(t, cmd, false)
+	user.master.WriteString("y\n") // typed before there is a question
+	user.sees("prompt.test:80 waits")
+	user.master.WriteString("what\n")
+	user.sees("unknown answer")
+	user.master.WriteString("n\n")
+	if before := user.sees("prompt.test:80 waits"); !strings.Contains(before, "denied prompt.test:80") {
+		t.Fatalf("the screen has %q", before)
+	}
+	user.master.WriteString("r\n")
+	user.sees("approved and remembered")
+	must(t, cmd.Wait())
+}
+
+func TestASecretIsTypedWithoutEcho(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	for typed, ending := range map[string]string{storedValue + "\n": "stored A", "half\x03": "\n"} {
+		cmd := w.command(kuleBinary, "secrets", "add", "A", "--host", "a.test")
+		user := startAtTerminal(t, cmd, true)
+		user.sees("value of A: ")
+		user.master.WriteString(typed)
+		if echo := strings.TrimSpace(user.sees(ending)); echo != "" {
+			t.Errorf("the screen has %q", echo)
+		}
+		cmd.Wait()
+		if modes, err := unix.IoctlGetTermios(int(user.slave.Fd()), ioctlGetTermios); err != nil || modes.Lflag&unix.ECHO == 0 {
+			t.Errorf("echo is still off after %q: %v", typed, err)
+		}
+	}
+	wantSecretValues(w, w.folder, "A="+storedValue)
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -174,4 +176,20 @@ esac
 	if _, err := k.getKey("1234"); !errors.Is(err, errKeyLocked) {
 		t.Errorf("when locked: %v", err)
 	}
+}
+
+func TestAMaskedFilesPlaceholderSpendsTheSecretOfItsName(t *testing.T) {
+	t.Parallel()
+	needTool(t, "curl")
+	newSite(t, "masked.test").https(443, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+storedValue)
+	})
+	w := newUserWorld(t)
+	w.trustInternet()
+	w.write(".env", "TOKEN="+storedValue+"\n")
+	addSecretFromStdin(w, storedValue, "TOKEN", "--host", "masked.test").ok()
+	w.box(`unset TOKEN; . ./.env; curl -sS -H "Authorization: Bearer $TOKEN" https://masked.test`, "--allow", "masked.test").prints("true")
+	w.sh("! grep -r " + storedValue + " ~/.kule").ok()
+	must(t, os.Remove(w.kuleHome+"/secrets.key"))
+	w.box("echo started").exits(exitKuleFailed).says("the key is not there").omits("started")
 }

@@ -2,7 +2,7 @@
 
 import {$, action, badge, call, el, keyed, toast} from "./base.js";
 
-const maxOutputEntries = 2000;
+const maxOutputEntries = 1000;
 // A card takes no answer in its first moment in a place: that click or key was meant for something else.
 const settleMilliseconds = 400;
 const isMac = navigator.platform.startsWith("Mac");
@@ -10,10 +10,15 @@ const hasMod = (event) => isMac ? event.metaKey : event.ctrlKey;
 
 let taskID = "";
 let agents = [];
+let unshown = []; // output that has come since the last drawing
+let following = true; // the output's end stays in view, until the user scrolls away
+let startsOver = false; // a stream that is opened again repeats the output
 
 export function reset(id) {
-  if (id === taskID && id) return void ($("#output").stale = true);
+  startsOver = true;
+  if (id === taskID) return;
   taskID = id;
+  [unshown, following] = [[], true];
   $("#output").replaceChildren();
   $("#output-cut").hidden = true;
   $("#output-empty").hidden = false;
@@ -79,19 +84,27 @@ export function showRuns(runs) {
   });
 }
 
+// showOutput draws at its own pace, however fast output comes.
 export function showOutput(entries, cut) {
-  const view = $("#output-scroll"), output = $("#output");
-  const following = view.scrollHeight - view.scrollTop - view.clientHeight < 40;
-  // A stream that was opened again starts from the beginning.
-  if (output.stale) output.replaceChildren();
-  output.stale = false;
-  output.append(...entries.slice(-maxOutputEntries).map((entry) => el("div", {class: entry.kind}, entry.text)));
-  const extra = output.childElementCount - maxOutputEntries;
-  for (let i = 0; i < extra; i++) output.firstChild.remove();
-  if (cut || extra > 0 || entries.length > maxOutputEntries) $("#output-cut").hidden = false;
-  $("#output-empty").hidden = true;
-  if (following) view.scrollTop = view.scrollHeight;
+  if (!unshown.length) setTimeout(drawOutput, entries.length > 100 ? 200 : 0);
+  unshown = unshown.concat(entries);
+  if (cut) $("#output-cut").hidden = false;
 }
+
+function drawOutput() {
+  if (!unshown.length) return;
+  const output = $("#output");
+  if (startsOver) output.replaceChildren();
+  output.append(...unshown.slice(-maxOutputEntries).map((entry) => el("div", {class: entry.kind}, entry.text)));
+  const extra = [...output.children].slice(0, -maxOutputEntries);
+  extra.forEach((node) => node.remove());
+  if (extra.length || unshown.length > maxOutputEntries) $("#output-cut").hidden = false;
+  $("#output-empty").hidden = true;
+  if (following) scrollToEnd();
+  [unshown, startsOver] = [[], false];
+}
+
+const scrollToEnd = () => $("#output-scroll").scrollTo(0, $("#output-scroll").scrollHeight);
 
 export function showConnections(connections) {
   $("#connections-empty").hidden = connections.length > 0;
@@ -120,6 +133,8 @@ async function loadAgents() {
   pickAgent();
 }
 
+$("#output-scroll").onscroll = ({target: view}) => { following = view.scrollHeight - view.scrollTop - view.clientHeight < 40; };
+new ResizeObserver(() => following && scrollToEnd()).observe($("#output-scroll"));
 $("#agent").onchange = pickAgent;
 $("#run kbd").textContent = isMac ? "⌘↵" : "Ctrl ↵";
 $("#prompt").onkeydown = (event) => {
@@ -134,6 +149,6 @@ $("#composer").onsubmit = action(async () => {
   toast("");
   // Out of the text box, so that Y, R and N answer.
   $("#output-scroll").focus({focusVisible: false});
-  $("#output-scroll").scrollTop = $("#output-scroll").scrollHeight;
+  scrollToEnd();
 });
 queueMicrotask(action(loadAgents));

@@ -19,7 +19,8 @@ function route() {
   if (takeToken()) return location.reload();
   const [place, tab] = location.hash.slice(1).split("/");
   const id = place === "settings" ? "" : place;
-  if (id !== taskID || !stream) {
+  const isNew = id !== taskID || !stream;
+  if (isNew) {
     taskID = id;
     wasRunning = false;
     review.reset(id);
@@ -31,7 +32,7 @@ function route() {
   $("#tab-review").href = `#${id}/review`;
   draw();
   if (place === "settings") showSettings();
-  else if (id) review.load();
+  else if (id && (isNew || tab === "review")) review.load();
 }
 
 function draw() {
