@@ -62,11 +62,13 @@ func isSecretKey(key, value string) bool {
 		return false
 	}
 	switch words[len(words)-1] {
-	case "url", "uri", "host", "domain", "port", "endpoint", "path", "file", "dir", "name", "type", "method", "mode",
-		"provider", "algorithm", "issuer", "audience", "header", "prefix", "region", "user", "username", "email",
-		"ttl", "timeout", "expiry", "expires", "expiration", "in", "lifetime", "seconds", "minutes", "hours", "days",
-		"length", "size", "limit", "rounds", "enabled":
+	case "url", "uri", "port", "endpoint", "path", "file", "dir", "type", "method", "mode", "provider", "algorithm",
+		"issuer", "audience", "header", "prefix", "region", "ttl", "timeout", "expiry", "expires", "expiration",
+		"lifetime", "seconds", "minutes", "hours", "days", "length", "size", "limit", "rounds", "enabled":
 		return false
+	case "host", "domain", "name", "user", "username", "email", "in":
+		// PASSWORD_EMAIL is a password, while KEY_NAME and TOKEN_EXPIRES_IN are settings.
+		return slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "pass") && isSecretWord(word) })
 	case "tokens":
 		if strings.Trim(value, "0123456789") == "" {
 			return false // MAX_TOKENS

@@ -73,12 +73,12 @@ func TestMaskFilesAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestMaskJudgesValues(t *testing.T) {
-	secret := []string{"PASSWORD=123456", "apiKey=x1", "PGPASSWORD=x", "MYSQL_PWD=x", "BASIC_AUTH=a:b", "TOKEN=$ecret1",
+	secret := []string{"PASSWORD=123456", "PASSWORD_EMAIL=x", "apiKey=x1", "PGPASSWORD=x", "MYSQL_PWD=x", "BASIC_AUTH=a:b", "TOKEN=$ecret1",
 		"X=sk_live_abcdefgh12", "X=9f86d081884c7d659a2feaa0c55ad015", "X=wJ4lrXUt/nFEM7/K7MdENG+bPxR5iCYz", "REDIS=redis://:pw@cache",
 		"DSN=root:pw@tcp(db)/app", "HOOK_URL=https://chat.test/T0/B0/x8Kq2LmZ7pRt4VwY9cNd3FgH", "U=https://a.test/?api_key=abc",
 		`JSON={"client_secret": "abc"}`, "PG=host=db password=abc", "OPTS=-Xmx1g -Ddb.password=abc", "TOKEN=${A:-abc}", "# password: abc",
 		"PASSWORD='it'\\''s'", "PASSWORD=#abc", "SECRET=\"\"\"\nabc\n\"\"\""}
-	plain := []string{"PORT=3000", "MAX_TOKENS=4096", "TOKEN_TTL=3600", "API_KEY=", "API_KEY= # fill in", "TOKEN=${OTHER}", "USE_AUTH=true",
+	plain := []string{"PORT=3000", "MAX_TOKENS=4096", "TOKEN_TTL=3600", "TOKEN_EXPIRES_IN=7d", "API_KEY=", "API_KEY= # fill in", "TOKEN=${OTHER}", "USE_AUTH=true",
 		"AUTH_URL=https://auth.test:8443/token", "KEY_FILE=/etc/ssl/private/server-2024.pem", "MODEL=some-model-4-5-20250929",
 		"MAIL=Team <team@example.com>", "REPO=git@example.com:a/b.git", "DB=postgres://app:${PASS}@db/app", "AUTHOR=me",
 		"CLASS=com.example.MyServiceFactoryImpl", "# Token: ask the team", "set -a", "PASSED_THROUGH", "[section]", "KEY=" + newPlaceholder("X")}
@@ -162,9 +162,12 @@ func FuzzMask(f *testing.F) {
 	f.Add([]byte(encodeUTF16Sample("\ufeffKEY=a\r\n", binary.BigEndian)))
 	f.Add([]byte("KEY='a' # KEY=b c\n#KEY=\"\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		masked, _, err := maskFile(".env", data)
+		masked, keys, err := maskFile(".env", data)
 		if err != nil {
 			return
+		}
+		if (len(keys) == 0) != bytes.Equal(masked, data) {
+			t.Fatalf("%q was masked as %q, with the keys %q", data, masked, keys)
 		}
 		if back, err := unmaskFile(".env", masked, data); err != nil || !bytes.Equal(back, data) {
 			t.Fatalf("%q was masked as %q and came back as %q, error %v", data, masked, back, err)
