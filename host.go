@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // A survey gathers the host's facts for one run.
@@ -122,12 +124,7 @@ func (s *survey) visible(path string) bool {
 
 // hidePrivate closes whatever below dir is not readable by everyone.
 func (s *survey) hidePrivate(dir string) {
-	f, err := os.Open(dir)
-	var entries []fs.DirEntry
-	if err == nil {
-		entries, err = f.ReadDir(-1)
-		f.Close()
-	}
+	entries, err := os.ReadDir(dir)
 	if err != nil {
 		s.hidden = append(s.hidden, grant{Host: dir, Why: "not-world-readable"})
 		return
@@ -137,11 +134,12 @@ func (s *survey) hidePrivate(dir string) {
 		if entry.Type() == fs.ModeSymlink || path == s.folder {
 			continue
 		}
-		public := fs.FileMode(0o004)
+		public := uint32(0o004)
 		if entry.IsDir() {
 			public = 0o005
 		}
-		if info, err := os.Lstat(path); err == nil && info.Mode()&public != public {
+		var st unix.Stat_t
+		if unix.Lstat(path, &st) == nil && uint32(st.Mode)&public != public {
 			s.hidden = append(s.hidden, grant{Host: path, Why: "not-world-readable"})
 		} else if entry.IsDir() {
 			s.hidePrivate(path)

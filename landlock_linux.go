@@ -101,7 +101,9 @@ func (r ruleset) allowAround(path string, rights uint64, gaps []string, named bo
 	}
 	entries, _ := os.ReadDir(path)
 	for _, entry := range entries {
-		r.allowAround(path+"/"+entry.Name(), rights, gaps, false) // one that fails stays closed
+		if entry.Type() != os.ModeSymlink {
+			r.allowAround(path+"/"+entry.Name(), rights, gaps, false) // one that fails stays closed
+		}
 	}
 	return err
 }

@@ -4,8 +4,10 @@ package main
 
 import (
 	"encoding/binary"
+	"reflect"
 	"slices"
 	"testing"
+	"testing/quick"
 
 	"golang.org/x/net/bpf"
 )
@@ -71,6 +73,15 @@ func TestSeccompProgramsInAnInterpreter(t *testing.T) {
 	if _, err := seccompProgram(nil, "riscv64"); err == nil {
 		t.Error("an architecture with no table got a program")
 	}
+}
+
+func TestEveryFieldOfThePlanReachesTheSupervisor(t *testing.T) {
+	t.Parallel()
+	arrives := func(p plan, foreground bool) bool {
+		sent := launch{&p, foreground}
+		return reflect.DeepEqual(decodeLaunch(sent.encode()), sent)
+	}
+	must(t, quick.Check(arrives, &quick.Config{MaxCount: 20}))
 }
 
 func TestLandlockHandlesWhatEachABIKnows(t *testing.T) {

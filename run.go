@@ -135,7 +135,7 @@ func (r *run) close() {
 }
 
 // prepareRun starts the supervisor first, so that its start-up passes while kule reads and plans.
-func (r *run) prepareRun() (err error) {
+func (r *run) prepareRun() error {
 	for _, f := range r.stdio {
 		// Paths would be looked up from it, outside the task's root.
 		if info, err := f.Stat(); err == nil && info.IsDir() {
@@ -145,15 +145,12 @@ func (r *run) prepareRun() (err error) {
 	if err := r.checkPlatform(); err != nil {
 		return err
 	}
+	read := make(chan error)
+	go func() { read <- r.readHost() }()
 	var sandboxErr error
 	r.box, sandboxErr = startSandbox(r.plan.Isolation, r.plan.Network, r.stdio)
-	if r.survey, err = surveyHost(r.home, r.task.folder, r.argv[0]); err != nil {
+	if err := <-read; err != nil {
 		return err
-	}
-	if !r.sealed {
-		if err := r.readSettings(); err != nil {
-			return err
-		}
 	}
 	if sandboxErr == nil {
 		r.door, sandboxErr = r.box.ready()
@@ -166,9 +163,12 @@ func (r *run) prepareRun() (err error) {
 	return r.makePlan()
 }
 
-// readSettings loads the policy and the secrets, and makes the proxy.
-func (r *run) readSettings() (err error) {
+// readHost looks at this computer, loads the policy and the secrets, and makes the proxy.
+func (r *run) readHost() (err error) {
 	folder := r.task.folder
+	if r.survey, err = surveyHost(r.home, folder, r.argv[0]); err != nil || r.sealed {
+		return err
+	}
 	if r.registries, err = learnRegistries(r.home, folder); err != nil {
 		return err
 	}

@@ -3,9 +3,7 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
@@ -155,11 +153,7 @@ type watcher func(fd int)
 func (s *sandbox) run(ctx context.Context, p *plan, signals <-chan os.Signal, watch watcher) (int, error) {
 	tty := newTerminalRelay(s.stdio)
 	defer tty.close()
-	var encoded bytes.Buffer
-	if err := gob.NewEncoder(&encoded).Encode(launch{p, tty.wanted}); err != nil {
-		return 0, err
-	}
-	s.wire.send(message{kind: msgPlan, data: encoded.Bytes()}) // a dead supervisor shows in events
+	s.wire.send(message{kind: msgPlan, data: launch{p, tty.wanted}.encode()}) // a dead supervisor shows in events
 
 	var kill <-chan time.Time
 	stop, askedToStop := ctx.Done(), false

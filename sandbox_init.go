@@ -4,8 +4,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
@@ -117,7 +115,7 @@ func (s *supervisor) awaitLaunch() (l launch, err error) {
 			return l, err
 		}
 		if m.kind == msgPlan {
-			return l, gob.NewDecoder(bytes.NewReader(m.data)).Decode(&l)
+			return decodeLaunch(m.data), nil
 		}
 		s.makeSocket(m)
 	}
