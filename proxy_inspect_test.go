@@ -76,7 +76,7 @@ func exchange(t testing.TB, c net.Conn, request string) *http.Response {
 	return res
 }
 
-func TestSecretGoesOnlyIntoCredentialHeaders(t *testing.T) {
+func TestProxySecretGoesOnlyIntoCredentialHeaders(t *testing.T) {
 	t.Parallel()
 	var seen requestLog
 	newSite(t, "api.fill.test").https(443, seen.ServeHTTP).https(8443, seen.ServeHTTP).http(80, seen.ServeHTTP)
@@ -135,7 +135,7 @@ func TestSecretGoesOnlyIntoCredentialHeaders(t *testing.T) {
 	}
 }
 
-func TestSecretNeverReachesAnotherHost(t *testing.T) {
+func TestProxySecretNeverReachesAnotherHost(t *testing.T) {
 	t.Parallel()
 	var other requestLog
 	newSite(t, "other.leak.test").https(443, other.ServeHTTP)
@@ -173,7 +173,7 @@ func TestSecretNeverReachesAnotherHost(t *testing.T) {
 	p.reports("cut, the TLS hello names another host, other.leak.test", "cut, the request names another host, other.leak.test")
 }
 
-func TestSecretNeedsAVerifiedServer(t *testing.T) {
+func TestProxySecretNeedsAVerifiedServer(t *testing.T) {
 	t.Parallel()
 	var seen requestLog
 	impostor := newSite(t, "impostor.verify.test").https(443, seen.ServeHTTP)
@@ -193,7 +193,7 @@ func TestSecretNeedsAVerifiedServer(t *testing.T) {
 	}
 }
 
-func TestEchoesAreBlanked(t *testing.T) {
+func TestProxyEchoesAreBlanked(t *testing.T) {
 	t.Parallel()
 	newSite(t, "api.echo.test").https(443, func(w http.ResponseWriter, r *http.Request) {
 		sent := r.Header.Get("Authorization")
@@ -295,7 +295,7 @@ func FuzzWebSocketFrames(f *testing.F) {
 	})
 }
 
-func TestEventsArriveAsTheyAreSent(t *testing.T) {
+func TestProxyEventsArriveAsTheyAreSent(t *testing.T) {
 	t.Parallel()
 	// The last event ends like the start of the secret.
 	events := []string{"data: one\n\n", "data: " + apiKey + "\n\n", "data: yes"}
@@ -327,7 +327,7 @@ func TestEventsArriveAsTheyAreSent(t *testing.T) {
 	}
 }
 
-func TestStreamsBothWaysWithTrailers(t *testing.T) {
+func TestProxyStreamsBothWaysWithTrailers(t *testing.T) {
 	t.Parallel()
 	call := func(w http.ResponseWriter, r *http.Request) {
 		http.NewResponseController(w).EnableFullDuplex()
@@ -362,7 +362,7 @@ func TestStreamsBothWaysWithTrailers(t *testing.T) {
 	}
 }
 
-func TestWebSocketOnAHostWithASecret(t *testing.T) {
+func TestProxyWebSocketOnAHostWithASecret(t *testing.T) {
 	t.Parallel()
 	newSite(t, "api.socket.test").https(443, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/fragments" {
@@ -405,7 +405,7 @@ func TestWebSocketOnAHostWithASecret(t *testing.T) {
 	}
 }
 
-func TestRequestsArriveAsSent(t *testing.T) {
+func TestProxyRequestsArriveAsSent(t *testing.T) {
 	t.Parallel()
 	var connections sync.Map
 	report := func(w http.ResponseWriter, r *http.Request) {
@@ -435,7 +435,7 @@ func TestRequestsArriveAsSent(t *testing.T) {
 	}
 }
 
-func TestLargeBodiesPassWhole(t *testing.T) {
+func TestProxyLargeBodiesPassWhole(t *testing.T) {
 	t.Parallel()
 	data := make([]byte, 12<<20)
 	rand.Read(data)
@@ -467,7 +467,7 @@ func TestLargeBodiesPassWhole(t *testing.T) {
 	}
 }
 
-func TestReadOnlyHostsAreOnlyRead(t *testing.T) {
+func TestProxyReadOnlyHostsAreOnlyRead(t *testing.T) {
 	t.Parallel()
 	var seen requestLog
 	newSite(t, "registry.readonly.test").https(443, seen.ServeHTTP).http(80, seen.ServeHTTP).tcp(22, func(net.Conn) { t.Error("port 22 was dialled") })
@@ -538,7 +538,7 @@ func TestReadOnlyHostsAreOnlyRead(t *testing.T) {
 	}
 }
 
-func TestHostAddedMidRunIsNeverTunnelledBlind(t *testing.T) {
+func TestProxyHostAddedMidRunIsNeverTunnelledBlind(t *testing.T) {
 	t.Parallel()
 	var reached atomic.Int32
 	newSite(t, "late.added.test").tcp(443, func(net.Conn) { reached.Add(1) })

@@ -119,7 +119,7 @@ func TestProxyKeepsNothingOfPastConnections(t *testing.T) {
 	}
 }
 
-func TestStalledClientsHoldUpNoOne(t *testing.T) {
+func TestProxyStalledClientsHoldUpNoOne(t *testing.T) {
 	t.Parallel()
 	endless := func(w io.Writer) {
 		for block, err := make([]byte, 64<<10), error(nil); err == nil; {
@@ -189,7 +189,7 @@ func TestProxyLimits(t *testing.T) {
 	}
 }
 
-func TestUnloggedConnectionsAreRefused(t *testing.T) {
+func TestProxyUnloggedConnectionsAreRefused(t *testing.T) {
 	t.Parallel()
 	var seen requestLog
 	newSite(t, "blind.unlogged.test").https(443, seen.ServeHTTP).http(80, seen.ServeHTTP)
@@ -206,7 +206,7 @@ func TestUnloggedConnectionsAreRefused(t *testing.T) {
 	}
 }
 
-func TestLogHasAConnectionBeforeItEnds(t *testing.T) {
+func TestProxyLogHasAConnectionBeforeItEnds(t *testing.T) {
 	t.Parallel()
 	newSite(t, "echo.shared.test").tcp(7, echoBytes)
 	path := filepath.Join(t.TempDir(), "network.jsonl")

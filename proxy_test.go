@@ -428,7 +428,7 @@ func FuzzHello(f *testing.F) {
 	})
 }
 
-func TestTunnelCarriesAnyProtocol(t *testing.T) {
+func TestProxyTunnelCarriesAnyProtocol(t *testing.T) {
 	t.Parallel()
 	newSite(t, "mail.tunnel.test").tcp(25, func(c net.Conn) {
 		io.WriteString(c, "220 ready\n")
