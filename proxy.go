@@ -35,11 +35,12 @@ const (
 )
 
 type proxyConfig struct {
-	policy   func() (*policy, error)
-	secrets  []secret
-	caFiles  []string // authorities that the user's tools trust, beside those in the environment
-	logPath  string
-	password string // "" needs no Proxy-Authorization
+	policy       func() (*policy, error)
+	secrets      []secret
+	gainedSecret func(target) bool // whether a secret for it was stored since secrets were read; may be nil
+	caFiles      []string          // authorities that the user's tools trust, beside those in the environment
+	logPath      string
+	password     string // "" needs no Proxy-Authorization
 	// ask puts a connection to the user. With nil it is refused at once. ctx ends with the run.
 	ask func(ctx context.Context, t target, d decision) answer
 }
@@ -216,16 +217,17 @@ type passage struct {
 func (p *proxy) connect(c net.Conn, early []byte, t target, established string) *refusal {
 	way, r := p.admit(t)
 	defer way.entry.finish()
-	switch {
-	case r != nil:
+	if r != nil {
 		return way.entry.refuse(r)
-	case !way.readOnly && len(way.secrets) == 0:
-		return p.tunnel(c, early, way, established)
-	case !p.authority.covers(t.host):
-		return way.entry.refuse(&refusal{outcomeRefused, http.StatusForbidden,
-			"kule must look inside its TLS, and it was added after this run began", "run the command again"})
 	}
-	return p.inspect(c, early, way, established)
+	switch inspected := way.readOnly || len(way.secrets) > 0; {
+	case inspected && p.authority.covers(t.host):
+		return p.inspect(c, early, way, established)
+	case inspected || p.gainedSecret != nil && p.gainedSecret(t):
+		return way.entry.refuse(&refusal{outcomeRefused, http.StatusForbidden,
+			"its secret or read-only rule was added after this run began", "run the command again"})
+	}
+	return p.tunnel(c, early, way, established)
 }
 
 // admit is the one door: it judges t, and asks the user where the policy says to.

@@ -65,7 +65,7 @@ func newAuthority(hosts []hostPattern) (*authority, error) {
 }
 
 func certificateTemplate(subject pkix.Name) *x509.Certificate {
-	now := time.Now()
+	now := time.Now().UTC()
 	return &x509.Certificate{Subject: subject, NotBefore: now.Add(-24 * time.Hour), NotAfter: now.AddDate(0, 0, 180), BasicConstraintsValid: true}
 }
 

@@ -21,6 +21,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	socks "golang.org/x/net/proxy"
 )
 
 const dialTimeout = 30 * time.Second
@@ -55,15 +57,15 @@ func upstreamFromEnv(names ...string) (*url.URL, error) {
 		if !strings.Contains(value, "://") {
 			value = "http://" + value
 		}
+		ports := map[string]uint16{"http": httpPort, "https": httpsPort, "socks5": 1080, "socks5h": 1080}
 		u, err := url.Parse(value)
 		if err == nil {
-			var t target
-			if t, err = urlTarget(u); err == nil {
+			if t, err := parseTarget(u.Host, ports[u.Scheme]); err == nil && ports[u.Scheme] != 0 {
 				u.Host = t.String()
 				return u, nil
 			}
 		}
-		return nil, withHint(fmt.Errorf("%s is not the address of an HTTP or HTTPS proxy", name),
+		return nil, withHint(fmt.Errorf("%s is not the address of an HTTP, HTTPS or SOCKS5 proxy", name),
 			"set it to http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, or unset it")
 	}
 	return nil, nil
@@ -190,6 +192,16 @@ func (d *dialer) dialThrough(ctx context.Context, u *url.URL, t target) (net.Con
 		return nil, err
 	}
 	keep := context.AfterFunc(ctx, func() { raw.Close() })
+	if strings.HasPrefix(u.Scheme, "socks") {
+		client, err := socks.FromURL(u, dialled{raw})
+		if err == nil {
+			_, err = client.Dial("tcp", t.String())
+		}
+		if err == nil && !keep() {
+			err = ctx.Err()
+		}
+		return raw, err
+	}
 	c := raw
 	if u.Scheme == "https" {
 		c = tls.Client(raw, &tls.Config{ServerName: u.Hostname(), RootCAs: d.roots()})
@@ -216,6 +228,11 @@ func (d *dialer) dialThrough(ctx context.Context, u *url.URL, t target) (net.Con
 	}
 	return c, nil
 }
+
+// dialled hands the SOCKS client a connection that is already made.
+type dialled struct{ conn net.Conn }
+
+func (d dialled) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
 
 func basicCredentials(user, password string) string {
 	return base64.StdEncoding.EncodeToString([]byte(user + ":" + password))

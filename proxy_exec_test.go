@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -143,6 +144,26 @@ func TestRealClientsSpendASecret(t *testing.T) {
 			w.reported(script, "--allow", host).prints("key " + apiKeyBlanked).says("· with API_KEY")
 		})
 	}
+}
+
+func TestSecretAddedMidRunRefusesItsHost(t *testing.T) {
+	t.Parallel()
+	needTool(t, "curl")
+	w := newUserWorld(t)
+	host := siteFor(t, w, "midrun.exec.test").https(443, replyWith("hello\n")).name
+	cmd := w.command(kuleBinary, "exec", "--allow", host, "--", "sh", "-c", "curl -sS $0; read _; curl -sS $0", "https://"+host)
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	resume, _ := cmd.StdinPipe()
+	stdout, _ := cmd.StdoutPipe()
+	must(t, cmd.Start())
+	first, _ := bufio.NewReader(stdout).ReadString('\n')
+	w.addSecret("API_KEY", apiKey, host)
+	resume.Close()
+	if cmd.Wait() == nil || first != "hello\n" || !strings.Contains(stderr.String(), "added after this run began (allowed-for-this-run)\nhint: run the command again") {
+		t.Errorf("got %q, then:\n%s", first, &stderr)
+	}
+	w.box("curl -sS https://"+host, "--allow", host).prints("hello\n")
 }
 
 // gitSite serves a repository at /r.git to whoever gives the token, or with none to anyone.

@@ -120,3 +120,18 @@ func (way *passage) fill(name, value string) (filled, used string) {
 
 // maxCredentialLabel fits a scheme, or a dummy password such as x-oauth-basic, and no one's token.
 const maxCredentialLabel = 16
+
+// watchSecretHosts gives a proxy its gainedSecret. It reads only the store's labels, which need no key.
+func watchSecretHosts(h *home, folder string) func(target) bool {
+	read := func() (hosts []target) {
+		labels, _, _ := listSecrets(h)
+		for _, label := range labels {
+			if label.Folder == "" || string(label.Folder) == folder {
+				hosts = append(hosts, label.Hosts...)
+			}
+		}
+		return hosts
+	}
+	before := read()
+	return func(t target) bool { return !slices.Contains(before, t) && slices.Contains(read(), t) }
+}

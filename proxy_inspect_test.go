@@ -519,6 +519,13 @@ func TestProxyReadOnlyHostsAreOnlyRead(t *testing.T) {
 			t.Errorf("%s does not arrive even without --read-only", c.request)
 		}
 	}
+	// The reason reaches a client that reads nothing until its upload is done.
+	upload := p.secure("registry.readonly.test", "registry.readonly.test")
+	_, err := io.WriteString(upload, "PUT /big HTTP/1.1\r\nHost: registry.readonly.test\r\nContent-Length: 20000000\r\n\r\n"+strings.Repeat("x", 20_000_000))
+	must(t, err)
+	wantResponse(t, exchange(t, upload, ""), 403, "read-only")
+	upload.Close()
+
 	// No other way in is a way round.
 	const put = "PUT %s/left-pad HTTP/1.1\r\nHost: registry.readonly.test\r\nConnection: close\r\n\r\n"
 	for request, c := range map[string]proxied{

@@ -36,11 +36,11 @@ func (way *passage) dialRefusal(err error) *refusal {
 		}
 		return &refusal{outcomePrivate, http.StatusForbidden, private.Error(), hint}
 	}
-	if dns, ok := err.(*net.OpError); ok {
-		if lookup, ok := dns.Err.(*net.DNSError); ok {
+	if op, ok := err.(*net.OpError); ok {
+		if lookup, ok := op.Err.(*net.DNSError); ok {
 			return &refusal{outcomeUnresolved, http.StatusBadGateway, lookup.Err, ""}
 		}
-		err = dns.Err // without the addresses, whose ports would make every line differ
+		err = op.Err // without the addresses, whose ports would make every line differ
 	}
 	return &refusal{outcomeFailed, http.StatusBadGateway, err.Error(), hintOf(err)}
 }
@@ -95,6 +95,10 @@ func sayAndLeave(c net.Conn, words string) {
 
 // respond answers one request. Clients that speak JSON, such as npm and the agents, show only an error field.
 func (r *refusal) respond(w http.ResponseWriter, req *http.Request) {
+	// A client that is cut off in mid-upload reports a broken pipe, and never reads the reason.
+	if req.ContentLength > 0 && req.Header.Get("Expect") == "" {
+		io.Copy(io.Discard, req.Body)
+	}
 	r.header(w.Header())
 	text := r.text()
 	if strings.Contains(req.Header.Get("Accept")+req.Header.Get("Content-Type"), "json") {

@@ -598,6 +598,27 @@ func TestProxyGoesThroughTheUsersProxy(t *testing.T) {
 	}
 }
 
+func TestProxyGoesThroughSOCKS(t *testing.T) {
+	t.Parallel()
+	newPrivateSite(t, "proxy.socks.test").tcp(1080, func(c net.Conn) {
+		const request = "\x05\x01\x00\x03\x0efar.socks.test\x00\x07"
+		got := make([]byte, len(request))
+		io.ReadFull(c, got[:3])
+		io.WriteString(c, "\x05\x00")
+		if io.ReadFull(c, got); string(got) == request {
+			io.WriteString(c, "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00")
+			echoBytes(c)
+		}
+	})
+	p := newTestProxy(t, "pass net.connect *", proxyConfig{})
+	p.dialer.httpsProxy = &url.URL{Scheme: "socks5h", Host: "proxy.socks.test:1080"}
+	p.listen()
+	c, err := pingThrough(p.addr, "far.socks.test:7")
+	must(t, err)
+	c.Close()
+	p.refuses("off.socks.test:7", 502, "your proxy at proxy.socks.test:1080")
+}
+
 func TestNoProxy(t *testing.T) {
 	for _, c := range []struct {
 		list, where string

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,8 +31,13 @@ var bundleVariables = []string{
 
 // userRootFiles lists the files of the roots that the user trusts: the system's, and any that a tool is told to add.
 func userRootFiles(caFiles []string) (system string, extra []string) {
+	// Tools go on reading the system's folder unless both variables are set.
+	var replacement string
+	if os.Getenv("SSL_CERT_DIR") != "" {
+		replacement = os.Getenv("SSL_CERT_FILE")
+	}
 	for _, system = range []string{
-		os.Getenv("SSL_CERT_FILE"),
+		replacement,
 		"/etc/ssl/certs/ca-certificates.crt",                                                    // Debian, Alpine, Arch
 		"/etc/pki/tls/certs/ca-bundle.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", // Fedora
 		"/etc/ssl/ca-bundle.pem", // openSUSE
@@ -81,11 +87,14 @@ func certificatesIn(file string) (blocks [][]byte) {
 
 // userRootPool is what real servers are verified against.
 func userRootPool(caFiles []string) *x509.CertPool {
-	pool, err := x509.SystemCertPool()
-	if err != nil {
-		pool = x509.NewCertPool()
+	system, extra := userRootFiles(caFiles)
+	pool := x509.NewCertPool()
+	// On Linux the system's pool is the same roots, read from hundreds of files. On macOS it is the keychain.
+	if runtime.GOOS != "darwin" && pathExists(system) {
+		extra = append(extra, system)
+	} else if platform, err := x509.SystemCertPool(); err == nil {
+		pool = platform
 	}
-	_, extra := userRootFiles(caFiles)
 	for _, file := range extra {
 		for _, block := range certificatesIn(file) {
 			pool.AppendCertsFromPEM(block)

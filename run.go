@@ -198,10 +198,11 @@ func (r *run) readHost() (err error) {
 	})
 	r.secrets = slices.Concat(r.secrets, stored, r.registries.secrets)
 	config := proxyConfig{
-		policy:  r.policy,
-		secrets: r.secrets,
-		caFiles: r.registries.caFiles,
-		logPath: filepath.Join(r.task.dir(), "network.jsonl"),
+		policy:       r.policy,
+		secrets:      r.secrets,
+		caFiles:      r.registries.caFiles,
+		gainedSecret: watchSecretHosts(r.home, r.task.folder),
+		logPath:      filepath.Join(r.task.dir(), "network.jsonl"),
 	}
 	if r.options.ask {
 		r.questions = newQuestions(r.home, r.task, r.options.wait, r.freeTerminal())
