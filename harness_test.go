@@ -134,7 +134,32 @@ func newWorldOf(t testing.TB, uid int) *world {
 	w.own(root)
 	w.mkdir(w.folder)
 	w.write(w.home+"/.gitconfig", "[user]\n\tname = Test\n\temail = test@example.com\n[init]\n\tdefaultBranch = main\n")
+	w.seedRegistryAnswers()
 	return w
+}
+
+var registryAnswers struct {
+	sync.Once
+	text string
+}
+
+// seedRegistryAnswers spares each world the second that npm and pip take to answer.
+// The answers carry stamps, so a world with other tools or settings asks for itself.
+func (w *world) seedRegistryAnswers() {
+	registryAnswers.Do(func() {
+		dir := w.root + "/first-kule"
+		ask := w.command(kuleBinary, "policy")
+		ask.Env = append(ask.Env, "KULE_HOME="+dir)
+		ask.Run()
+		data, _ := os.ReadFile(dir + "/registries.json")
+		registryAnswers.text = string(data)
+		for _, path := range []string{dir, w.home + "/.npm", w.home + "/.config", w.home + "/.cache"} {
+			os.RemoveAll(path)
+		}
+	})
+	if registryAnswers.text != "" {
+		w.write(w.kuleHome+"/registries.json", registryAnswers.text)
+	}
 }
 
 func removeScratch(root string) {
