@@ -1,44 +1,68 @@
-// macOS: there is no Seatbelt enforcer yet, so kule refuses to run commands there.
+// macOS's walls: the supervisor starts the command through sandbox-exec, and watches what it leaves running.
+// The profile is plan_seatbelt.go's. The other seatbelt*.go files build and are tested on any system.
 
 package main
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
 	bestIsolation   = seatbeltIsolation
 	descriptorsDir  = "/dev/fd"
-	tracesOnRequest = false
+	tracesOnRequest = false // refusals are always read
 )
 
-var errNoSeatbelt = errors.New("this kule cannot run commands on macOS")
+// supervisorProcess says how to start the supervisor. In a session of its own, it has no way to the user's terminal.
+func supervisorProcess(isolation, networkMode) (self string, attr *syscall.SysProcAttr) {
+	self, _ = os.Executable()
+	return self, &syscall.SysProcAttr{Setsid: true}
+}
 
-var systemFolders, systemDevices []string
+type walls struct {
+	family  processFamily
+	reports int // a pipe to kule where the task may listen, or -1
+}
 
-type (
-	platformRun struct{}
-	walls       struct{}
-)
+func prepareWalls(isolation, networkMode) (*walls, []int, error) {
+	return &walls{family: processFamily{system: thisMac(), root: os.Getpid()}, reports: -1}, nil, nil
+}
 
-func (r *run) checkPlatform() error                 { return errNoSeatbelt }
-func (r *run) weaken(cause error) error             { return cause }
-func (r *run) startNetwork() error                  { return nil }
-func (r *run) poll()                                {}
-func (r *run) findServers()                         {}
-func (r *run) watch(int)                            {}
-func (s *survey) addPlatform(*plan)                 {}
-func (socketKind) open() (int, error)               { return -1, errNoSeatbelt }
-func (*walls) build(*plan) error                    { return errNoSeatbelt }
-func (*walls) confine(*plan) ([]string, int, error) { return nil, -1, errNoSeatbelt }
-func (*walls) started(int)                          {}
-func (*walls) signalAll(int, syscall.Signal)        {}
-func (*walls) endAll(int)                           {}
-func openPty() (int, int, error)                    { return -1, -1, errNoSeatbelt }
+func (socketKind) open() (int, error) { return -1, errors.ErrUnsupported }
 
-func probeIsolation(*home) (isolationReport, error) { return isolationReport{}, errNoSeatbelt }
+func (w *walls) build(p *plan) error {
+	w.family.tag = p.Tag
+	return nil
+}
 
-func prepareWalls(isolation, networkMode) (*walls, []int, error) { return nil, nil, errNoSeatbelt }
+// confine gives the command line that is confined. watch carries the reports on servers, or is -1.
+func (w *walls) confine(p *plan) (argv []string, watch int, err error) {
+	for fd := range 3 {
+		// The run's own terminal, which /dev/stderr leads to.
+		var st unix.Stat_t
+		if _, err := unix.IoctlGetTermios(fd, ioctlGetTermios); err == nil && unix.Fstat(fd, &st) == nil {
+			name := fmt.Sprintf("/dev/ttys%03d", unix.Minor(uint64(st.Rdev)))
+			p.Grants = append(p.Grants, grant{Host: name, Path: name, Access: accessDevice})
+			break
+		}
+	}
+	if argv, err = w.family.system.confinedArgv(p); err != nil || !p.Listens {
+		return argv, -1, err
+	}
+	var pipe [2]int
+	if err := unix.Pipe(pipe[:]); err != nil {
+		return nil, -1, stepError("watch the task's servers", err)
+	}
+	w.reports = pipe[1]
+	unix.CloseOnExec(w.reports)
+	return argv, pipe[0], unix.SetNonblock(w.reports, true)
+}
 
-func supervisorProcess(isolation, networkMode) (string, *syscall.SysProcAttr) { return "", nil }
+func (w *walls) started(command int)                       { go w.family.watch(command, w.reports) }
+func (w *walls) signalAll(command int, sig syscall.Signal) { w.family.signal(command, sig) }
+func (w *walls) endAll(command int)                        { w.family.end(command) }

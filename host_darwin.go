@@ -1,0 +1,56 @@
+// What a Mac needs to show a task. Never all of /System: the user's own files lie under /System/Volumes/Data.
+
+package main
+
+import (
+	"slices"
+	"strings"
+)
+
+var systemFolders = []string{
+	"/usr", "/bin", "/sbin", "/etc", "/nix/store",
+	"/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/System/iOSSupport", "/Library/Apple",
+	"/var/select", "/var/db/timezone", "/var/db/dyld", "/var/db/oah",
+	"/Library/Developer/CommandLineTools", "/Library/Preferences/com.apple.dt.Xcode.plist",
+	"/Library/Frameworks", "/Library/Java/JavaVirtualMachines", "/Library/Perl", "/Library/Python", "/Library/Ruby",
+}
+
+var systemDevices = []string{
+	"/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx", "/dev/fd",
+	"/dev/autofs_nowait", "/dev/dtracehelper",
+}
+
+func (s *survey) addPlatform(p *plan) {
+	s.addLinks([]hostLink{{"/dev/stdin", "fd/0"}, {"/dev/stdout", "fd/1"}, {"/dev/stderr", "fd/2"}})
+	// Apple's git, make and cc only find the real ones, which lie in whichever Xcode is chosen.
+	chosen, _ := lookupVariable(s.environ, "DEVELOPER_DIR")
+	for _, path := range []string{chosen, "/var/select/developer_dir", "/var/db/xcode_select_link", "/Applications/Xcode.app"} {
+		if real, links, ok := s.follow(path); ok {
+			s.addLinks(links)
+			s.add(strings.TrimSuffix(real, "/Contents/Developer"), accessRead, "Apple's developer tools")
+		}
+	}
+	// Homebrew, on Apple silicon and on Intel, and MacPorts. Their var holds the user's databases, and opens only by name.
+	for _, prefix := range []string{"/opt/homebrew", "/usr/local", "/opt/local"} {
+		s.add(prefix, accessRead, "packages")
+		for _, name := range []string{"/var", "/etc/npmrc"} {
+			data, _, ok := s.follow(prefix + name)
+			if opened := slices.ContainsFunc(s.grants, func(g grant) bool { return g.Path == data }); ok && !opened {
+				s.hidden = append(s.hidden, grant{Host: data, Why: "private-to-the-user"})
+			}
+		}
+	}
+	if p.GPU {
+		s.add("/Library/GPUBundles", accessRead, "--gpu")
+	}
+	if p.Network == openNetwork {
+		s.add("/etc/resolv.conf", accessRead, "--open-network")
+	}
+}
+
+func (s *survey) shareTmp(p *plan) {
+	if tmp, links, ok := s.follow("/tmp"); ok {
+		p.Links = append(p.Links, links...)
+		p.Grants = append(p.Grants, grant{Host: tmp, Path: tmp, Access: accessWrite, Why: sharedTmp})
+	}
+}

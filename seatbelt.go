@@ -1,0 +1,123 @@
+// The launch on macOS, through sandbox-exec. It takes the system as a value, so that stand-ins can test it anywhere.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A macSystem is all that kule takes from macOS to run a command. Programs go by their full paths.
+type macSystem struct {
+	sandboxExec, log, lsof string
+
+	processes  func() ([]macProcess, error) // the user's
+	startBlock func(pid int) []byte         // a process's arguments and variables, each ended by NUL
+	cloneTree  func(from, to string) error  // fails where it would have to copy
+}
+
+// confinedArgv gives the command line that runs the plan's command under its profile.
+func (m macSystem) confinedArgv(p *plan) ([]string, error) {
+	argv := append([]string{m.sandboxExec}, p.seatbelt().arguments()...)
+	// Afterwards, sandbox-exec's own failure could not be told from the command's.
+	if err := runMacProgram(exec.Command(argv[0], slices.Concat(argv[1:], []string{"/usr/bin/true"})...)); err != nil {
+		return nil, stepError("apply the Seatbelt profile", err)
+	}
+	return append(argv, p.Argv...), commandError(p.Argv[0], p.checkCommand())
+}
+
+// checkCommand gives the error that exec would give inside the sandbox, where sandbox-exec turns every one into exit 71.
+func (p *plan) checkCommand() error {
+	name := p.Argv[0]
+	places := []string{name}
+	if !strings.Contains(name, "/") {
+		places = nil
+		for _, dir := range filepath.SplitList(p.getenv("PATH")) {
+			places = append(places, filepath.Join(dir, name))
+		}
+	}
+	err := unix.ENOENT
+	for _, place := range places {
+		if !filepath.IsAbs(place) {
+			place = p.Dir + "/" + place
+		}
+		real, _ := filepath.EvalSymlinks(place)
+		if g, granted := deepestGrant(p.Grants, real); !granted || g.Access == accessHidden {
+			continue
+		} else if isExecutable(real) {
+			return nil
+		}
+		err = unix.EACCES
+	}
+	return err
+}
+
+// runMacProgram puts the first line of a failed program's stderr in the error.
+func runMacProgram(cmd *exec.Cmd) error {
+	var stderr strings.Builder
+	cmd.Dir, cmd.Stderr = "/", &stderr
+	err := cmd.Run()
+	if line, _, _ := strings.Cut(stderr.String(), "\n"); err != nil && line != "" {
+		return errors.New(line)
+	}
+	return err
+}
+
+// isolation tries the profile of p, the system log and lsof.
+func (m macSystem) isolation(p *plan) isolationReport {
+	report := isolationReport{Isolation: seatbeltIsolation, Layers: []isolationLayer{{
+		Name: "Seatbelt", Detail: "files outside the task, the Keychain, the clipboard and other programs stay closed",
+		Exposes: []string{"/tmp, which tasks share with this computer", "a process that hides its origin outlives its run, still in the sandbox"},
+	}, {
+		Name: networkLayer, Detail: "the task's proxy is the only way out",
+		Exposes: []string{"NuGet's, Maven's and Go's registries pass unseen, so kule cannot keep them read-only"},
+	}, {
+		Name: "servers", Detail: "a program that listens beyond loopback is stopped",
+		Exposes: []string{"the network can reach it until then, for about " + macWatchInterval.String()},
+	}, {
+		Name: "refusals", Detail: "read from the system log after each command",
+	}}}
+	_, profileErr := m.confinedArgv(p)
+	_, lsofErr := m.listeners([]int{unix.Getpid()})
+	_, logErr := m.readRefusals(p.Tag, 0)
+	if profileErr != nil {
+		report.Isolation = ""
+	}
+	const profileFix = "use macOS 13 or later, and start kule outside any other sandbox, since they do not nest"
+	fixes := []string{profileFix, profileFix, "run with --no-publish", "use an administrator's account; commands run all the same"}
+	for i, err := range []error{profileErr, profileErr, lsofErr, logErr} {
+		layer := &report.Layers[i]
+		if layer.Present = err == nil; err != nil {
+			layer.Detail, layer.Exposes, layer.Fixes = err.Error(), nil, fixes[i:i+1]
+		}
+	}
+	return report
+}
+
+// macCaches are relative to a home. They hold packages, and no login.
+const macCaches = ".npm/_cacache .cargo/registry"
+
+// cloneCaches starts a task's caches as clones of the user's, once. Where that fails, the tools download as usual.
+func (m macSystem) cloneCaches(t *task, userHome string) {
+	// They are built beside the task's home, whose links are not to be followed.
+	staging := t.dir() + "/caches"
+	if unix.Mkdir(staging, 0o700) != nil {
+		return
+	}
+	for cache := range strings.FieldsSeq(macCaches) {
+		top := "/" + filepath.Dir(cache)
+		from, err := filepath.EvalSymlinks(userHome + "/" + cache)
+		if err != nil || pathExists(t.homeDir()+top) {
+			continue
+		}
+		if cmp.Or(unix.Mkdir(staging+top, 0o700), m.cloneTree(from, staging+"/"+cache)) != nil || unix.Rename(staging+top, t.homeDir()+top) != nil {
+			removeTree(staging + top)
+		}
+	}
+}

@@ -1,0 +1,224 @@
+// kule's macOS code, run on Linux: built in place of the Linux sandbox, with stand-ins for Apple's programs.
+// The stand-in for sandbox-exec confines nothing. It keeps its arguments, which the tests read as a profile.
+
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// Only macOS's own files call these.
+var _, _, _ = (*run).followServers, (*run).explainRefusal, (*processFamily).watch
+var _, _, _ = macSystem.isolation, macSystem.cloneCaches, macSystem.followRefusals
+var _, _ = (*plan).useMacProxy, (*plan).pointServersAtLoopback
+
+var standInBinary = sync.OnceValues(func() (string, error) {
+	replace := map[string]string{}
+	linux, _ := filepath.Glob("*_linux.go")
+	for _, file := range linux {
+		if !pathExists(strings.Replace(file, "_linux", "_darwin", 1)) {
+			replace[file] = ""
+		}
+	}
+	for _, name := range []string{"seatbelt", "run", "host", "isolation"} {
+		replace[name+"_linux.go"] = name + "_darwin.go"
+	}
+	replace["seatbelt_system_linux.go"] = "testdata/seatbelt/system.go.txt"
+	binary := filepath.Dir(kuleBinary) + "/kule-for-mac"
+	if err := writeJSON(binary+".json", map[string]map[string]string{"Replace": replace}); err != nil {
+		return "", err
+	}
+	build := exec.Command("go", "build", "-overlay", binary+".json", "-o", binary, ".")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%w: %s", err, out)
+	}
+	return binary, nil
+})
+
+type standInMac struct {
+	*world
+	bin string
+}
+
+func newStandInMac(t *testing.T) standInMac {
+	t.Parallel()
+	binary, err := standInBinary()
+	must(t, err)
+	w := newUserWorld(t)
+	m := standInMac{w, w.root + "/mac"}
+	m.write(m.bin+"/sandbox-exec", "#!/bin/sh\nprintf '%s\\0' \"$@\" >\"$0.args\"\nwhile [ \"$1\" != -- ]; do shift; done\nshift\nexec \"$@\"\n")
+	m.write(m.bin+"/log", "#!/bin/sh\n")
+	m.write(m.bin+"/lsof", "#!/bin/sh\nexit 1\n")
+	must(t, os.Link(binary, m.bin+"/kule"))
+	return m
+}
+
+// useLsof gives it Linux's lsof, which is the same program as macOS's.
+func (m standInMac) useLsof() {
+	m.write(m.bin+"/lsof", "#!/bin/sh\nexec "+needTool(m.t, "lsof")+" \"$@\"\n")
+}
+
+func (m standInMac) kule(args ...string) ran {
+	m.t.Helper()
+	return m.run(m.command(m.bin+"/kule", args...))
+}
+
+func (m standInMac) exec(script string, options ...string) ran {
+	m.t.Helper()
+	return m.kule(append(append([]string{"exec", "--no-publish"}, options...), "--", "sh", "-ec", script)...)
+}
+
+func (m standInMac) profile() sbProfile {
+	return readSeatbelt(m.t, strings.Split(m.read(m.bin+"/sandbox-exec.args"), "\x00"))
+}
+
+func TestMacLaunch(t *testing.T) {
+	m := newStandInMac(t)
+	m.folder = m.home + "/a \"b\" (c)\n-d"
+	m.dir = m.folder
+	m.write("plain", "text")
+	m.write(m.home+"/.npm/_cacache/entry", "cached")
+	m.write(m.home+"/.cargo/credentials.toml", "login")
+	m.write(m.home+"/.cargo/registry/crate", "cached")
+	r := m.exec(`echo "$PWD"; echo "$HTTPS_PROXY"; echo "$GODEBUG/$NO_PROXY"; cat ~/.npm/_cacache/entry ~/.cargo/*/*; ls ~/.cargo
+		rm -r ~/.npm; echo x >made; exit 7`, "--allow", "localhost:5432").exits(7).says("cachedcachedregistry\n", "+ made", "x509sslcertoverrideplatform=1/\n")
+	lines := strings.Split(r.stdout, "\n")
+	login, proxy, _ := strings.Cut(lines[1], "@127.0.0.1")
+	if password := strings.TrimPrefix(login, "http://kule:"); len(password) < 20 || strings.Contains(m.read(m.bin+"/sandbox-exec.args"), password) {
+		t.Errorf("the proxy needs a password that is in no argument: %s", lines[1])
+	}
+	p := m.profile()
+	p.want(true, sbReads+" "+sbWrites, lines[0]+"/made", "/tmp/file")
+	p.want(false, sbReads+" "+sbWrites, m.folder+"/plain", m.kuleHome+"/settings.json")
+	p.want(true, "network-outbound", "tcp4 localhost"+proxy, "tcp4 localhost:5432")
+	p.want(false, "network-outbound network-bind", "tcp4 localhost:3000")
+	m.exec("test ! -e ~/.npm").ok() // they start as clones, once
+	if m.read(m.home+"/.npm/_cacache/entry") != "cached" {
+		t.Error("the user's cache changed")
+	}
+
+	m.kule("exec", "--", "no-such-program").exits(exitNotFound)
+	m.kule("exec", "--", "./plain").exits(exitNotExecutable)
+	m.kule("exec", "--explain", "--", "true").ok().says("isolation: seatbelt", sharedTmp)
+	m.exec("sleep 60", "--timeout", "100ms").exits(exitTimedOut)
+
+	m.write(m.bin+"/sandbox-exec", "#!/bin/sh\necho 'sandbox_apply: Operation not permitted' >&2\nexit 71\n")
+	m.exec("echo ran").exits(exitKuleFailed).says("cannot apply the Seatbelt profile: sandbox_apply").omits("ran\n")
+	m.kule("isolation").says("isolation: none", "they do not nest")
+}
+
+func TestMacRefusals(t *testing.T) {
+	m := newStandInMac(t)
+	var log string
+	for _, refused := range []string{"file-read-data /Volumes/a\x1b[2J", "file-read-data /Volumes/a\x1b[2J", "file-write-create " + m.folder + "/x",
+		"network-bind local:*:3000", "iokit-open-user-client AGXDeviceUserClient", "mach-lookup com.apple.SecurityServer", "sysctl-read kern.bootargs"} {
+		log += seatbeltLogLine("Sandbox: cat(12) deny(1) " + refused + "\nTAG")
+	}
+	m.write(m.bin+"/log.lines", "Filtering the log data\n"+log+seatbeltLogLine("Sandbox: cat(9) deny(1) file-read-data /another/run\nkule-x"))
+	m.write(m.bin+"/log", "#!/bin/sh\ntag=${7#*\\\"}\ngrep -q \"message \\\"$tag\" \"${0%/*}/sandbox-exec.args\" && sed \"s/TAG/${tag%?}/\" \"$0.lines\"\n")
+	m.exec("true").ok().says("sandbox: refused read /Volumes/a", "hint: --reveal ", "hint: --publish", "hint: --gpu", "com.apple.SecurityServer").
+		omits("\x1b", "bootargs", "another/run", "--allow-write", "note:")
+	m.exec("true", "--quiet").ok().omits("sandbox:")
+	m.sh("cat ~/.kule/tasks/*/sandbox.jsonl | wc -l").prints("5\n")
+	m.sh("cat ~/.kule/tasks/*/sandbox.jsonl").says(`"why":"keychain"`, `"why":"the-real-folder"`)
+
+	m.write(m.bin+"/log", "#!/bin/sh\necho 'log: Must be admin' >&2\nexit 77\n")
+	m.exec("true").ok().says("cannot read the system log", "Must be admin")
+	m.useLsof()
+	m.kule("isolation").ok().says("isolation: seatbelt", "servers       yes", "refusals      missing  log: Must be admin")
+}
+
+func TestMacEndsLeftovers(t *testing.T) {
+	m := newStandInMac(t)
+	// Each leftover holds the lock and keeps one tie to the run: its session, or the variable.
+	m.exec(`exec 9>lock >/dev/null 2>&1; flock 9
+		(env -i sh -c ': >a; exec sleep 60' &); (setsid sh -c ': >b; exec sleep 60' &)
+		until [ -e a ] && [ -e b ]; do sleep 0.01; done; ! flock -n lock true`).ok()
+	m.exec("flock -w 20 lock true").ok()
+}
+
+func TestMacProxyNeedsItsPassword(t *testing.T) {
+	m := newStandInMac(t)
+	needTool(t, "curl")
+	newSite(t, "mac.example.test").https(443, replyWith("reached"))
+	m.trustInternet()
+	m.exec("curl -sS https://mac.example.test", "--allow", "mac.example.test").prints("reached")
+	m.exec("curl -sS -x ${HTTPS_PROXY#*@} https://mac.example.test", "--allow", "mac.example.test").fails().says("407")
+}
+
+func TestMacLeavesSomeRegistriesUnseen(t *testing.T) {
+	m := newStandInMac(t)
+	needTool(t, "curl")
+	newSite(t, "globalcdn.nuget.org").https(443, replyWith("reached"))
+	newSite(t, "index.rubygems.org").https(443, replyWith("reached"))
+	m.trustInternet()
+	m.exec("curl -sS --cacert " + internet.caFile + " https://globalcdn.nuget.org").prints("reached")
+	m.exec("curl -sS --cacert " + internet.caFile + " https://index.rubygems.org").fails()
+	m.exec("curl -sS https://index.rubygems.org").prints("reached")
+}
+
+func TestMacHoldsServersToLoopback(t *testing.T) {
+	m := newStandInMac(t)
+	needInternet(t) // so that "every address" is not the real computer's
+	needTool(t, "perl")
+	listen := func(address string) []string {
+		return []string{"exec", "--quiet", "--", "perl", "-MIO::Socket::INET", "-e",
+			`$s = IO::Socket::INET->new(Listen => 1, ReuseAddr => 1, LocalAddr => $ARGV[0]) or die; $s->accept`, address}
+	}
+	m.kule(listen("127.0.0.1:18931")...).exits(137).says("stopped the run", "lsof does not list")
+	m.useLsof()
+	m.kule(listen("0.0.0.0:18931")...).exits(137).says("sandbox: stopped perl: it listened beyond loopback, on port 18931").omits("serve:")
+
+	cmd := m.command(m.bin+"/kule", listen("127.0.0.1:18931")...)
+	stderr, err := cmd.StderrPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	for lines := bufio.NewScanner(stderr); lines.Scan() && lines.Text() != "serve: http://127.0.0.1:18931"; {
+	}
+	c, err := net.Dial("tcp", "127.0.0.1:18931")
+	must(t, err)
+	defer c.Close()
+	must(t, cmd.Wait())
+}
+
+func TestMacPointsServersAtLoopback(t *testing.T) {
+	for name, argv := range map[string][]string{
+		"node": {"node", "-e", `const s = require("http").createServer().listen(0, () => { console.log(s.address().address); s.close() })`},
+		"node with a host": {"node", "-e", `const s = require("net").createServer().listen({port: 0, host: "0.0.0.0"}, () => {
+			console.log(s.address().address); s.close(() => s.listen("s", () => s.close())) })`},
+		"node's cluster": {"node", "cluster.js"},
+		"python":         {"python3", "-c", `import http.server as h; print(h.socketserver.TCPServer(("", 0), None).server_address[0])`},
+		"python asyncio": {"python3", "-c", "import asyncio\nasync def m(): print((await asyncio.start_server(print, '0.0.0.0', 0)).sockets[0].getsockname()[0])\nasyncio.run(m())"},
+		"ruby":           {"ruby", "-rsocket", "-e", `puts TCPServer.new(0).addr[3]`},
+		"ruby's Socket":  {"ruby", "-rsocket", "-e", `puts Socket.tcp_server_sockets("0.0.0.0", 0)[0].local_address.ip_address`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newStandInMac(t)
+			needInternet(t)
+			m.useLsof()
+			argv[0] = needTool(t, argv[0])
+			m.setenv("KULE_HOME", m.home+"/kule's \"home\"")
+			m.write("cluster.js", `const c = require("cluster");
+				if (c.isPrimary) c.fork().on("listening", a => { console.log(a.address); c.disconnect() }); else require("net").createServer().listen(0)`)
+			m.run(m.command(argv[0], argv[1:]...)).ok().omits("127.0.0.1")
+			m.kule(append([]string{"exec", "--quiet", "--"}, argv...)...).prints("127.0.0.1\n")
+		})
+	}
+}
+
+func TestMacKeepsPythonsOwnStartUp(t *testing.T) {
+	m := newStandInMac(t)
+	m.useLsof()
+	m.write("lib/sitecustomize.py", "print('own')\n")
+	m.setenv("PYTHONPATH", "lib")
+	m.kule("exec", "--quiet", "--pass-env", "PYTHONPATH", "--", needTool(t, "python3"), "-c", "").prints("own\n").omits("Error")
+}
