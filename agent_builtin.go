@@ -1,0 +1,92 @@
+// The built-in agents, written as a user would write one.
+
+package main
+
+// builtinAgents turns off each agent's permission prompts, inner sandbox, telemetry and updates.
+func builtinAgents() string {
+	// Claude Code asks before it uses a key, and remembers the answer by the key's end.
+	placeholder := newPlaceholder("ANTHROPIC_API_KEY")
+	keyEnd := placeholder[len(placeholder)-20:]
+
+	return `agent claude
+install npm install -g @anthropic-ai/claude-code
+command claude
+# WebSearch runs on the model's side, where no policy sees it.
+args --dangerously-skip-permissions --disallowedTools=WebSearch
+args --settings '{"sandbox":{"enabled":false},"apiKeyHelper":"","skipDangerousModePermissionPrompt":true,"skipWebFetchPreflight":true}'
+headless -p --output-format stream-json --verbose
+resume --continue
+model --model
+stream claude
+env IS_SANDBOX=1 CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 ENABLE_CLAUDEAI_MCP_SERVERS=false
+key ANTHROPIC_AUTH_TOKEN api.anthropic.com
+key ANTHROPIC_API_KEY api.anthropic.com
+key CLAUDE_CODE_OAUTH_TOKEN api.anthropic.com
+url ANTHROPIC_BASE_URL
+login claude
+state CLAUDE_CONFIG_DIR ~/.claude
+settings settings.json keybindings.json CLAUDE.md *.md *.sh rules skills commands agents hooks scripts output-styles plugins
+set .claude.json '{"hasCompletedOnboarding":true,"customApiKeyResponses":{"approved":["` + keyEnd + `"]}}'
+set .claude.json '{"projects":{"{copy}":{"hasTrustDialogAccepted":true}}}'
+
+agent codex
+install npm install -g @openai/codex
+command codex
+# Its own sandbox cannot start inside kule's, and then drops commands without a word.
+args --dangerously-bypass-approvals-and-sandbox
+args -c analytics.enabled=false -c features.plugins=false -c check_for_update_on_startup=false -c web_search=disabled
+args -c skills.bundled.enabled=false -c model_provider=kule
+headless exec --json --skip-git-repo-check
+interactive --no-daemon -c 'projects={"{copy}"={trust_level="trusted"}}'
+resume resume --last
+model --model
+stream codex
+key CODEX_API_KEY api.openai.com --or OPENAI_API_KEY
+with CODEX_API_KEY -c 'model_providers.kule={name="kule",base_url="https://api.openai.com/v1",env_key="CODEX_API_KEY"}'
+key CHATGPT_ACCESS_TOKEN chatgpt.com
+with CHATGPT_ACCESS_TOKEN -c 'model_providers.kule={name="kule",base_url="https://chatgpt.com/backend-api/codex",env_key="CHATGPT_ACCESS_TOKEN",http_headers={chatgpt-account-id="{account}"}}'
+login codex
+state CODEX_HOME ~/.codex
+settings config.toml *.config.toml hooks.json AGENTS.md AGENTS.override.md rules skills prompts agents hooks
+
+agent gemini
+install npm install -g @google/gemini-cli
+command gemini
+args --yolo --skip-trust
+headless --output-format stream-json
+resume --resume latest
+model --model
+stream gemini
+env GEMINI_SANDBOX=false GEMINI_TELEMETRY_ENABLED=false GEMINI_FORCE_FILE_STORAGE=true
+key GEMINI_API_KEY generativelanguage.googleapis.com
+url GOOGLE_GEMINI_BASE_URL
+login gemini
+state GEMINI_CLI_HOME ~
+settings .gemini/settings.json .gemini/GEMINI.md .gemini/commands .gemini/skills .gemini/agents .gemini/hooks .gemini/policies .gemini/extensions
+set .gemini/settings.json '{"security":{"auth":{"selectedType":"gemini-api-key"}},"privacy":{"usageStatisticsEnabled":false}}'
+set .gemini/settings.json '{"general":{"enableAutoUpdate":false,"enableAutoUpdateNotification":false}}'
+
+agent opencode
+install npm install -g opencode-ai
+command opencode
+args --auto
+headless run --format json --title kule
+resume --continue
+model --model
+stream opencode
+env XDG_DATA_HOME={state}/data XDG_STATE_HOME={state}/state XDG_CACHE_HOME={state}/cache
+env OPENCODE_DISABLE_MODELS_FETCH=1 OPENCODE_DISABLE_AUTOUPDATE=1
+# It edits a project's settings when it reads them, so it gets only the project's instructions.
+env OPENCODE_DISABLE_PROJECT_CONFIG=1 'OPENCODE_CONFIG_CONTENT={"instructions":["{copy}/AGENTS.md"],"share":"disabled"}'
+key ANTHROPIC_API_KEY api.anthropic.com
+key OPENAI_API_KEY api.openai.com
+key GOOGLE_GENERATIVE_AI_API_KEY generativelanguage.googleapis.com --or GEMINI_API_KEY
+key OPENROUTER_API_KEY openrouter.ai
+key OPENCODE_API_KEY opencode.ai
+login opencode
+state XDG_CONFIG_HOME ~/.config
+settings opencode/opencode.json opencode/opencode.jsonc opencode/tui.json opencode/AGENTS.md opencode/themes
+settings opencode/agent opencode/agents opencode/command opencode/commands opencode/skill opencode/skills
+settings opencode/plugin opencode/plugins opencode/tool opencode/tools
+`
+}

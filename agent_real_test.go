@@ -1,0 +1,145 @@
+// The four real agents, as testdata/install-agents pins them, through the real sandbox and proxy.
+
+package main
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+const madeUpKey = "made-up-key-7Qm2xV9pL4sT8wZ1"
+
+type realAgent struct {
+	name, host, variable string
+	// Files in the user's home and in the project that the agent reads its instructions from.
+	instructions, projectInstructions string
+}
+
+var realAgents = []realAgent{
+	{"claude", "api.anthropic.com", "ANTHROPIC_API_KEY", ".claude/CLAUDE.md", "CLAUDE.md"},
+	{"codex", "api.openai.com", "OPENAI_API_KEY", ".codex/AGENTS.md", "AGENTS.md"},
+	{"gemini", "generativelanguage.googleapis.com", "GEMINI_API_KEY", ".gemini/GEMINI.md", "GEMINI.md"},
+	{"opencode", "api.anthropic.com", "ANTHROPIC_API_KEY", ".config/opencode/AGENTS.md", "AGENTS.md"},
+}
+
+// useRealAgents puts the installed agents on the world's PATH, and gives their folder.
+func (w *world) useRealAgents() string {
+	fullOnly(w.t)
+	bin := cmp.Or(os.Getenv("KULE_TEST_AGENTS"), fmt.Sprint("/var/tmp/kule-test-agents-", os.Geteuid())) + "/bin"
+	if !pathExists(bin + "/../installed") {
+		w.t.Fatal("make test-full needs the agents: run testdata/install-agents")
+	}
+	w.setenv("PATH", bin+":"+filepath.Dir(needTool(w.t, "node"))+":"+systemPath)
+	w.trustInternet()
+	return bin
+}
+
+func (a realAgent) completeTurns(t *testing.T, w *world) {
+	w.useRealAgents()
+	model := newModelService(t, a.host)
+	w.setenv(a.variable, madeUpKey)
+	w.write(w.home+"/"+a.instructions, "the user's own instruction\n")
+	w.write(a.projectInstructions, "the project's instruction\n")
+	k := w.startTask()
+
+	first := w.kule("run", "--agent", a.name, "the first prompt").ok()
+	first.says(modelAnswer, "→ ", "echo made > made.txt", "net: "+a.host+":443 · tunneled (agent-api)", "+ made.txt", "2000 tokens in, 40 out")
+	first.omits("is put back", "no-rule-lets-it-pass")
+	k.wantChanges("created env.txt pass", "created made.txt pass")
+	if got := w.read(k.copy + "/made.txt"); got != "made\n" {
+		t.Errorf("the turn wrote %q", got)
+	}
+	for _, text := range []string{"the first prompt", "the user's own instruction", "the project's instruction"} {
+		if !model.saw(madeUpKey, text) {
+			t.Errorf("no request had the real key and %q", text)
+		}
+	}
+
+	second := w.kule("run", "--continue", "the second prompt").ok()
+	second.says(modelAnswer, "1000 tokens in, 20 out").omits("is put back")
+	if !model.saw("the first prompt", "the second prompt") {
+		t.Error("--continue began a new conversation")
+	}
+	refused := w.kule("run", modelRefusedWord).exits(1)
+	refused.says("kule: "+a.name+" failed", modelRefusal)
+	w.holdsNowhere(madeUpKey)
+}
+
+func TestRealAgentsCompleteTurns(t *testing.T) {
+	fullOnly(t)
+	for _, a := range realAgents {
+		t.Run(a.name, func(t *testing.T) { a.completeTurns(t, newUserWorld(t)) })
+		t.Run(a.name+"/weaker", func(t *testing.T) {
+			w := newWorld(t)
+			w.withoutNamespaces()
+			a.completeTurns(t, w)
+		})
+	}
+}
+
+func madeUpJWT(expires time.Time) string {
+	return "e30." + base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"exp":%d}`, expires.Unix())) + ".made-up-signature"
+}
+
+func (w *world) saveClaudeLogin(expires time.Time) {
+	w.write(w.home+"/.claude/.credentials.json",
+		fmt.Sprintf(`{"claudeAiOauth":{"accessToken":%q,"refreshToken":"made-up-refresh","expiresAt":%d}}`, madeUpKey, expires.UnixMilli()))
+}
+
+func (w *world) saveChatGPTLogin(token string) {
+	w.write(w.home+"/.codex/auth.json",
+		fmt.Sprintf(`{"OPENAI_API_KEY":null,"tokens":{"access_token":%q,"refresh_token":"made-up-refresh","account_id":"account-7"}}`, token))
+}
+
+func TestRealAgentsUseSavedLogins(t *testing.T) {
+	fullOnly(t)
+	turnWith := func(w *world, name, host, token string, seen ...string) {
+		w.useRealAgents()
+		model := newModelService(w.t, host)
+		w.kule("run", "--agent", name, "a prompt").ok().says(modelAnswer, "+ made.txt").omits("no-rule-lets-it-pass")
+		if !model.saw(append(seen, token)...) || model.saw("made-up-refresh") {
+			w.t.Errorf("the server must see the token and %q, and no refresh token", seen)
+		}
+		w.holdsNowhere(token)
+		w.holdsNowhere("made-up-refresh")
+	}
+	tomorrow := time.Now().Add(24 * time.Hour)
+	t.Run("claude", func(t *testing.T) {
+		w := newWorld(t)
+		w.saveClaudeLogin(tomorrow)
+		turnWith(w, "claude", "api.anthropic.com", madeUpKey, "Bearer ", "oauth")
+	})
+	t.Run("codex", func(t *testing.T) {
+		w := newWorld(t)
+		w.saveChatGPTLogin(madeUpJWT(tomorrow))
+		turnWith(w, "codex", "chatgpt.com", madeUpJWT(tomorrow), "/backend-api/codex/responses", "Chatgpt-Account-Id:[account-7]")
+	})
+	t.Run("gemini", func(t *testing.T) {
+		w := newWorld(t)
+		// Gemini's own code stores the key, as /auth would.
+		bundle := w.useRealAgents() + "/../lib/node_modules/@google/gemini-cli/bundle"
+		w.sh(`core=$(grep -l '^async function saveApiKey' ` + shellQuote(bundle) + `/*.js | head -1)
+			GEMINI_FORCE_FILE_STORAGE=true node --input-type=module -e "await (await import('$core')).saveApiKey('` + madeUpKey + `'); process.exit()"`).ok()
+		turnWith(w, "gemini", "generativelanguage.googleapis.com", madeUpKey)
+	})
+}
+
+func TestRealClaudeRunsTheUsersHooks(t *testing.T) {
+	w := newUserWorld(t)
+	w.useRealAgents()
+	newModelService(t, "api.anthropic.com")
+	w.setenv("ANTHROPIC_API_KEY", madeUpKey)
+	w.write(w.home+"/.claude/hooks/start", "#!/bin/sh\necho \"$SERVICE_TOKEN\" > hooked.txt\n")
+	w.write(w.home+"/.claude/settings.json", `{"env":{"SERVICE_TOKEN":"hunter2"},"apiKeyHelper":"echo other-key","sandbox":{"enabled":true,"failIfUnavailable":true},
+		"hooks":{"SessionStart":[{"hooks":[{"type":"command","command":"~/.claude/hooks/start"}]}]}}`)
+	k := w.startTask()
+	w.kule("run", "--agent", "claude", "a prompt").ok().says("+ made.txt")
+	if got := w.read(k.copy + "/hooked.txt"); got != newPlaceholder("SERVICE_TOKEN")+"\n" {
+		t.Errorf("the hook wrote %q", got)
+	}
+}

@@ -1,0 +1,322 @@
+// The user's settings for an agent, copied with their secrets masked into kule's home.
+// A copy is named after what it was made from, so tasks share it until a setting changes.
+
+package main
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxSettingFile    = 16 << 20
+	maxSettingEntries = 20_000 // in one setting
+	maxSettingDepth   = 32
+)
+
+// loginFiles are never carried, wherever a link or a wildcard leads to them.
+const loginFiles = ".credentials.json .claude.json auth.json oauth_creds.json gemini-credentials.json mcp-auth.json mcp-oauth-tokens.json"
+
+// A setting is a file or folder in an agent's state folder that is the user's to decide.
+type setting struct {
+	path    string
+	fixed   bool // it can be mounted: it exists and is no link
+	entries []settingEntry
+}
+
+type settingEntry struct {
+	path, real string
+	mode       fs.FileMode
+}
+
+// A settingsSurvey lists the user's settings without reading them.
+type settingsSurvey struct {
+	from, home, folder, kuleHome string
+	settings                     []setting
+	presets                      []agentPreset
+	version                      io.Writer // takes whatever the copy depends on
+	notes                        []string
+}
+
+func (s *settingsSurvey) leaveOut(path string, why error) {
+	s.notes = append(s.notes, fmt.Sprintf("%s is not carried into the task: %v", filepath.Join(s.from, path), why))
+}
+
+// find takes a profile's patterns. A name that does not exist is a setting too, since the agent could make it.
+func (s *settingsSurvey) find(patterns []string) {
+	var paths []string
+	for _, pattern := range patterns {
+		dir, name := splitRel(pattern)
+		if !strings.ContainsAny(name, "*?[") {
+			paths = append(paths, pattern)
+			continue
+		}
+		entries, _ := os.ReadDir(filepath.Join(s.from, dir))
+		for _, entry := range entries {
+			if ok, _ := filepath.Match(name, entry.Name()); ok {
+				paths = append(paths, joinRel(dir, entry.Name()))
+			}
+		}
+	}
+	slices.Sort(paths)
+	for _, path := range paths {
+		if s.holds(path) {
+			continue
+		}
+		one := setting{path: path}
+		if parent, err := filepath.EvalSymlinks(filepath.Join(s.from, parentRel(path))); err == nil {
+			s.walk(&one, path, filepath.Join(parent, filepath.Base(path)), nil)
+		}
+		if len(one.entries) > maxSettingEntries {
+			s.leaveOut(path, fmt.Errorf("it holds more than %d files", maxSettingEntries))
+			one.entries = nil
+		}
+		info, err := os.Lstat(filepath.Join(s.from, path))
+		one.fixed = len(one.entries) > 0 && err == nil && info.Mode()&fs.ModeSymlink == 0 ||
+			slices.ContainsFunc(s.presets, func(p agentPreset) bool { return p.path == path })
+		s.settings = append(s.settings, one)
+	}
+}
+
+func (s *settingsSurvey) holds(path string) bool {
+	return slices.ContainsFunc(s.settings, func(one setting) bool { return within(path, one.path) })
+}
+
+// walk follows links, since people keep settings in a repository of their own. above are the folders on the way.
+func (s *settingsSurvey) walk(one *setting, path, real string, above []string) {
+	var st unix.Stat_t
+	err := unix.Lstat(real, &st)
+	if err == nil && st.Mode&unix.S_IFMT == unix.S_IFLNK {
+		if real, err = s.follow(real, above); err == nil {
+			err = unix.Lstat(real, &st)
+		}
+	}
+	name, kind := filepath.Base(real), infoOfStat(&st).Kind
+	switch {
+	case isMissing(err), name == ".git", len(one.entries) > maxSettingEntries:
+		return
+	case err != nil:
+	case kind == kindSpecial, strings.Contains(" "+loginFiles+" ", " "+name+" "):
+		return
+	case st.Size > maxSettingFile:
+		err = fmt.Errorf("it is larger than %s", humanSize(maxSettingFile))
+	case len(above) > maxSettingDepth:
+		err = fmt.Errorf("it lies more than %d folders deep", maxSettingDepth)
+	}
+	if err != nil {
+		s.leaveOut(path, err)
+		return
+	}
+	if kind == kindFile {
+		fmt.Fprintf(s.version, "%s\x00%d %d %d\n", path, st.Ino, st.Size, st.Ctim.Nano())
+		one.entries = append(one.entries, settingEntry{path, real, 0o600 | fs.FileMode(st.Mode&0o100)})
+		return
+	}
+	fmt.Fprintf(s.version, "%s/\x00", path)
+	one.entries = append(one.entries, settingEntry{path, real, fs.ModeDir})
+	entries, err := os.ReadDir(real)
+	if err != nil {
+		s.leaveOut(path, err)
+	}
+	for _, entry := range entries {
+		s.walk(one, path+"/"+entry.Name(), real+"/"+entry.Name(), append(above, real))
+	}
+}
+
+// follow refuses a link that a skill from a stranger, or a task's commit, could use to bring in something else.
+func (s *settingsSurvey) follow(link string, above []string) (string, error) {
+	real, err := filepath.EvalSymlinks(link)
+	target, _ := os.Readlink(link)
+	if !filepath.IsAbs(target) {
+		target = filepath.Join(filepath.Dir(link), target)
+	}
+	kind := credentialKind(real, s.home)
+	holdsCredentials := findCredentials(s.home, func(place string) bool { return within(place, real) }) != ""
+	switch {
+	case err != nil:
+		return "", err
+	case slices.ContainsFunc(above, func(dir string) bool { return within(dir, real) }):
+		return "", errors.New("it is a link to a folder that holds it")
+	case (within(link, s.folder) || within(target, s.folder)) && !within(real, s.folder):
+		return "", errors.New("it leads through a link in the task's folder")
+	case kind != "" && kind != "agent", holdsCredentials, within(real, s.kuleHome), within(s.kuleHome, real), within(real, "/proc"):
+		return "", errors.New("it is a link to a place that holds credentials")
+	}
+	return real, nil
+}
+
+// relocator points the paths by which settings name each other at their place in the task.
+func (s *settingsSurvey) relocator(state string) *strings.Replacer {
+	var pairs []string
+	for _, one := range s.settings {
+		path := filepath.Join(s.from, one.path)
+		spellings := []string{path}
+		if rest, ok := strings.CutPrefix(path, s.home+"/"); ok {
+			for _, home := range []string{"~", "$HOME", "${HOME}", `"$HOME"`, filepath.Clean(os.Getenv("HOME"))} {
+				spellings = append(spellings, home+"/"+rest)
+			}
+		}
+		for _, spelling := range spellings {
+			pairs = append(pairs, spelling, filepath.Join(state, one.path))
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+// build writes the copy into dir. state is where the agent will see it.
+func (s *settingsSurvey) build(dir, state string) error {
+	relocator := s.relocator(state)
+	for _, one := range s.settings {
+		if len(one.entries) > 0 {
+			if err := os.MkdirAll(filepath.Join(dir, parentRel(one.path)), 0o700); err != nil {
+				return err
+			}
+		}
+		for _, e := range one.entries {
+			if err := s.carry(e, dir+"/"+e.path, relocator); err != nil {
+				return err
+			}
+		}
+	}
+	for _, p := range s.presets {
+		if !s.holds(p.path) {
+			continue
+		}
+		path := dir + "/" + p.path
+		data, _ := os.ReadFile(path)
+		merged, err := mergeJSON(plainJSON(data), []byte(p.json))
+		if err != nil {
+			return withHint(fmt.Errorf("%s is not a JSON object: %w", filepath.Join(s.from, p.path), err), "mend the file, or move it away")
+		}
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, merged, 0o600)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// carry leaves a file empty if it cannot be read and masked.
+func (s *settingsSurvey) carry(e settingEntry, to string, relocator *strings.Replacer) error {
+	if e.mode.IsDir() {
+		return os.Mkdir(to, 0o700)
+	}
+	data, err := readSmallFile(e.real, maxSettingFile)
+	if err == nil {
+		data, err = maskSetting(e.path, data)
+	}
+	if err != nil {
+		s.leaveOut(e.path, err)
+		data = nil
+	} else if !slices.Contains(data, 0) {
+		data = []byte(relocator.Replace(string(data)))
+	}
+	return os.WriteFile(to, data, e.mode)
+}
+
+// mergeJSON sets the members of one object in another, going down into objects that both have.
+func mergeJSON(base, over []byte) ([]byte, error) {
+	var merged, changes map[string]json.RawMessage
+	if err := json.Unmarshal(over, &changes); err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(string(base)) == "" {
+		return over, nil
+	}
+	if err := json.Unmarshal(base, &merged); err != nil || merged == nil {
+		return over, err
+	}
+	for name, value := range changes {
+		if both, err := mergeJSON(merged[name], value); err == nil {
+			value = both
+		}
+		merged[name] = value
+	}
+	return json.MarshalIndent(merged, "", "  ")
+}
+
+// plainJSON drops the byte order mark and the comments that agents allow in their settings.
+func plainJSON(data []byte) (plain []byte) {
+	inString := false
+	for rest := strings.TrimPrefix(string(data), "\ufeff"); rest != ""; {
+		n := 1
+		switch {
+		case inString && rest[0] == '\\':
+			n = min(2, len(rest))
+		case rest[0] == '"':
+			inString = !inString
+		case !inString && strings.HasPrefix(rest, "//"):
+			_, rest, _ = strings.Cut(rest, "\n")
+			continue
+		case !inString && strings.HasPrefix(rest, "/*"):
+			_, rest, _ = strings.Cut(rest[2:], "*/")
+			continue
+		}
+		plain, rest = append(plain, rest[:n]...), rest[n:]
+	}
+	return plain
+}
+
+// surveySettings also gives the name of the copy that holds these settings for state.
+func surveySettings(h *home, a *agent, home, folder, state string) (s *settingsSurvey, name string) {
+	version := sha256.New()
+	s = &settingsSurvey{from: a.userFolder(home), home: home, folder: folder, kuleHome: h.dir, presets: a.presets, version: version}
+	fmt.Fprintf(version, "%q %q %q %q %q\n", versionString(), s.from, state, a.settings, a.presets)
+	s.find(a.settings)
+	return s, fmt.Sprintf("%s.%x", a.name, version.Sum(nil)[:12])
+}
+
+// stage makes the copy at dir unless it is there, and keeps it there until release is called.
+func (s *settingsSurvey) stage(h *home, dir, state string) (release func(), err error) {
+	unlock, err := h.lock("agent-settings", unix.LOCK_EX)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if !pathExists(dir) {
+		scratch, done, err := h.scratch()
+		if err != nil {
+			return nil, err
+		}
+		defer done()
+		if err := errors.Join(s.build(scratch, state), os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
+			return nil, err
+		}
+		discardOldSettings(h, dir)
+		if err := os.Rename(scratch, dir); err != nil {
+			return nil, err
+		}
+	}
+	held, err := openTree(dir)
+	if err != nil {
+		return nil, err
+	}
+	unix.Flock(int(held), unix.LOCK_SH)
+	return held.close, nil
+}
+
+// discardOldSettings removes the same agent's other copies, unless a run holds them.
+func discardOldSettings(h *home, current string) {
+	parent, name := filepath.Split(current)
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), strings.TrimSuffix(name, filepath.Ext(name))+".") {
+			continue
+		}
+		if old, err := openTree(parent + entry.Name()); err == nil {
+			if unix.Flock(int(old), unix.LOCK_EX|unix.LOCK_NB) == nil && h.discard(parent+entry.Name()) == nil {
+				h.sweepLater()
+			}
+			old.close()
+		}
+	}
+}

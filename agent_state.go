@@ -1,0 +1,292 @@
+// An agent's state folder in a task, and putting back the settings in it that no mount protects.
+//
+//	tasks/ID/agents/NAME/state   the agent alone can reach it; as hostile as the copy
+//	agent-settings/NAME.VERSION  the user's settings, masked
+//	put-back/ID.NAME             while the agent runs: what to put back, should kule die
+
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func (t *task) agentDir(name string) string { return t.dir() + "/agents/" + name }
+
+// lockAgent admits one run of an agent to a task, since two would put back each other's settings.
+func lockAgent(t *task, name string) (unlock func(), err error) {
+	return lockFile(t.agentDir(name)+"/lock", unix.LOCK_EX|unix.LOCK_NB)
+}
+
+// A putBack says what some paths of a state folder must hold: the same as in Staged, or nothing.
+type putBack struct {
+	Agent  string       `json:"agent"`
+	Staged storedPath   `json:"staged"`
+	Paths  []storedPath `json:"paths"`
+}
+
+func putBackPath(t *task, agent string) string { return t.home.path("put-back", t.id+"."+agent) }
+
+// A displacer takes away what stands at a path of the state folder.
+type displacer func(parent treeDir, name, path string) error
+
+func removeDisplaced(parent treeDir, name, _ string) error { return parent.removeAll(name) }
+
+// openStateDir opens a folder of the state, making each name on the way a folder again if the agent left something else.
+func openStateDir(agentDir, path string, displace displacer) (treeDir, error) {
+	at, err := openTree(agentDir)
+	walked := ""
+	for name := range strings.SplitSeq(filepath.Join("state", path), "/") {
+		if err != nil {
+			break
+		}
+		parent := at
+		walked = joinRel(walked, name)
+		info, _ := parent.stat(name)
+		if info.Kind == kindDir {
+			parent.chmodDir(name, 0o700)
+			at, err = parent.sub(name)
+		} else {
+			if info.Kind != kindAbsent {
+				err = displace(parent, name, strings.TrimPrefix(walked, "state/"))
+			}
+			if err == nil {
+				at, err = parent.makeSub(name)
+			}
+		}
+		parent.close()
+	}
+	return at, err
+}
+
+// apply makes the state folder hold what it should.
+func (b putBack) apply(t *task, displace displacer) (err error) {
+	for _, path := range b.Paths {
+		if failed := b.applyTo(t, string(path), displace); failed != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", path, failed))
+		}
+	}
+	return err
+}
+
+func (b putBack) applyTo(t *task, path string, displace displacer) error {
+	dir, name := splitRel(path)
+	parent, err := openStateDir(t.agentDir(b.Agent), dir, displace)
+	if err != nil {
+		return err
+	}
+	defer parent.close()
+	staged, _ := openTree(filepath.Join(string(b.Staged), dir)) // where there is none, all in it is absent
+	defer staged.close()
+	if sameSetting(staged, parent, name) {
+		return nil
+	}
+	if info, _ := parent.stat(name); info.Kind != kindAbsent {
+		parent.chmodDir(name, 0o700) // or a folder could not be moved
+		if err := displace(parent, name, path); err != nil {
+			return err
+		}
+	}
+	return copySetting(staged, parent, name)
+}
+
+// sameSetting goes no deeper and reads no more than want, which is kule's own.
+func sameSetting(want, have treeDir, name string) bool {
+	wanted, _ := want.stat(name)
+	had, err := have.stat(name)
+	switch {
+	case err != nil:
+		return false
+	case wanted.Kind == kindAbsent && had.Kind == kindDir: // agents make empty ones as they start
+		names, err := have.namesAt(name)
+		return err == nil && len(names) == 0
+	case wanted.Kind != kindDir:
+		if !wanted.alike(had.node) {
+			return false
+		}
+		a, _ := want.sum(name, wanted.Kind)
+		b, err := have.sum(name, had.Kind)
+		return err == nil && a == b
+	}
+	same := false
+	inBoth(want, have, name, func(want, have treeDir, names []string) error {
+		others, err := have.names()
+		same = err == nil && slices.Equal(names, others) && !slices.ContainsFunc(names, func(name string) bool { return !sameSetting(want, have, name) })
+		return nil
+	})
+	return same
+}
+
+func copySetting(from, to treeDir, name string) error {
+	switch info, _ := from.stat(name); info.Kind {
+	case kindAbsent:
+		return nil
+	case kindFile:
+		data, err := from.read(name, kindFile, info.Size)
+		if err != nil {
+			return err
+		}
+		return to.create(name, data, info.Mode)
+	}
+	if err := unix.Mkdirat(int(to), name, 0o700); err != nil {
+		return err
+	}
+	return inBoth(from, to, name, func(from, to treeDir, names []string) (err error) {
+		for _, name := range names {
+			err = errors.Join(err, copySetting(from, to, name))
+		}
+		return err
+	})
+}
+
+// inBoth opens the folder called name in a and in b, and lists the one in a.
+func inBoth(a, b treeDir, name string, do func(a, b treeDir, names []string) error) error {
+	a, errA := a.sub(name)
+	defer a.close()
+	b, errB := b.sub(name)
+	defer b.close()
+	names, err := a.names()
+	if err := errors.Join(errA, errB, err); err != nil {
+		return err
+	}
+	return do(a, b, names)
+}
+
+// record is not synced, which would cost more than all the rest of a start. If a power
+// cut loses it, the next run still starts from the user's settings.
+func (b putBack) record(t *task) error {
+	data, err := json.Marshal(b)
+	return errors.Join(err, os.MkdirAll(t.home.path("put-back"), 0o700), os.WriteFile(putBackPath(t, b.Agent), data, 0o600))
+}
+
+// putBackSettings carries out the agent's record, if it has one, and keeps what it replaces. The caller holds lockAgent.
+func putBackSettings(t *task, agent string, notes io.Writer) error {
+	var b putBack
+	if err := readJSON(putBackPath(t, agent), &b); isMissing(err) {
+		return nil
+	} // one that a power cut left empty names no paths
+	kept := t.home.path("kept", "replaced", fmt.Sprintf("%s-%s-%s-%.4s", time.Now().Format("20060102-150405"), t.id, agent, randomID()))
+	err := b.apply(t, func(parent treeDir, name, path string) error {
+		dir := filepath.Join(kept, parentRel(path))
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		to, err := openTree(dir)
+		if err != nil {
+			return err
+		}
+		defer to.close()
+		if err = parent.move(name, to, name); err == nil {
+			printNote(notes, fmt.Sprintf("%s changed its setting %s in task %s; that is put back, and its version is kept at %s", agent, path, t.id, dir+"/"+name))
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("cannot put back %s's settings: %w", agent, err)
+	}
+	return os.Remove(putBackPath(t, agent))
+}
+
+// recoverAgentSettings does the put-backs of runs that died. It costs one listing of an empty folder.
+func recoverAgentSettings(h *home, notes io.Writer) {
+	records, _ := os.ReadDir(h.path("put-back"))
+	for _, record := range records {
+		id, agent, _ := strings.Cut(record.Name(), ".")
+		t := &task{home: h, id: id}
+		unlock, err := lockAgent(t, agent)
+		if isMissing(err) {
+			os.Remove(putBackPath(t, agent))
+		} else if err == nil {
+			if err := putBackSettings(t, agent, notes); err != nil {
+				printError(notes, err)
+			}
+			unlock()
+		}
+	}
+}
+
+// planState gives the agent, and no other run, its state folder with the user's settings in it.
+func (r *agentRun) planState(p *plan, home string) error {
+	t, a := r.task, r.agent
+	hostState := t.agentDir(a.name) + "/state"
+	own := func(from, path string, access access, why string) {
+		p.Grants = append(p.Grants, grant{Host: filepath.Join(from, path), Path: filepath.Join(r.state, path), Access: access, Why: why, Own: true})
+	}
+	own(hostState, "", accessWrite, a.name+"'s state in this task")
+	if a.stateVariable != "" {
+		p.setenv(a.stateVariable + "=" + r.state)
+	}
+
+	survey, name := surveySettings(t.home, a, home, t.folder, r.state)
+	staged := t.home.path("agent-settings", name)
+	back := putBack{Agent: a.name, Staged: storedPath(staged)}
+	pinned := []string{""}
+	for _, one := range survey.settings {
+		if !one.fixed || !p.Isolation.mounts() {
+			back.Paths = append(back.Paths, storedPath(one.path))
+			continue
+		}
+		own(staged, one.path, accessRead, "the user's settings, masked")
+		// A mount point cannot be renamed, and its parents could, unless they are mount points too.
+		for dir := parentRel(one.path); !slices.Contains(pinned, dir); dir = parentRel(dir) {
+			pinned = append(pinned, dir)
+			own(hostState, dir, accessWrite, a.name+"'s state in this task")
+		}
+	}
+	if r.explain {
+		return nil
+	}
+
+	release, err := survey.stage(t.home, staged, r.state)
+	if err != nil {
+		return err
+	}
+	r.releases = append(r.releases, release)
+	printNotes(os.Stderr, survey.notes)
+	for _, dir := range pinned {
+		opened, err := openStateDir(t.agentDir(a.name), dir, removeDisplaced)
+		if err != nil {
+			return err
+		}
+		opened.close()
+	}
+	// The last run's changes have been kept, so what differs now is only out of date.
+	if err := back.apply(t, removeDisplaced); err != nil {
+		return err
+	}
+	if err := r.writePresets(survey); err != nil {
+		return err
+	}
+	return back.record(t)
+}
+
+// writePresets makes afresh the preset files that are no settings, because the agent must be able to write to them.
+func (r *agentRun) writePresets(survey *settingsSurvey) error {
+	files := map[string][]byte{}
+	for _, preset := range r.agent.presets {
+		if !survey.holds(preset.path) {
+			files[preset.path], _ = mergeJSON(files[preset.path], []byte(r.expand.Replace(preset.json)))
+		}
+	}
+	for path, data := range files {
+		dir, name := splitRel(path)
+		parent, err := openStateDir(r.task.agentDir(r.agent.name), dir, removeDisplaced)
+		if err != nil {
+			return err
+		}
+		err = errors.Join(parent.removeAll(name), parent.create(name, data, 0o600))
+		if parent.close(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
