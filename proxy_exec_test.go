@@ -116,6 +116,7 @@ func TestRealClientsSpendASecret(t *testing.T) {
 	t.Parallel()
 	for tool, script := range map[string]string{
 		"curl":    `curl -fsS -u "user:$API_KEY" $url`,
+		"wget":    `wget -qO- --header "x-api-key: $API_KEY" $url`,
 		"node":    `node -e 'fetch(process.argv[1], {headers: {"x-api-key": process.env.API_KEY}}).then(async r => process.stdout.write(r.ok && await r.text()))' $url`,
 		"python3": `python3 -c 'import os, sys, urllib.request as u; sys.stdout.buffer.write(u.urlopen(u.Request(sys.argv[1], headers={"x-api-key": os.environ["API_KEY"]})).read())' $url`,
 		"java": `cat >/tmp/Get.java <<-'END'
@@ -129,7 +130,7 @@ func TestRealClientsSpendASecret(t *testing.T) {
 	} {
 		t.Run(tool, func(t *testing.T) {
 			t.Parallel()
-			if tool == "java" {
+			if tool == "java" || tool == "wget" {
 				fullOnly(t)
 			}
 			w := newUserWorld(t)

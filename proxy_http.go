@@ -127,10 +127,8 @@ func (w *web) handshake(c *webConn) (*tls.Conn, *refusal) {
 		},
 	})
 	if err := conn.Handshake(); err != nil && r == nil {
-		r = &refusal{outcome: outcomeFailed, why: "the client gave up the TLS handshake with kule"}
-		if op, ok := err.(*net.OpError); ok && op.Op == "remote error" {
-			r.hint = "a tool with its own list of authorities needs the one in $SSL_CERT_FILE, inside the task"
-		}
+		r = &refusal{outcome: outcomeFailed, why: "the client gave up the TLS handshake with kule",
+			hint: "if it does not trust kule's certificate, point it at the task's $SSL_CERT_FILE"}
 	}
 	return conn, r
 }

@@ -29,23 +29,26 @@ var bundleVariables = []string{
 	"AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS", "NIX_SSL_CERT_FILE", "DENO_CERT",
 }
 
-// userRootFiles lists the files of the roots that the user trusts: the system's, and any that a tool is told to add.
-func userRootFiles(caFiles []string) (system string, extra []string) {
-	// Tools go on reading the system's folder unless both variables are set.
-	var replacement string
-	if os.Getenv("SSL_CERT_DIR") != "" {
-		replacement = os.Getenv("SSL_CERT_FILE")
-	}
-	for _, system = range []string{
-		replacement,
+// systemBundle is the file of the system's roots, or "".
+func systemBundle() string {
+	for _, file := range []string{
 		"/etc/ssl/certs/ca-certificates.crt",                                                    // Debian, Alpine, Arch
 		"/etc/pki/tls/certs/ca-bundle.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", // Fedora
 		"/etc/ssl/ca-bundle.pem", // openSUSE
 		"/etc/ssl/cert.pem",      // macOS
 	} {
-		if pathExists(system) {
-			break
+		if pathExists(file) {
+			return file
 		}
+	}
+	return ""
+}
+
+// userRootFiles lists the files of the roots that the user trusts: the system's, and any that a tool is told to add.
+func userRootFiles(caFiles []string) (system string, extra []string) {
+	// Tools go on reading the system's folder unless both variables are set.
+	if system = os.Getenv("SSL_CERT_FILE"); system == "" || os.Getenv("SSL_CERT_DIR") == "" {
+		system = systemBundle()
 	}
 	extra = append(extra, caFiles...)
 	for _, name := range append([]string{"NODE_EXTRA_CA_CERTS"}, bundleVariables...) {
@@ -125,7 +128,7 @@ func trustFiles(own *x509.Certificate, caFiles []string) map[string][]byte {
 	join := func(blocks [][]byte) []byte { return bytes.Join(append(slices.Clip(blocks), nil), []byte("\n")) }
 	files := map[string][]byte{bundleFile: join(all)}
 	// Node parses its file at every start, so it gets the system's roots only if the user gives it them.
-	if os.Getenv("NODE_EXTRA_CA_CERTS") != systemFile {
+	if systemFile == "" || os.Getenv("NODE_EXTRA_CA_CERTS") != systemFile {
 		files[nodeExtraFile] = join(extra)
 	}
 	if _, err := exec.LookPath("java"); err == nil || os.Getenv("JAVA_HOME") != "" {

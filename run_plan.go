@@ -81,8 +81,13 @@ func (r *run) planNetwork() error {
 	go r.proxy.serve(door)
 
 	files, env := r.proxy.trust(p.FilesDir)
+	system := systemBundle()
 	for name, data := range files {
-		p.addFile(planFile{Name: name, Data: data})
+		file := planFile{Name: name, Data: data}
+		if name == bundleFile && system != "" { // wget and others built on GnuTLS heed no variable
+			file.Over, _ = filepath.EvalSymlinks(system)
+		}
+		p.addFile(file)
 	}
 	p.setenv(env...)
 	if r.registries.npmrc != "" {
