@@ -78,7 +78,6 @@ func (a *app) handler() http.Handler {
 	api.HandleFunc("GET /api/front", a.inFront)
 	for path, call := range map[string]http.HandlerFunc{
 		"folder":              appCall(a.suggestFolder),
-		"agents":              appCall(a.agents),
 		"settings":            appCall(a.settings),
 		"policy":              appCall(a.choosePolicy),
 		"rules/{id}/forget":   appCall(a.forget),
@@ -86,6 +85,7 @@ func (a *app) handler() http.Handler {
 		"tasks":               appCall(a.newTask),
 		"tasks/{id}/delete":   appTaskCall(a, a.deleteTask),
 		"tasks/{id}/open":     appTaskCall(a, a.openTask),
+		"tasks/{id}/agents":   appTaskCall(a, a.agents),
 		"tasks/{id}/run":      appTaskCall(a, a.startRun),
 		"tasks/{id}/stop":     appTaskCall(a, a.stopRun),
 		"tasks/{id}/review":   appTaskCall(a, a.review),

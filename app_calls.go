@@ -68,14 +68,8 @@ func (a *app) answer(r appRequest) (string, error) {
 	return "", err
 }
 
-type appAgent struct {
-	Name      string `json:"name"`
-	Problem   string `json:"problem"`
-	Preferred bool   `json:"preferred"`
-}
-
-func (a *app) agents(appRequest) ([]appAgent, error) {
-	return []appAgent{}, nil
+func (a *app) agents(t *task, _ appRequest) ([]agentStatus, error) {
+	return listAgents(a.home, t.folder)
 }
 
 // An appSetting is one row of the Settings page.

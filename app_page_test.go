@@ -130,6 +130,58 @@ echo '<script>alert(1)</script>' | tee '<img src=x onerror=alert(1)>'`)
 	b.sees("#welcome", "first task")
 }
 
+// standInAgent speaks Claude Code's stream, and does one fixed job.
+const standInAgent = `#!/bin/sh
+cat >prompt.txt
+block() { printf '{"type":"assistant","message":{"content":[{%s}]}}\n' "$1"; }
+say() { block '"type":"text","text":"'"$1"'"'; }
+run() { block '"type":"tool_use","name":"Bash","input":{"command":"'"$1"'"}'; sh -c "$1" >/dev/null; }
+say "I will find where prices are converted, and check the format of the rates."
+run "grep -rn convert src"
+run "curl -fsS https://docs.example.test/rates"
+say "The rates now come in cents, so convert() is off by a factor of 100."
+run "sed -i 's|rate;|rate / 100;|' src/price.js"
+say "Next I will fetch today's rates to try the fix."
+run "curl -fsS https://api.example.test/v2/rates"
+echo '{"type":"result","subtype":"success","session_id":"1","usage":{"input_tokens":10,"output_tokens":5}}'
+`
+
+func TestPageRunsAnAgent(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	w.trustInternet()
+	newSite(t, "docs.example.test").https(443, replyWith("cents"))
+	w.write(w.home+"/.local/bin/claude", standInAgent)
+	w.setenv("PATH", w.home+"/.local/bin:/usr/bin:/bin")
+	w.setenv("ANTHROPIC_API_KEY", "made-up-key")
+	w.write("src/price.js", "export const convert = (price, rate) => price * rate;\n")
+	for _, name := range []string{"update-docs", "upgrade-deps", "fix-prices"} {
+		w.kule("new", "--name", name).ok()
+	}
+	w.kule("rules", "allow", "docs.example.test").ok()
+	b.visit(startApp(w, "--no-open").address)
+	b.await(`document.querySelector("#agent").value === "claude"`)
+	const prompt = "Prices in euros are wrong since the rates API changed. Find out why and fix it."
+	b.fill("#prompt", prompt)
+	b.press("Enter", withCtrl)
+	b.awaitCard("api.example.test:443")
+	b.sees("#output .prompt", prompt)
+	b.sees("#output .tool", "grep -rn convert")
+	b.sees("#connections", "docs.example.test:443")
+	b.screenshot("agent")
+	b.press("n", 0)
+	b.sees("#output .note", "claude")
+	b.sees("#change-count", "2")
+	w.box("cat prompt.txt").ok().says(prompt)
+
+	b.eval(`(document.querySelector("#agent").value = "gemini", document.querySelector("#agent").onchange())`)
+	b.sees("#agent-problem", "install")
+	b.fill("#prompt", "--help")
+	b.click("#run")
+	b.sees("#output .error", "gemini")
+	b.screenshot("agent-missing")
+}
+
 func TestPageShowsARunFromAShell(t *testing.T) {
 	b := startBrowser(t)
 	needTool(t, "python3")
@@ -152,6 +204,33 @@ func TestPageShowsARunFromAShell(t *testing.T) {
 	b.sees("#connections", "denied by the user")
 	app.stop()
 	b.sees("#offline", "has stopped")
+}
+
+func TestPageReviewsGitConflictsAndIgnoredFiles(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	w.sh("git init -q; echo .env >.gitignore; echo TOKEN=made-up >.env; echo 1 >a.txt; git add .; git commit -qm one").ok()
+	w.box(`git branch topic; echo 2 >a.txt; echo PORT=1 >>.env; echo x >"$(printf 'odd\377')"`).ok()
+	w.sh("echo 3 >a.txt").ok()
+	b.visit(startApp(w, "--no-open").address)
+	b.click("#tab-review")
+	b.sees("#diff-verdict", "Conflict")
+	b.sees("#changes", "branch topic")
+	b.sees("#changes", `odd\xff`)
+	b.screenshot("conflict")
+	b.click("#rollback-one")
+	b.click("#confirm-yes")
+	b.sees("#review-summary", "2 changes")
+	b.fill("#filter", "odd")
+	b.sees("#diff .added", "+x")
+	b.fill("#filter", "env")
+	b.click("#ignored input")
+	b.sees("#diff", "TOKEN="+placeholderPrefix)
+	b.click("#approve-commit")
+	b.sees("#toast", "Committed 3 changes")
+	w.sh("cat .env; git branch --list topic; echo new >b.txt").prints("TOKEN=made-up\nPORT=1\n  topic\n")
+	b.click("#sync")
+	b.sees("#toast", "Synced 1 file")
 }
 
 func TestAPageOnAnotherPortGetsNothing(t *testing.T) {

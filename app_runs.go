@@ -24,12 +24,8 @@ func (r appRequest) runArguments(t *task) []string {
 	if r.Agent == "" {
 		return slices.Concat([]string{"exec"}, options, []string{"--quiet", "--", "/bin/sh", "-c", "--", r.Prompt})
 	}
-	prompt := r.Prompt
-	if strings.HasPrefix(prompt, "-") {
-		prompt = " " + prompt // not a flag
-	}
 	return slices.Concat([]string{"run"}, options,
-		[]string{"--agent=" + r.Agent, fmt.Sprint("--continue=", r.Continue), fmt.Sprint("--publish=", r.Publish), prompt})
+		[]string{"--agent=" + r.Agent, fmt.Sprint("--continue=", r.Continue), fmt.Sprint("--publish=", r.Publish)})
 }
 
 func (a *app) startRun(t *task, r appRequest) (string, error) {
@@ -50,6 +46,8 @@ func (a *app) startRun(t *task, r appRequest) (string, error) {
 	cmd.Stderr = written
 	if r.Agent == "" {
 		cmd.Stdout = written
+	} else {
+		cmd.Stdin = strings.NewReader(r.Prompt)
 	}
 	if err := cmd.Start(); err != nil {
 		return "", err
@@ -70,7 +68,7 @@ func (a *app) startRun(t *task, r appRequest) (string, error) {
 		// An agent's run keeps the log itself, but for the case that it cannot start.
 		var last []string
 		eachOutputLine(output, func(line string) { last = append(last[max(0, len(last)-9):], line) })
-		if cmd.ProcessState.ExitCode() == exitKuleFailed {
+		if code := cmd.ProcessState.ExitCode(); exitKuleFailed <= code && code <= exitNotFound {
 			log.add(activityError, strings.Join(last, "\n"))
 		}
 	})

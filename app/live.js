@@ -24,6 +24,7 @@ export function reset(id) {
   $("#output-empty").hidden = false;
   $("#continue").checked = false;
   showConnections([]);
+  if (id) loadAgents(id);
 }
 
 export function showQuestions(questions) {
@@ -119,17 +120,21 @@ export function showConnections(connections) {
 function pickAgent() {
   const agent = agents.find((a) => a.name === $("#agent").value);
   $("#prompt").placeholder = agent ? "Describe the job…" : "A shell command, such as npm test";
-  $("#agent-problem").textContent = agent?.problem ?? "";
-  $("#agent-problem").hidden = !agent?.problem;
+  $("#agent-problem").textContent = [agent?.detail, agent?.hint].filter(Boolean).join("\n");
+  $("#agent-problem").hidden = !agent || agent.ready;
   for (const label of document.querySelectorAll(".for-agent")) label.hidden = !agent;
 }
 
-async function loadAgents() {
-  agents = await call("agents");
+async function loadAgents(id) {
+  const found = await call(`tasks/${id}/agents`).catch((error) => {
+    if (id === taskID && error.status === 400) toast(error.message, true);
+  });
+  if (id !== taskID) return;
+  agents = found ?? [];
   $("#agent").replaceChildren(
-    ...agents.map((a) => el("option", {value: a.name}, a.problem ? `${a.name} (not ready)` : a.name)),
+    ...agents.map((a) => el("option", {value: a.name}, a.ready ? a.name : `${a.name} (${a.installed ? "no key" : "not installed"})`)),
     el("option", {value: ""}, "Shell command"));
-  $("#agent").value = agents.find((a) => a.preferred && !a.problem)?.name ?? agents.find((a) => !a.problem)?.name ?? "";
+  $("#agent").value = (agents.find((a) => a.default && a.ready) ?? agents.find((a) => a.ready))?.name ?? "";
   pickAgent();
 }
 
@@ -145,10 +150,10 @@ $("#composer").onsubmit = action(async () => {
     prompt: $("#prompt").value, agent: $("#agent").value, wait: $("#wait").value,
     continue: $("#continue").checked, publish: $("#publish").checked,
   });
-  $("#prompt").value = "";
+  // An agent that was not ready may still not be, and the prompt is then needed again.
+  if ($("#agent-problem").hidden) $("#prompt").value = "";
   toast("");
   // Out of the text box, so that Y, R and N answer.
   $("#output-scroll").focus({focusVisible: false});
   scrollToEnd();
 });
-queueMicrotask(action(loadAgents));
