@@ -71,8 +71,7 @@ func (c *leafCopier) finish(dir treeDir, name string, like nodeInfo) (nodeInfo, 
 	if err != nil || made.Mode == like.Mode && made.setBits == 0 {
 		return made, err
 	}
-	// No one else can write to dir yet, so name is still the file just made.
-	if err := unix.Fchmodat(int(dir), name, uint32(like.Mode), 0); err != nil {
+	if err := dir.chmodFile(name, like.Mode); err != nil {
 		return nodeInfo{}, err
 	}
 	return dir.stat(name)

@@ -300,6 +300,15 @@ func (d treeDir) inspect(path string) (nodeInfo, error) {
 	return info, err
 }
 
+func (d treeDir) chmodFile(name string, mode uint16) error {
+	fd, _, err := d.openFile(name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Fchmod(fd, uint32(mode))
+}
+
 // create makes a new file that holds data.
 func (d treeDir) create(name string, data []byte, mode uint16) error {
 	fd, err := d.createEmpty(name, 0o600)

@@ -40,7 +40,12 @@ func commitTask(t *task, o commitOptions) (*review, error) {
 	if err := r.refusal(o); err != nil {
 		return r, heldError(err)
 	}
-	if len(r.outcomes()) == 0 {
+	for _, d := range r.agreed {
+		p.manifest.set(d.path, entry{node: d.now})
+	}
+	if len(r.outcomes()) == 0 && len(r.agreed) > 0 {
+		return r, p.saveManifest()
+	} else if len(r.outcomes()) == 0 {
 		return r, nil
 	}
 	tx, conflicts, err := p.planCommit(r)
@@ -110,9 +115,6 @@ func (p *pair) planCommit(r *review) (*transaction, []conflict, error) {
 			s.Masked = c.base.masked
 		}
 		tx.Steps = append(tx.Steps, s)
-	}
-	for _, d := range r.agreed {
-		p.manifest.set(d.path, entry{node: d.now})
 	}
 	for _, a := range r.arrivals {
 		if old := p.manifest.repo(string(a.Dir)); old != nil {

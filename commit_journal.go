@@ -216,7 +216,7 @@ func (tx *transaction) stageStep(i int) error {
 	}
 	// Only undo has set-id bits for a file: the user's own.
 	if err == nil && s.After.Kind == kindFile && s.After.SetBits != 0 {
-		err = unix.Fchmodat(int(tx.work), name, uint32(s.After.Mode|s.After.SetBits), 0)
+		err = tx.work.chmodFile(name, s.After.Mode|s.After.SetBits)
 	}
 	return err
 }

@@ -230,7 +230,7 @@ func TestFullDiskLosesNothing(t *testing.T) {
 			wantTree(t, "after undo", treeState(t, w.folder), before)
 			w.sh("echo user > one; echo user > two").ok()
 			squeeze(func() {}, "sync")
-			w.kule("commit", "--approve").ok().says("8 file changes")
+			w.kule("commit", "--approve").ok().says("10 file changes")
 			wantTree(t, "in the end", treeState(t, w.folder), treeState(t, copyDir))
 		})
 	}

@@ -96,6 +96,11 @@ func (p *pair) receiveRepo(r *review, base repoState) error {
 	if newRepoMerge(base, from, branchRefs, tagRefs).isEmpty() {
 		return nil
 	}
+	for _, name := range []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"} {
+		if info, _ := p.trees[inCopy].statAt(joinRel(dir, ".git/"+name)); info.Kind != kindAbsent {
+			return errors.New("git is in the middle of a merge or rebase in the task; finish or abort it there")
+		}
+	}
 	if info, _ := p.folderInfo(joinRel(dir, ".git")); info.Kind == kindAbsent {
 		return errors.New("the folder has no repository there any more")
 	}

@@ -27,12 +27,13 @@ func TestGitWorkArrivesAndIsUndone(t *testing.T) {
 		w.kule("rm", k.id).exits(2).says("branch feature")
 		wantTree(t, "the folder before commit", treeState(t, w.folder), before)
 
-		w.kule("commit").ok()
+		w.kule("commit").exits(exitHeld).says("holds 1 change", "forced.out  waits")
+		w.kule("commit", "--approve").ok()
 		w.sh(gitView).prints(view)
 		w.kule("status").ok().says("no file changes").omits("git change")
 		w.kule("undo").ok()
 		w.sh(gitView).prints(viewBefore)
-		w.kule("commit").ok()
+		w.kule("commit", "--approve").ok()
 		w.sh(gitView).prints(view)
 
 		w.sh("git commit -qm later").ok()
@@ -48,9 +49,10 @@ func TestArrivingHistoryIsJudged(t *testing.T) {
 	k := w.startTask()
 	for script, says := range map[string]string{
 		"git switch -qc side; echo {} > package.json; git add .; git commit -qm add; git rm -q package.json; git commit -qm drop; git switch -q main": "package.json: in a commit or the index  waits",
-		"echo x > Makefile; git add Makefile; rm Makefile": "Makefile: in a commit or the index  waits",
-		"git commit -q --amend -m other":                   "rewritten-refs",
-		"git branch -qD old":                               "- branch old  waits",
+		"echo x > Makefile; git add Makefile; rm Makefile":                            "Makefile: in a commit or the index  waits",
+		"git commit -q --amend -m other":                                              "rewritten-refs",
+		"git switch -qc x old; echo 3 > a; git commit -qam x; git merge main || true": "in the middle of",
+		"git branch -qD old":                                                          "- branch old  waits",
 		`t=$(printf '100644 blob %s\tconfig\n' $(git rev-parse HEAD:a) | git mktree); t=$(printf '040000 tree %s\t.GIT\n' $t | git mktree)
 			git branch bad $(git commit-tree -m bad $t)`: "cannot be brought",
 		"git rev-parse HEAD:a > .git/refs/heads/blob": "not a commit",
@@ -119,12 +121,13 @@ func TestLinkedWorkTreesAndSubmodules(t *testing.T) {
 		w.sh(`(mkdir ~/lib; cd ~/lib;` + firstCommit + `); git clone -q --shared ~/lib ~/main; cd ~/main
 			git -c protocol.file.allow=always submodule -q add ~/lib sub; git commit -qm sub
 			git worktree add -q -b linked ~/project; cd ~/project; git -c protocol.file.allow=always submodule -q update --init`).ok()
-		before := treeState(t, w.home, ".kule")
 		k := w.startTask()
+		k.inside("true")
+		before := treeState(t, w.home, ".kule", ".config")
 		const view = gitView + "; cd sub;" + gitView
 		want := k.inside("(cd sub; echo 2 > a; git commit -qam inner); echo 2 > b; git commit -qam outer;" + view).stdout
 		w.kule("status").ok().says("branch linked", "HEAD in sub")
-		wantTree(t, "the real repositories", treeState(t, w.home, ".kule"), before)
+		wantTree(t, "the real repositories", treeState(t, w.home, ".kule", ".config"), before)
 		w.kule("commit").ok()
 		w.sh(view).prints(want)
 		w.sh("git -C ~/main status -s").prints("")

@@ -31,6 +31,7 @@ type fileChange struct {
 	difference
 	judged
 	folder  nodeInfo // what the folder has there now
+	target  string   // of a link
 	implied bool     // a folder that only comes or goes with what it holds
 }
 
@@ -118,7 +119,7 @@ func (p *pair) review(o reviewOptions) (*review, error) {
 			}
 		}
 	}
-	r.judge(p, rules, deletions)
+	r.judge(pathJudge{pair: p, policy: rules, includeIgnored: o.includeIgnored}, deletions)
 	return r, nil
 }
 
@@ -158,6 +159,10 @@ func selectPaths(differences []difference, paths []string) map[string]bool {
 
 func (p *pair) compareWithFolder(r *review, d difference) {
 	c := &fileChange{difference: d}
+	if d.now.Kind == kindLink {
+		target, _ := p.trees[inCopy].readAt(d.path, kindLink, 0)
+		c.target, c.now.Sum = string(target), sha256.Sum256(target)
+	}
 	var err error
 	c.folder, err = p.folderInfo(d.path)
 	switch {
@@ -275,7 +280,10 @@ func (r *review) fingerprint() (string, error) {
 	defer top.close()
 	h := sha256.New()
 	for _, c := range r.all {
-		if !c.now.Sum.known() {
+		if c.now.Size > maxDiffedFile {
+			// No one reviews its contents, and a sparse file could take hours to hash.
+			fmt.Fprintln(h, c.stamp)
+		} else if !c.now.Sum.known() {
 			// A file that cannot be read cannot be committed either.
 			c.now.Sum, _ = top.sumAt(c.path, c.now.Kind)
 		}

@@ -16,13 +16,14 @@ const (
 // A pathJudge judges the paths of the work tree, of the index and of arriving commits alike.
 type pathJudge struct {
 	*pair
-	policy   *policy
-	mass     bool
-	newHeads map[string]bool // folders in which the task has made a file called HEAD, case-folded
+	policy         *policy
+	includeIgnored bool
+	mass           bool
+	newHeads       map[string]bool // folders in which the task has made a file called HEAD, case-folded
 }
 
-func (r *review) judge(p *pair, rules *policy, deletions map[string]bool) {
-	j := pathJudge{pair: p, policy: rules, newHeads: map[string]bool{}}
+func (r *review) judge(j pathJudge, deletions map[string]bool) {
+	j.newHeads = map[string]bool{}
 	var history []gitChange
 	for _, a := range r.arrivals {
 		for _, e := range slices.Concat(a.history, a.Index) {
@@ -41,13 +42,13 @@ func (r *review) judge(p *pair, rules *policy, deletions map[string]bool) {
 		}
 	}
 	if j.mass = len(deletions) >= massDeletion; !j.mass && len(deletions) >= smallMassDeletion {
-		files, _ := p.manifest.count()
+		files, _ := j.manifest.count()
 		j.mass = 2*len(deletions) > files
 	}
 
 	for i := range r.git {
 		c := &r.git[i]
-		c.decision = rules.judge(effect{kind: c.kind, path: c.name, traits: c.traits})
+		c.decision = j.policy.judge(effect{kind: c.kind, path: c.name, traits: c.traits})
 	}
 	r.all = slices.DeleteFunc(r.all, func(c *fileChange) bool {
 		c.kind, c.traits = effectOfChange(c.base.on(inCopy), c.now)
@@ -126,8 +127,13 @@ func (j *pathJudge) judge(c *judged, path string, writes bool) {
 		c.kind = kind
 	}
 	c.decision = j.policy.judge(effect{kind: c.kind, path: path, traits: c.traits})
-	if c.verdict == pass && j.rules.runByGit(path) {
+	// Two things that only the folder knows of a path.
+	switch {
+	case c.verdict != pass:
+	case j.rules.runByGit(path):
 		c.decision = decision{verdict: ask, rule: "git-runs-it", why: "your git settings run or obey it"}
+	case writes && !j.includeIgnored && j.rules.ignored(path, false):
+		c.decision = decision{verdict: ask, rule: "ignored-files", why: "your ignore rules exclude it"}
 	}
 }
 

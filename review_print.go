@@ -103,6 +103,8 @@ func (c *fileChange) title() string {
 	before, title := c.base.on(inCopy), c.path
 	if c.isDir() {
 		title += "/"
+	} else if c.now.Kind == kindLink {
+		title += " -> " + c.target
 	}
 	switch {
 	case c.change() != "modified":
@@ -205,7 +207,7 @@ func (r *review) asJSON() reviewJSON {
 	}
 	for _, c := range r.changes {
 		j := item(c.judged, c.path, c.change())
-		j.Type = cmp.Or(c.now.Kind, c.base.on(inCopy).Kind).String()
+		j.Type, j.To = cmp.Or(c.now.Kind, c.base.on(inCopy).Kind).String(), c.target
 		out.Changes = append(out.Changes, j)
 	}
 	for _, c := range r.git {

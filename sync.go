@@ -288,7 +288,10 @@ func (u *updater) replace(path string, e entry) error {
 	if err != nil {
 		return err
 	}
-	if !u.force && !u.unchanged(inCopy, path, u.manifest.get(path), now) {
+	// What the folder has replaced with another kind of thing is gone on both sides, as after an interrupted sync.
+	base := u.manifest.get(path)
+	cleared := now.Kind == kindAbsent && base.on(inCopy).Kind != want.Kind
+	if !u.force && !cleared && !u.unchanged(inCopy, path, base, now) {
 		now, _ = top.inspect(path)
 		if now.node == want || now.Kind == kindDir && want.Kind == kindDir || u.merged[path] {
 			return nil
@@ -314,7 +317,7 @@ func (u *updater) replace(path string, e entry) error {
 		case err != nil, want.Kind == kindAbsent:
 			return err
 		case want.Kind == kindDir && now.Kind != kindDir:
-			return cmp.Or(caseClash(unix.Mkdirat(int(parent), name, 0o700)), parent.chmodDir(name, want.Mode))
+			return u.makeDir(parent, name, want.Mode)
 		case want.Kind == kindDir:
 			return parent.chmodDir(name, want.Mode|now.setBits)
 		case now.Kind == kindAbsent:
@@ -326,6 +329,16 @@ func (u *updater) replace(path string, e entry) error {
 		u.files++
 	}
 	return err
+}
+
+// makeDir stages even a folder, so that it appears with its mode. Only a read-only one cannot be moved as it is.
+func (u *updater) makeDir(parent treeDir, name string, mode uint16) error {
+	const staged = "folder"
+	unix.Mkdirat(int(u.stage), staged, 0o700)
+	if err := cmp.Or(u.stage.chmodDir(staged, mode|0o700), caseClash(u.stage.move(staged, parent, name))); err != nil {
+		return err
+	}
+	return parent.chmodDir(name, mode)
 }
 
 // restoreDir makes again a folder that the task has removed, for something new to go in.
