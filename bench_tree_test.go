@@ -70,10 +70,10 @@ func BenchmarkStatus(b *testing.B) {
 	b.ReportMetric(t[1]*1000, "ms")
 	b.ReportMetric(t[1]/t[0], "×git")
 
-	// Once the task has written git's index, status must also ask git, in a sandbox.
-	k.inside("git add p0/m0/d0/f0.txt; git reset -q")
+	// Once the task has staged or committed something, status must also ask git, in a sandbox.
+	k.inside("git add p0/m0/d0/f0.txt")
 	t = timeInTurn(9, func() {}, git, status)
-	b.ReportMetric(t[1]/t[0], "×git-after-git")
+	b.ReportMetric(t[1]/t[0], "×git-with-staged")
 }
 
 // BenchmarkStatusGrowth gives the cost at 500,000 files as a multiple of that at 50,000.

@@ -36,69 +36,74 @@ type leafCopier struct {
 	noClones  atomic.Bool
 }
 
-// copy makes toName from the file or link that info describes, with the mode in
-// info and so with no set-id bit. With hash, the result has the sum of the bytes written.
-func (c *leafCopier) copy(from treeDir, name string, info nodeInfo, to treeDir, toName string, hash bool) (nodeInfo, error) {
-	var sum digest
-	var err error
-	if info.Kind == kindLink {
-		var target []byte
-		if target, err = from.read(name, kindLink, 0); err != nil {
-			return nodeInfo{}, leftOutError{err}
-		}
-		sum, err = sha256.Sum256(target), unix.Symlinkat(string(target), int(to), toName)
-	} else {
-		sum, err = c.copyFile(from, name, info.Mode, to, toName, hash)
+// copy makes toName from the file or link that like describes, with the mode in
+// like and so with no set-id bit. With hash, the result has the sum of the bytes written.
+func (c *leafCopier) copy(from treeDir, name string, like nodeInfo, to treeDir, toName string, hash bool) (nodeInfo, error) {
+	if like.Kind != kindLink {
+		return c.copyFile(from, name, like, to, toName, hash)
 	}
+	target, err := from.read(name, kindLink, 0)
 	if err != nil {
+		return nodeInfo{}, leftOutError{err}
+	}
+	if err := unix.Symlinkat(string(target), int(to), toName); err != nil {
 		return nodeInfo{}, err
 	}
-	made, err := c.finish(to, toName, info)
-	made.Sum = sum
+	// A disk that cannot date a link costs git one more look at it.
+	unix.UtimesNanoAt(int(to), toName, c.timesFor(like), unix.AT_SYMLINK_NOFOLLOW)
+	made, err := to.stat(toName)
+	made.Sum = sha256.Sum256(target)
 	return made, err
 }
 
-// finish gives a new name its times, and its mode where the umask or a clone got in the way.
-func (c *leafCopier) finish(dir treeDir, name string, like nodeInfo) (nodeInfo, error) {
-	if !c.keepTimes {
-		now := unix.NsecToTimespec(time.Now().UnixNano())
-		like.times = [2]unix.Timespec{now, now}
+func (c *leafCopier) timesFor(like nodeInfo) []unix.Timespec {
+	if c.keepTimes {
+		return like.times[:]
 	}
-	if err := unix.UtimesNanoAt(int(dir), name, like.times[:], unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return nodeInfo{}, err
-	}
-	made, err := dir.stat(name)
-	if err != nil || made.Mode == like.Mode && made.setBits == 0 {
-		return made, err
-	}
-	if err := dir.chmodFile(name, like.Mode); err != nil {
-		return nodeInfo{}, err
-	}
-	return dir.stat(name)
+	now := unix.NsecToTimespec(time.Now().UnixNano())
+	return []unix.Timespec{now, now}
 }
 
-func (c *leafCopier) copyFile(from treeDir, name string, mode uint16, to treeDir, toName string, hash bool) (sum digest, err error) {
+// finish closes a new file, with its times, and its mode where the umask or a clone got in the way.
+func (c *leafCopier) finish(fd int, like nodeInfo, err error) (made nodeInfo, _ error) {
+	if err == nil {
+		err = setFileTimes(fd, c.timesFor(like))
+	}
+	if err == nil {
+		made, err = statOpen(fd)
+	}
+	if err == nil && (made.Mode != like.Mode || made.setBits != 0) {
+		if err = unix.Fchmod(fd, uint32(like.Mode)); err == nil {
+			made, err = statOpen(fd)
+		}
+	}
+	return made, cmp.Or(err, unix.Close(fd))
+}
+
+func (c *leafCopier) copyFile(from treeDir, name string, like nodeInfo, to treeDir, toName string, hash bool) (nodeInfo, error) {
 	src, info, err := from.openFile(name)
 	if err != nil {
-		return sum, leftOutError{err}
+		return nodeInfo{}, leftOutError{err}
 	}
 	defer unix.Close(src)
 	dst, cloned := -1, false
-	if mode |= 0o400; c.noClones.Load() || info.Size == 0 {
-		dst, err = to.createEmpty(toName, mode)
-	} else if dst, cloned, err = to.createClone(toName, mode, src); !cloned {
+	if c.noClones.Load() || info.Size == 0 {
+		dst, err = to.createEmpty(toName, like.Mode)
+	} else if dst, cloned, err = to.createClone(toName, like.Mode, src); !cloned {
 		c.noClones.Store(true)
 	}
 	if err != nil {
-		return sum, err
+		return nodeInfo{}, err
 	}
+	var sum digest
 	if !cloned {
 		sum, err = copyContents(dst, src, info, hash)
 	}
-	if err = cmp.Or(err, unix.Close(dst)); err == nil && hash && !sum.known() {
-		return to.sum(toName, kindFile)
+	made, err := c.finish(dst, like, err)
+	if made.Sum = sum; err == nil && hash && !sum.known() {
+		made.Sum, err = to.sum(toName, kindFile)
 	}
-	return sum, err
+	return made, err
 }
 
 // copyContents keeps holes. It hashes only what costs no second pass.
@@ -203,45 +208,54 @@ func (c *cloner) cloneEntries(workers crew, from, to treeDir, dir string) error 
 	}
 	entries := make([]*entry, len(names))
 	var wg sync.WaitGroup
-	for i := 0; i < len(names) && c.err.Load() == nil; i++ {
-		name, path := names[i], joinRel(dir, names[i])
-		info, err := from.stat(name)
-		switch {
-		case err != nil:
-			c.failed(path, leftOutError{err})
-		case info.Kind == kindAbsent, c.rules != nil && c.rules.excluded(path, info.Kind == kindDir):
-		case c.rules != nil && isGitName(name):
-			c.mu.Lock()
-			c.repos = append(c.repos, dir)
-			c.mu.Unlock()
-		case c.rules == nil && strings.HasSuffix(name, ".lock"): // of a git at work in the folder
-		case info.Kind == kindSpecial:
-			c.note("left out %s: a socket, FIFO or device", path)
-		case info.Kind == kindDir:
-			workers.do(&wg, func() {
-				if !c.failed(path, c.cloneDir(workers, from, to, path, info)) {
-					entries[i] = &entry{name: name, node: info.node}
-				}
-			})
-		default:
+	workers.batches(&wg, len(names), func(first, end int) {
+		for i := first; i < end && c.err.Load() == nil; i++ {
+			path := joinRel(dir, names[i])
+			info, err := from.stat(names[i])
 			work := func() {
-				if e, err := c.cloneLeaf(from, path, info, to, name, false); !c.failed(path, err) {
+				if e, err := c.cloneName(workers, from, to, path, info); !c.failed(path, err) {
 					entries[i] = e
 				}
 			}
-			// Small files of one folder would only queue for its lock.
-			if info.Size > int64(len(copyBuffer{})) {
+			switch {
+			case err != nil:
+				c.failed(path, leftOutError{err})
+			case info.Kind == kindDir || info.Size > int64(len(copyBuffer{})):
 				workers.do(&wg, work)
-			} else {
+			default:
 				work()
 			}
 		}
-	}
+	})
 	workers.wait(&wg)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.dirs[dir] = slices.DeleteFunc(entries, func(e *entry) bool { return e == nil })
 	return nil
+}
+
+// cloneName gives no entry for what is not meant to be copied.
+func (c *cloner) cloneName(workers crew, from, to treeDir, path string, info nodeInfo) (*entry, error) {
+	dir, name := splitRel(path)
+	switch {
+	case info.Kind == kindAbsent, c.rules != nil && c.rules.excluded(path, info.Kind == kindDir):
+	case c.rules == nil && strings.HasSuffix(name, ".lock"): // of a git at work in the folder
+	case c.rules != nil && isGitName(name):
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.repos = append(c.repos, dir)
+	case info.Kind == kindSpecial:
+		return nil, leftOutError{errors.New("a socket, FIFO or device")}
+	case info.Kind == kindDir:
+		if err := c.cloneDir(workers, from, to, path, info); err != nil {
+			return nil, err
+		}
+		made, err := to.stat(name)
+		return &entry{name: name, node: info.node, stamps: [2]stamp{inCopy: made.stamp}}, err
+	default:
+		return c.cloneLeaf(from, path, info, to, name, false)
+	}
+	return nil, nil
 }
 
 func (c *cloner) cloneDir(workers crew, from, to treeDir, path string, info nodeInfo) error {
@@ -303,10 +317,11 @@ func (c *cloner) cloneMasked(from treeDir, path string, info nodeInfo, to treeDi
 	} else if len(keys) == 0 {
 		return nil
 	}
-	if err := to.create(toName, masked, info.Mode); err != nil {
+	fd, err := to.createEmpty(toName, info.Mode)
+	if err != nil {
 		return err
 	}
-	made, err := c.finish(to, toName, info)
+	made, err := c.finish(fd, info, writeFull(fd, masked))
 	e.node, e.masked, e.stamps[inCopy] = fileNode(data, info.Mode), new(fileNode(masked, info.Mode)), made.stamp
 	c.note("masked in %s: %s", path, strings.Join(keys, ", "))
 	return err

@@ -17,6 +17,11 @@ func (d treeDir) createClone(name string, mode uint16, src int) (fd int, cloned 
 	return fd, true, err
 }
 
+// setFileTimes keeps microseconds.
+func setFileTimes(fd int, times []unix.Timespec) error {
+	return unix.Futimes(fd, []unix.Timeval{unix.NsecToTimeval(times[0].Nano()), unix.NsecToTimeval(times[1].Nano())})
+}
+
 func renameExclusive(from treeDir, name string, to treeDir, toName string) error {
 	return unix.RenameatxNp(int(from), name, int(to), toName, unix.RENAME_EXCL)
 }

@@ -454,6 +454,17 @@ func (c crew) do(wg *sync.WaitGroup, work func()) {
 	}
 }
 
+// batches splits a very full folder's n names. Smaller batches would only queue for the folder's lock.
+func (c crew) batches(wg *sync.WaitGroup, n int, work func(first, end int)) {
+	const size = 512
+	first := 0
+	for ; first+size < n; first += size {
+		start := first
+		c.do(wg, func() { work(start, start+size) })
+	}
+	work(first, n)
+}
+
 // wait lends the caller's place to others until the work that it handed out is done.
 func (c crew) wait(wg *sync.WaitGroup) {
 	<-c

@@ -14,6 +14,10 @@ func (d treeDir) createClone(name string, mode uint16, src int) (fd int, cloned 
 	return fd, err == nil && unix.IoctlFileClone(fd, src) == nil, err
 }
 
+func setFileTimes(fd int, times []unix.Timespec) error {
+	return unix.UtimesNanoAt(fd, "", times, unix.AT_EMPTY_PATH)
+}
+
 func renameExclusive(from treeDir, name string, to treeDir, toName string) error {
 	return unix.Renameat2(int(from), name, int(to), toName, unix.RENAME_NOREPLACE)
 }

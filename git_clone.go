@@ -52,6 +52,7 @@ func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
 	time.Sleep(clockTick) // for the stamps to settle
 	state.Stamp = gitStateStamp(stage, ".git")
 	m.setRepo(state)
+	m.relist(dir)
 	return copyTop.editing(path, func(parent treeDir, name string) error {
 		info, _ := parent.stat(".")
 		return cmp.Or(stage.move(".git", parent, name), unix.UtimesNanoAt(int(parent), ".", info.times[:], 0))

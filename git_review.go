@@ -43,8 +43,13 @@ func (p *pair) reviewGit(r *review, found []string) {
 		switch {
 		case base != nil && name == ".git":
 			r.gitSettings(dir, base.Settings, gitSettingSums(p.trees[inCopy], path))
-			if !base.Stamp.known() || base.Stamp != gitStateStamp(p.trees[inCopy], path) {
-				p.reviewRepo(r, *base)
+			stamp, before := gitStateStamp(p.trees[inCopy], path), len(r.git)+len(r.arrivals)
+			if stamp.known() && stamp == base.Stamp {
+				continue
+			}
+			if p.reviewRepo(r, *base); stamp.known() && before == len(r.git)+len(r.arrivals) {
+				base.Stamp = stamp
+				p.unsaved.Store(true)
 			}
 		case dir != "" && p.rules.ignored(dir, true):
 		case name == ".git" && real.Kind != kindAbsent && !p.rules.excluded(path, true):

@@ -139,6 +139,7 @@ func (m *manifest) set(path string, e entry) {
 	}
 	dir, name := splitRel(path)
 	e.name = name
+	m.relist(dir)
 	switch i, found := findEntry(m.dirs[dir], name); {
 	case found && e.node.Kind == kindAbsent:
 		m.dirs[dir] = slices.Delete(m.dirs[dir], i, i+1)
@@ -146,6 +147,13 @@ func (m *manifest) set(path string, e entry) {
 		m.dirs[dir][i] = &e
 	case e.node.Kind != kindAbsent:
 		m.dirs[dir] = slices.Insert(m.dirs[dir], i, &e)
+	}
+}
+
+// relist drops a folder's stamps, which vouch that it has just the manifest's names.
+func (m *manifest) relist(dir string) {
+	if e := m.get(dir); e != nil {
+		e.stamps = [2]stamp{}
 	}
 }
 

@@ -71,10 +71,15 @@ func reviewTask(t *task, o reviewOptions) (*review, error) {
 	}
 	defer p.close()
 	r, err := p.review(o)
-	if err == nil {
-		r.close()
+	if err != nil {
+		return nil, err
 	}
-	return r, err
+	r.close()
+	if p.unsaved.Load() {
+		// Only stamps are new, which spare the next review some reading. Others who look may save theirs too.
+		p.saveManifest()
+	}
+	return r, nil
 }
 
 // close drops the packs of arriving history. All else stays valid.

@@ -97,8 +97,9 @@ func (p *pair) unchanged(s side, path string, e *entry, info nodeInfo) bool {
 	if sum, err := p.trees[s].sumAt(path, info.Kind); err != nil || sum != e.on(s).Sum {
 		return false
 	}
-	e.stamps[s] = info.stamp.settled(p.began)
-	p.unsaved.Store(true)
+	if e.stamps[s] = info.stamp.settled(p.began); e.stamps[s] == info.stamp {
+		p.unsaved.Store(true)
+	}
 	return true
 }
 
@@ -131,7 +132,7 @@ type scanner struct {
 
 func (p *pair) scan(s side, skipIgnored bool) (scan, error) {
 	w := &scanner{pair: p, side: s, skipIgnored: skipIgnored, workers: newCrew(min(runtime.GOMAXPROCS(0), 16))}
-	if err := w.scanDir(p.trees[s], ".", ""); err != nil {
+	if err := w.scanDir(p.trees[s], ".", "", false); err != nil {
 		return scan{}, fmt.Errorf("cannot read %s: %w", [...]string{p.task.folder, p.task.copyDir()}[s], err)
 	}
 	slices.SortFunc(w.differences, func(a, b difference) int { return strings.Compare(a.path, b.path) })
@@ -140,7 +141,8 @@ func (p *pair) scan(s side, skipIgnored bool) (scan, error) {
 	return w.scan, nil
 }
 
-func (w *scanner) scanDir(parent treeDir, name, path string) error {
+// scanDir need not list a folder whose stamp vouches that it still has the manifest's names.
+func (w *scanner) scanDir(parent treeDir, name, path string, sameNames bool) error {
 	if strings.Count(path, "/") >= maxTreeDepth {
 		return errTooDeep
 	}
@@ -149,29 +151,43 @@ func (w *scanner) scanDir(parent treeDir, name, path string) error {
 		return err
 	}
 	defer dir.close()
-	names, err := dir.names()
-	if err != nil {
-		return err
-	}
-	var found scan
-	var wg sync.WaitGroup
 	entries := w.manifest.dirs[path]
-	for _, name := range names {
-		for len(entries) > 0 && entries[0].name < name {
-			w.gone(&found, joinRel(path, entries[0].name), entries[0])
-			entries = entries[1:]
+	var added []string
+	var removed scan
+	if !sameNames {
+		names, err := dir.names()
+		if err != nil {
+			return err
 		}
-		var e *entry
-		if len(entries) > 0 && entries[0].name == name {
-			e, entries = entries[0], entries[1:]
+		// By the listing, since stat would find a name in another letter case on some disks.
+		all := entries
+		entries = make([]*entry, 0, len(all))
+		for len(names) > 0 || len(all) > 0 {
+			switch {
+			case len(all) == 0 || len(names) > 0 && names[0] < all[0].name:
+				added, names = append(added, names[0]), names[1:]
+			case len(names) == 0 || all[0].name < names[0]:
+				w.gone(&removed, joinRel(path, all[0].name), all[0])
+				all = all[1:]
+			default:
+				entries, all, names = append(entries, all[0]), all[1:], names[1:]
+			}
 		}
-		w.scanName(&found, &wg, dir, path, name, e)
+		w.add(removed)
 	}
-	for _, e := range entries {
-		w.gone(&found, joinRel(path, e.name), e)
-	}
+	var wg sync.WaitGroup
+	w.workers.batches(&wg, len(entries)+len(added), func(first, end int) {
+		var found scan
+		for i := first; i < end; i++ {
+			if i < len(entries) {
+				w.scanName(&found, &wg, dir, path, entries[i].name, entries[i])
+			} else {
+				w.scanName(&found, &wg, dir, path, added[i-len(entries)], nil)
+			}
+		}
+		w.add(found)
+	})
 	w.workers.wait(&wg)
-	w.add(found)
 	return nil
 }
 
@@ -218,7 +234,8 @@ func (w *scanner) enter(wg *sync.WaitGroup, parent treeDir, name string, d diffe
 		return
 	}
 	w.workers.do(wg, func() {
-		if d.unreadable = w.scanDir(parent, name, d.path); d.unreadable != nil || !d.base.on(w.side).alike(d.now) {
+		sameNames := d.base != nil && d.base.stamps[w.side] == d.stamp
+		if d.unreadable = w.scanDir(parent, name, d.path, sameNames); d.unreadable != nil || !d.base.on(w.side).alike(d.now) {
 			w.add(scan{differences: []difference{d}})
 		}
 	})
