@@ -2,6 +2,9 @@ export CGO_ENABLED = 0
 
 STATICCHECK = honnef.co/go/tools/cmd/staticcheck@v0.8.2
 
+# Tests have no network, so what they need is installed first.
+WITH_TOOLS = agents=$$(testdata/install-agents) && tools=$$(testdata/install-tools) && PATH=$$PATH:$$agents:$$tools KULE_TEST_FULL=1
+
 .PHONY: kule test test-full test-race lint bench clean
 
 kule:
@@ -12,9 +15,8 @@ test:
 	@testdata/go-test -timeout 20m
 
 # Adds real agents, package managers, Chromium, old kernels and the packages. Run it as root.
-test-full:
-	testdata/fetch-kernels
-	@KULE_TEST_FULL=1 testdata/go-test -timeout 75m
+test-full: dist-test-setup
+	@$(WITH_TOOLS) testdata/go-test -timeout 75m
 
 test-race:
 	CGO_ENABLED=1 go test -race -run 'Proxy|Question' .
@@ -25,7 +27,7 @@ lint:
 	for os in linux darwin; do GOOS=$$os go vet . && GOOS=$$os .tools/staticcheck . || exit 1; done
 
 bench:
-	KULE_TEST_FULL=1 go test -run '^$$' -bench . -benchtime 1x -timeout 60m .
+	$(WITH_TOOLS) go test -run '^$$' -bench . -benchtime 1x -timeout 60m .
 
 clean:
 	rm -rf kule dist .tools

@@ -1,0 +1,161 @@
+// Everyday development with the real tools, in a task.
+
+package main
+
+import (
+	"io"
+	"net/http"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// everydayWorld is an ordinary user's, with the given tools on its PATH.
+func everydayWorld(t *testing.T, tools ...string) *world {
+	t.Parallel()
+	w := newUserWorld(t)
+	for _, tool := range tools {
+		w.useTool(tool)
+	}
+	return w
+}
+
+func TestPythonVirtualenvImportsTheCopy(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "python3")
+	w.write("src/module.py", "value = 'original'\n")
+	w.sh(`python3 -m venv --without-pip .venv; for site in .venv/lib/*/site-packages; do echo $PWD/src > $site/src.pth; done`).ok()
+	w.box(`echo "value = 'edited'" > src/module.py
+		.venv/bin/python -c 'import module, multiprocessing; print(module.value, multiprocessing.Pool(2).map(abs, [-1]))'`).prints("edited [1]\n")
+}
+
+func TestGoReadsTheUsersModulesAndWritesItsOwnCaches(t *testing.T) {
+	w := everydayWorld(t, "go")
+	const mod = "module example.test/lib\n"
+	versions := w.home + "/go/pkg/mod/cache/download/example.test/lib/@v/"
+	w.write(versions+"v1.0.0.info", `{"Version":"v1.0.0"}`)
+	w.write(versions+"v1.0.0.mod", mod)
+	w.write(versions+"v1.0.0.zip", zipOf("example.test/lib@v1.0.0/go.mod", mod, "example.test/lib@v1.0.0/lib.go", "package lib\n"))
+	w.write("go.mod", "module app\n\ngo 1.21\n\nrequire example.test/lib v1.0.0\n")
+	w.write("app.go", "package app\n\nimport _ \"example.test/lib\"\n")
+	w.sh("go telemetry off; go env -w GOPROXY=https://unreachable.test GOSUMDB=off").ok()
+	const caches = "cd; find go .cache 2>/dev/null | sort"
+	before := w.sh(caches).stdout
+	w.box("go mod tidy; go vet ./...; ls ~/go/pkg/mod/example.test", "--no-network").prints("lib@v1.0.0\n")
+	w.sh(caches).prints(before)
+	w.box("ls ~/go/pkg/mod/example.test", "--new").fails()
+}
+
+func TestCargoBuildsWithAToolchainInTheHome(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	sysroot, err := exec.Command(needTool(t, "rustc"), "--print", "sysroot").Output()
+	must(t, err)
+	w.setenv("PATH", strings.TrimSpace(string(sysroot))+"/bin:"+systemPath)
+	w.box("cargo init -q --name app --vcs none; cargo run -q").prints("Hello, world!\n")
+	if pathExists(w.home + "/.cargo") {
+		t.Error("cargo wrote to the user's home")
+	}
+}
+
+func TestMakeGccAndGdb(t *testing.T) {
+	fullOnly(t)
+	for _, tool := range []string{"make", "gcc", "gdb"} {
+		needTool(t, tool)
+	}
+	t.Parallel()
+	forBothUsers(t, func(t *testing.T, w *world) {
+		w.write("app.c", "int f(int x) { return x; }\nint main(void) { return f(42); }\n")
+		w.box(`make CFLAGS=-g app; gdb -q -batch -ex 'break f' -ex run -ex 'print x' ./app`).ok().says("$1 = 42")
+	})
+}
+
+func TestChromiumRendersAFileOfTheCopy(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "chromium")
+	w.box(`echo '<script>document.write(6*7)</script>' > page.html
+		chromium --headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom file://$PWD/page.html`).ok().says("<body>42")
+}
+
+func TestViteServesAndTests(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "vite")
+	w.write("index.html", "<p>first</p>")
+	w.write("sum.test.js", "test('sum', () => expect(1 + 1).toBe(2))")
+	w.setenv("NO_COLOR", "1")
+	w.box("vitest run --globals").ok().says("1 passed")
+	port := fixedPort()
+	server := w.start(w.command(kuleBinary, "exec", "--", "sh", "-c", "vite --port "+port+" </dev/null & read x"))
+	defer server.finish()
+	server.await("serve: http://127.0.0.1:" + port)
+	w.box("echo '<p>second</p>' > index.html; curl -sS localhost:" + port).ok().says("second")
+	res, err := http.Get("http://localhost:" + port)
+	must(t, err)
+	defer res.Body.Close()
+	if page, _ := io.ReadAll(res.Body); !strings.Contains(string(page), "second") {
+		t.Errorf("the host got %q", page)
+	}
+}
+
+func TestNodeAndJavaConnectThoughTheyIgnoreTheProxy(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "node", "java")
+	w.trustInternet()
+	newSite(t, "ignored.example.test").https(443, replyWith("reached\n"))
+	w.write("Get.java", `import java.net.*; import java.net.http.*;
+		class Get { public static void main(String[] a) throws Exception {
+			System.out.print(HttpClient.newHttpClient().send(HttpRequest.newBuilder(URI.create(a[0])).build(), HttpResponse.BodyHandlers.ofString()).body());
+		}}`)
+	const clients = `node -e 'fetch(process.argv[1]).then(r => r.text()).then(t => process.stdout.write(t))' https://ignored.example.test/
+		java Get.java https://ignored.example.test/`
+	w.kule("exec", "--", "sh", "-c", clients).fails().omits("reached").says("hint: kule rules allow ignored.example.test:443")
+	w.kule("rules", "allow", "ignored.example.test", "--read-only").ok()
+	w.box(clients).prints("reached\nreached\n")
+}
+
+func TestYarn4Installs(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "yarn4")
+	w.trustInternet()
+	newSite(t, "registry.yarnpkg.com").https(443, (&testRegistry{files: npmPackage("registry.yarnpkg.com", "plain")}).ServeHTTP)
+	w.write("package.json", `{"name":"app","dependencies":{"plain":"1.0.0"}}`)
+	w.box(`yarn4 install >&2; yarn4 node -p 'require("plain")'`).prints("plain\n")
+}
+
+func TestGitClonesOverSSH(t *testing.T) {
+	fullOnly(t)
+	sshd := needTool(t, "sshd")
+	w := everydayWorld(t, "ssh")
+	keys := w.root + "/server"
+	w.write(keys+"/passwd", "me:x:4242:4242::"+keys+":/bin/sh\nsshd:x:1:1::/:/bin/false\n")
+	w.sh(`ssh-keygen -q -N '' -f key; cd ` + keys + `; ssh-keygen -q -N '' -f host
+		git init -q repo; echo cloned > repo/file; git -C repo add .; git -C repo commit -qm first`).ok()
+	if w.uid != ordinaryUID {
+		t.Skip("needs root, to give the server an account")
+	}
+	address := newSite(t, "ssh.example.test").listen(22)
+	go func() {
+		for c, err := address.Accept(); err == nil; c, err = address.Accept() {
+			server := exec.Command("unshare", "-m", "sh", "-ec", `mount --bind `+keys+`/passwd /etc/passwd; exec setpriv --reuid 4242 --regid 4242 --clear-groups "$@"`, "sh",
+				sshd, "-i", "-f", "/dev/null", "-h", keys+"/host", "-o", "StrictModes=no", "-o", "AuthorizedKeysFile="+w.folder+"/key.pub")
+			server.Stdin, server.Stdout = c, c
+			server.Run()
+			c.Close()
+		}
+	}()
+	clone := `GIT_SSH_COMMAND='ssh -i key -o StrictHostKeyChecking=no' git clone -q me@ssh.example.test:repo; cat repo/file`
+	w.box(clone).fails()
+	w.box(clone, "--allow", "ssh.example.test:22").prints("cloned\n")
+}
+
+func TestVimAndTmuxInTheShell(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "tmux", "vi")
+	term := w.openTerminal()
+	term.typeUntil("$kule shell\n", "(kule ")
+	term.typeUntil("tmux new vi note\n", `"note"`)
+	term.typeUntil("ityped in vi\x1b:wq\r", "[exited]")
+	term.typeUntil("cat note; exit\n", "+ note")
+	term.await("typed in vi")
+}
