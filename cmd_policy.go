@@ -254,6 +254,3 @@ func forgetHost(h *home, a arguments) error {
 	}
 	return err
 }
-
-// currentFolder is the folder that rules and secrets are kept for.
-func currentFolder(h *home) (string, error) { return folderFor(h) }

@@ -129,11 +129,14 @@ func TestGitClonesOverSSH(t *testing.T) {
 	w := everydayWorld(t, "ssh")
 	keys := w.root + "/server"
 	w.write(keys+"/passwd", "me:x:4242:4242::"+keys+":/bin/sh\nsshd:x:1:1::/:/bin/false\n")
-	w.sh(`ssh-keygen -q -N '' -f key; cd ` + keys + `; ssh-keygen -q -N '' -f host
-		git init -q repo; echo cloned > repo/file; git -C repo add .; git -C repo commit -qm first`).ok()
 	if w.uid != ordinaryUID {
 		t.Skip("needs root, to give the server an account")
 	}
+	for _, key := range []string{w.folder + "/key", keys + "/host"} {
+		must(t, exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key).Run())
+		w.own(key)
+	}
+	w.sh(`cd ` + keys + `; git init -q repo; echo cloned > repo/file; git -C repo add .; git -C repo commit -qm first`).ok()
 	address := newSite(t, "ssh.example.test").listen(22)
 	go func() {
 		for c, err := address.Accept(); err == nil; c, err = address.Accept() {

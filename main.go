@@ -103,6 +103,7 @@ func useHome() (*home, error) {
 	h, err := openHome()
 	if err == nil {
 		recoverInterrupted(h, os.Stderr)
+		recoverAgentSettings(h, os.Stderr)
 	}
 	return h, err
 }
