@@ -1,26 +1,41 @@
-// kule help and kule version.
+// kule help, its manual page, and kule version.
 
 package main
 
 import (
+	"bufio"
 	"flag"
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
+	"unicode"
 )
 
 const tagline = "let a coding agent, or any command, work on a folder without trusting it"
 
+const aboutTaskNames = `TASK is an id, a prefix of 4 or more digits, or a name. Left out, it is the
+newest task of the folder you stand in.`
+
 func helpCommands() []command {
 	return []command{{
 		name:    "help",
-		usage:   []string{"[COMMAND]"},
+		usage:   []string{"[COMMAND]", "--man"},
 		summary: "show the commands, or explain one",
 		example: "kule help exec",
-		declare: func(*flagSet) func(arguments) error { return showHelp },
-	}, {
+		declare: func(f *flagSet) func(arguments) error {
+			man := f.Bool("man", false, "print the manual page, in roff")
+			return func(a arguments) error {
+				if *man {
+					return printManual(os.Stdout)
+				}
+				return showHelp(a)
+			}
+		},
+	}, completionCommand(), {
 		name:    "version",
 		usage:   []string{""},
 		summary: "print kule's version",
@@ -50,13 +65,7 @@ func showHelp(a arguments) error {
 	for _, c := range commands() {
 		fmt.Fprintf(w, "  %s\t%s\n", c.name, c.summary)
 	}
-	fmt.Fprint(w, `
-TASK is an id, a prefix of 4 or more digits, or a name. Left out, it is the
-newest task of the folder you stand in. kule help COMMAND tells more.
-
-example:
-  kule exec -- npm test
-`)
+	fmt.Fprintf(w, "\n%s kule help COMMAND tells more.\n\nexample:\n  kule exec -- npm test\n", aboutTaskNames)
 	return w.Flush()
 }
 
@@ -98,4 +107,80 @@ func printCommandHelp(out io.Writer, c command) error {
 	}
 	fmt.Fprintf(w, "\nexample:\n  %s\n", strings.ReplaceAll(c.example, "\n", "\n  "))
 	return w.Flush()
+}
+
+const manualOpening = `.SH SYNOPSIS
+.B kule
+.I COMMAND
+.RI [ ARGUMENTS ]
+.SH DESCRIPTION
+The work happens in a task: a copy of the folder, inside the system's sandbox,
+with one way out, the task's own proxy.
+One policy judges every connection, changed file and moved branch.
+Nothing reaches the folder until you commit it, and a commit can be undone.
+.PP
+Flags may stand before or after arguments.
+`
+
+const manualClosing = `.SH ENVIRONMENT
+.TP
+.B KULE_HOME
+Where kule keeps its tasks, rules and secrets; ~/.kule by default.
+.TP
+.B NO_COLOR
+Turns colour off.
+.SH FILES
+.TP
+.I ~/.kule/policy
+Your own rules.
+.TP
+.I .kule/policy
+A folder's rules, which can only tighten.
+.SH EXIT STATUS
+exec, shell and run end as described above.
+Any other command ends with 2 if it failed or was misused,
+and commit with 3 if it applied nothing because of the policy or a conflict.
+`
+
+func printManual(out io.Writer) error {
+	date := time.Now()
+	if epoch, err := strconv.ParseInt(os.Getenv("SOURCE_DATE_EPOCH"), 10, 64); err == nil {
+		date = time.Unix(epoch, 0).UTC()
+	}
+	w := bufio.NewWriter(out)
+	fmt.Fprintf(w, ".TH KULE 1 %s \"kule %s\"\n.SH NAME\nkule \\- %s\n", date.Format(time.DateOnly), versionString(), tagline)
+	fmt.Fprintf(w, "%s%s.SH COMMANDS\n", manualOpening, roff(aboutTaskNames))
+	for _, c := range commands() {
+		fmt.Fprintf(w, ".SS %s\n.nf\n.ft B\n%s.ft R\n.fi\n.PP\n", c.name, roff(c.usageLines("")))
+		fmt.Fprint(w, roff(strings.ToUpper(c.summary[:1])+c.summary[1:]+".\n"+c.details))
+		for _, fl := range c.flags() {
+			fmt.Fprintf(w, ".TP\n.B %s%s", roff("--"+fl.name+" "+fl.value), roff(fl.usage))
+		}
+		fmt.Fprintf(w, ".PP\nExample:\n.RS\n.nf\n%s.fi\n.RE\n", roff(c.example))
+	}
+	w.WriteString(manualClosing)
+	return w.Flush()
+}
+
+// roff writes lines of plain text, so that what is copied from the page works in a shell.
+func roff(text string) (lines string) {
+	characters := strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, `"`, `\(dq`, "~", `\(ti`, "`", `\(ga`)
+	for line := range strings.Lines(strings.TrimSpace(text)) {
+		line = strings.TrimRight(line, " \n")
+		for _, c := range characters.Replace(line) {
+			switch {
+			case c > unicode.MaxASCII:
+				lines += fmt.Sprintf(`\[u%04X]`, c)
+			case c == '.' && (lines == "" || strings.HasSuffix(lines, "\n")):
+				lines += `\&.`
+			default:
+				lines += string(c)
+			}
+		}
+		if line == "" {
+			lines += ".sp"
+		}
+		lines += "\n"
+	}
+	return lines
 }

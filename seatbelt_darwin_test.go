@@ -62,3 +62,15 @@ func TestMacReportsRefusalsAndStopsWideServers(t *testing.T) {
 	w.kule("exec", "--", "cat", w.home+"/.ssh/id").fails().says("sandbox: refused read " + w.home + "/.ssh")
 	w.box("nc -l 18931", "--timeout", "1m").exits(137).says("listened beyond loopback")
 }
+
+func TestMacCommitsANameInAnotherUnicodeForm(t *testing.T) {
+	t.Parallel()
+	const composed, decomposed = "caf\u00e9", "cafe\u0301"
+	w := newUserWorld(t)
+	w.write(composed, "old")
+	w.box("rm " + composed + "; printf new >" + decomposed).ok()
+	w.kule("commit").ok()
+	w.sh("cat caf*").prints("new")
+	w.kule("undo").ok()
+	w.sh("cat caf*").prints("old")
+}

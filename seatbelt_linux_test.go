@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -114,6 +115,42 @@ func TestMacLaunch(t *testing.T) {
 	m.write(m.bin+"/sandbox-exec", "#!/bin/sh\necho 'sandbox_apply: Operation not permitted' >&2\nexit 71\n")
 	m.exec("echo ran").exits(exitKuleFailed).says("cannot apply the Seatbelt profile: sandbox_apply").omits("ran\n")
 	m.kule("isolation").says("isolation: none", "they do not nest")
+}
+
+func TestMacCommitsThroughASealedGit(t *testing.T) {
+	m := newStandInMac(t)
+	m.sh(firstCommit).ok()
+	m.exec("echo task >a; git commit -qam two", "--quiet").ok()
+	m.kule("commit").ok()
+	m.sh("git log -1 --format=%s; git status --short").prints("two\n")
+	m.profile().want(false, sbWrites+" network-outbound", "/tmp/file", m.folder+"/a", "tcp4 localhost:80")
+}
+
+func TestMacGivesOnlyTheRunsOwnTerminal(t *testing.T) {
+	m := newStandInMac(t)
+	number, err := strconv.Atoi(strings.TrimSpace(m.openTerminal().typeUntil(m.bin+"/kule exec --quiet -- tty; exit\n", "/dev/pts/")))
+	must(t, err)
+	m.profile().want(true, "file-write-data file-ioctl", fmt.Sprintf("/dev/ttys%03d", number))
+	m.profile().want(false, "file-write-data file-ioctl", fmt.Sprintf("/dev/ttys%03d", number+1))
+}
+
+func TestMacSelfTestNoticesASandboxThatDoesNothing(t *testing.T) {
+	m := newStandInMac(t)
+	m.kule("isolation", "--self-test").exits(exitMisuse).says("ok     it can reach its proxy", "FAILED it cannot read a file outside: it could")
+}
+
+func TestMacTellsMavenOfTheProxy(t *testing.T) {
+	fullOnly(t)
+	m := newStandInMac(t)
+	m.useTool("mvn")
+	m.trustInternet()
+	const parent = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>"
+	const pom = "<project><modelVersion>4.0.0</modelVersion>%s<packaging>pom</packaging></project>"
+	files := map[string]string{"/maven2/test/parent/1/parent-1.pom": fmt.Sprintf(pom, parent)}
+	newSite(t, "repo.maven.apache.org").https(443, (&testRegistry{files: files}).ServeHTTP)
+	m.write("pom.xml", fmt.Sprintf(pom, "<parent>"+parent+"</parent><artifactId>app</artifactId>"))
+	// Before 3.9, Maven does not read the variable by itself.
+	m.exec("args=$MAVEN_ARGS; MAVEN_ARGS= mvn $args -B validate; test -d ~/.m2/repository/test").ok().says("net: repo.maven.apache.org:443 · tunneled")
 }
 
 func TestMacRefusals(t *testing.T) {
