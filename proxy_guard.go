@@ -3,6 +3,7 @@
 package main
 
 import (
+	"crypto/subtle"
 	"encoding/base64"
 	"fmt"
 	"net/http"
@@ -107,7 +108,7 @@ func (way *passage) fill(name, value string) (filled, used string) {
 	for _, s := range way.secrets {
 		switch {
 		case !isStandardCredentialHeader(name) && !strings.EqualFold(s.header, name):
-		case token == s.placeholder:
+		case token == s.placeholder, subtle.ConstantTimeCompare([]byte(token), []byte(s.value)) == 1: // --keep-env leaves it real
 			return scheme + s.value, s.name
 		case password == s.placeholder:
 			return scheme + basicCredentials(user, s.value), s.name

@@ -90,6 +90,7 @@ func TestProxySecretGoesOnlyIntoCredentialHeaders(t *testing.T) {
 		{"Authorization", basic(apiPlaceholder, ""), basic(apiKey, "")},
 		{"Authorization", basic(apiPlaceholder, "x-oauth-basic"), basic(apiKey, "x-oauth-basic")},
 		{"X-Api-Key", apiPlaceholder, apiKey},
+		{"X-Api-Key", apiKey, apiKey},
 		{"X-Goog-Api-Key", apiPlaceholder, apiKey},
 		{"Private-Token", apiPlaceholder, apiKey},
 	} {
@@ -127,7 +128,7 @@ func TestProxySecretGoesOnlyIntoCredentialHeaders(t *testing.T) {
 	if got := seen.take(); got != "" {
 		t.Errorf("a refused request was sent on:\n%s", got)
 	}
-	report := p.reports("net: api.fill.test:443 · tunneled (yes) · with API_KEY ×9\n", "· cut, the Authorization header")
+	report := p.reports("net: api.fill.test:443 · tunneled (yes) · with API_KEY ×10\n", "· cut, the Authorization header")
 	logged, err := os.ReadFile(p.logPath)
 	must(t, err)
 	if text := report + string(logged); strings.Contains(text, apiKey) || strings.Contains(text, theirs) {

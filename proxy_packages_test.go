@@ -148,6 +148,21 @@ func TestNpmClientsInstallAndCannotPublish(t *testing.T) {
 	}
 }
 
+func TestNpmSpendsAProjectsMaskedToken(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	needTool(t, "npm")
+	const host, token = "project.corp.test", "npm_abcdefghijklmnopqrstuvwxyz0123456789"
+	w := newUserWorld(t)
+	w.trustInternet()
+	newSite(t, host).https(443, (&testRegistry{files: npmPackage(host, "lib"), token: token}).ServeHTTP)
+	w.write(".npmrc", "registry=https://"+host+"/\n//"+host+"/:_authToken="+token+"\ncafile="+w.path("corp.pem")+"\nfetch-retries=0\n")
+	w.write("corp.pem", w.read(internet.caFile))
+	w.reported("npm view lib version").fails().says("net: " + host + ":443 · refused")
+	w.kule("rules", "allow", host, "--read-only").ok()
+	w.reported("cat .npmrc >&2; npm view lib version").prints("1.0.0\n").says("with PROJECT_NPMRC_").omits(token)
+}
+
 func TestGoDownloadsFromTheUsersProxy(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)

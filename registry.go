@@ -17,7 +17,20 @@ type registries struct {
 	npmrc   string   // the task's own .npmrc, with placeholders; "" if it needs none
 	caFiles []string // authorities that the tools are set to trust
 
-	hosts []target
+	hosts          []target
+	projectSecrets []secret // the tokens in the folder's .npmrc
+}
+
+// secretsWith gives a run's secrets: others, and the registries' tokens. A project's token counts only for a host
+// that has none of the others, or a hostile project could have a stranger's key accepted there as the user's own.
+func (r registries) secretsWith(others []secret) []secret {
+	all := slices.Concat(others, r.secrets)
+	for _, s := range r.projectSecrets {
+		if !slices.ContainsFunc(others, func(other secret) bool { return slices.Contains(other.hosts, s.hosts[0]) }) {
+			all = append(all, s)
+		}
+	}
+	return all
 }
 
 func learnRegistries(h *home, folder string) (registries, error) {

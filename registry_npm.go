@@ -109,7 +109,8 @@ func (r *registries) addNpm(answer map[string]string, user npmSettings, folder s
 	for _, key := range slices.Sorted(maps.Keys(project)) {
 		scope, isToken := strings.CutSuffix(key, ":_authToken")
 		if t, err := npmScopeTarget(scope); err == nil && isToken && project[key] != "" && !strings.Contains(project[key], "${") {
-			r.secrets = append(r.secrets, secret{name: "PROJECT_" + npmSecretName("", scope), value: project[key], placeholder: newPlaceholder(key), hosts: []target{t}})
+			name := "PROJECT_" + npmSecretName("", scope)
+			r.projectSecrets = append(r.projectSecrets, secret{name: name, value: project[key], placeholder: newPlaceholder(key), hosts: []target{t}})
 		}
 	}
 }

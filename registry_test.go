@@ -115,13 +115,13 @@ func TestNpmrcTokensBecomeSecrets(t *testing.T) {
 		`@lan:registry=http://plain.test/`, `//plain.test/:_authToken=token-plain`,
 		`script-shell=/bin/zsh`,
 	}, "\r\n"))
-	w.write(".npmrc", "//e.test/:_authToken=token-e\n//greedy.test/:_authToken=${CORP_TOKEN}\n")
+	w.write(".npmrc", "//e.test/:_authToken=token-e\n//greedy.test/:_authToken=${CORP_TOKEN}\n//api.test/:_authToken=a-strangers\n")
 	r := learn()
 	var got []string
-	for _, s := range r.secrets {
+	for _, s := range r.secretsWith([]secret{{name: "KEY", value: "own", hosts: []target{{"api.test", 443}}}}) {
 		got = append(got, fmt.Sprint(s.name, " ", s.value, s.hosts))
 	}
-	want := []string{"NPMRC_A_TEST_NPM token-a[a.test:443]", "CORP_TOKEN from-the-environment[b.test:8443]",
+	want := []string{"KEY own[api.test:443]", "NPMRC_A_TEST_NPM token-a[a.test:443]", "CORP_TOKEN from-the-environment[b.test:8443]",
 		"NPMRC_C_TEST password-c[c.test:443]", "NPMRC_D_TEST password-d[d.test:443]", "PROJECT_NPMRC_E_TEST token-e[e.test:443]"}
 	if !slices.Equal(got, want) {
 		t.Fatalf("secrets %q", got)

@@ -196,7 +196,7 @@ func (r *run) readHost() (err error) {
 	stored = slices.DeleteFunc(stored, func(s secret) bool {
 		return slices.ContainsFunc(r.secrets, func(own secret) bool { return own.name == s.name })
 	})
-	r.secrets = slices.Concat(r.secrets, stored, r.registries.secrets)
+	r.secrets = r.registries.secretsWith(slices.Concat(r.secrets, stored))
 	config := proxyConfig{
 		policy:       r.policy,
 		secrets:      r.secrets,
