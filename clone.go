@@ -294,7 +294,7 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 	_, name := splitRel(path)
 	e := &entry{name: name, stamps: [2]stamp{inFolder: info.stamp.settled(c.began)}}
 	if info.Kind == kindFile && c.rules != nil && (wasMasked || c.rules.masks(path)) {
-		if err := c.cloneMasked(from, path, info, to, toName, e); err != nil || e.masked != nil {
+		if err := c.cloneMasked(from, path, info, to, toName, e); err != nil || e.isMasked() {
 			return e, err
 		}
 	}
@@ -322,7 +322,7 @@ func (c *cloner) cloneMasked(from treeDir, path string, info nodeInfo, to treeDi
 		return err
 	}
 	made, err := c.finish(fd, info, writeFull(fd, masked))
-	e.node, e.masked, e.stamps[inCopy] = fileNode(data, info.Mode), new(fileNode(masked, info.Mode)), made.stamp
+	e.node, e.twin, e.stamps[inCopy] = fileNode(data, info.Mode), &twin{fileNode(masked, info.Mode), true}, made.stamp
 	c.note("masked in %s: %s", path, strings.Join(keys, ", "))
 	return err
 }

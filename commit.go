@@ -112,7 +112,7 @@ func (p *pair) planCommit(r *review) (*transaction, []conflict, error) {
 		}
 		s := step{Path: storedPath(c.path), Before: ownedNodeOf(before), After: p.ownedLike(c.path, before, c.now)}
 		if c.base != nil {
-			s.Masked = c.base.masked
+			s.Twin = c.base.twin
 		}
 		tx.Steps = append(tx.Steps, s)
 	}
@@ -158,7 +158,7 @@ func (tx *transaction) stageFromCopy(i int, c *fileChange) (e entry, err error) 
 			return err
 		}
 		made, err := tx.copier.copy(parent, name, nodeInfo{node: c.now}, tx.work, newName(i), true)
-		e.node = made.node
+		e.node, e.node.Mode = made.node, c.now.Mode
 		return err
 	})
 	if staged := e.on(inCopy); err == nil && (staged.Kind != c.now.Kind || c.now.Sum.known() && staged.Sum != c.now.Sum) {
@@ -181,7 +181,7 @@ func (tx *transaction) stageUnmasked(i int, parent treeDir, name string, c *file
 	if err != nil {
 		return entry{}, err
 	}
-	return entry{node: fileNode(data, c.now.Mode), masked: new(fileNode(edited, c.now.Mode))}, tx.work.create(newName(i), data, c.now.Mode)
+	return entry{node: fileNode(data, c.now.Mode), twin: &twin{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
 }
 
 // canUndo is cheap, and can be wrong just after a crash.
@@ -225,7 +225,7 @@ func undoCommit(t *task) (undone, error) {
 			"set those edits aside, so that the paths are as the commit left them, and undo again")
 	}
 	tx.prepare = func(i int) (entry, error) {
-		e := entry{node: made.Steps[i].Before.node, masked: made.Steps[i].Masked}
+		e := entry{node: made.Steps[i].Before.node, twin: made.Steps[i].Twin}
 		if !tx.Steps[i].places() || e.node.Kind == kindDir {
 			return e, nil
 		}

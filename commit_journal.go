@@ -40,7 +40,7 @@ type step struct {
 	Path   storedPath `json:"path"`
 	Before ownedNode  `json:"before"`
 	After  ownedNode  `json:"after"`
-	Masked *node      `json:"masked,omitempty"` // what the copy had for the older of the two
+	Twin   *twin      `json:"twin,omitempty"` // of Before, for undo
 }
 
 type ownedNode struct {
@@ -192,31 +192,41 @@ func (tx *transaction) stage(check func(int, error) error) (err error) {
 func (tx *transaction) stageStep(i int) error {
 	s := &tx.Steps[i]
 	e, err := tx.prepare(i)
-	if err != nil {
-		return err
-	}
-	tx.manifest.set(string(s.Path), e)
 	if e.node.Kind.isLeaf() {
 		s.After.node = e.node
 	}
-	if !s.places() {
-		return nil
+	if err == nil && s.places() {
+		err = tx.finishStaged(newName(i), &s.After)
+		if s.After.Mode != e.node.Mode {
+			e.twin, e.node.Mode = cmp.Or(e.twin, &twin{node: e.node}), s.After.Mode
+		}
 	}
-	name := newName(i)
-	if s.After.Kind == kindDir {
+	tx.manifest.set(string(s.Path), e)
+	return err
+}
+
+// finishStaged gives a new version its owner, and learns its mode from a disk that keeps none.
+func (tx *transaction) finishStaged(name string, n *ownedNode) error {
+	if n.Kind == kindDir {
 		if err := unix.Mkdirat(int(tx.work), name, 0o700); err != nil {
 			return err
 		}
 	}
+	info, err := tx.work.stat(name)
+	if err != nil {
+		return err
+	} else if n.Kind != kindDir || info.Mode != 0o700 {
+		n.Mode = info.Mode
+	}
 	// Root leaves files to the folder's owner. Anyone else can at most keep the group.
 	if os.Geteuid() != 0 {
-		unix.Fchownat(int(tx.work), name, -1, s.After.GID, unix.AT_SYMLINK_NOFOLLOW)
-	} else if s.After.UID != 0 || s.After.GID != 0 {
-		err = unix.Fchownat(int(tx.work), name, s.After.UID, s.After.GID, unix.AT_SYMLINK_NOFOLLOW)
+		unix.Fchownat(int(tx.work), name, -1, n.GID, unix.AT_SYMLINK_NOFOLLOW)
+	} else if n.UID != info.uid || n.GID != info.gid {
+		err = unix.Fchownat(int(tx.work), name, n.UID, n.GID, unix.AT_SYMLINK_NOFOLLOW)
 	}
 	// Only undo has set-id bits for a file: the user's own.
-	if err == nil && s.After.Kind == kindFile && s.After.SetBits != 0 {
-		err = tx.work.chmodFile(name, s.After.Mode|s.After.SetBits)
+	if err == nil && n.Kind == kindFile && n.SetBits != 0 {
+		err = tx.work.chmodFile(name, n.Mode|n.SetBits)
 	}
 	return err
 }

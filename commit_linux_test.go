@@ -259,20 +259,26 @@ func TestCopyTakesNoSpaceWithReflinks(t *testing.T) {
 	}
 }
 
+// exFAT keeps no modes either.
 func TestCommitToADiskThatFoldsCase(t *testing.T) {
 	fullOnly(t)
+	needTool(t, "mount.exfat-fuse")
 	w := newWorld(t)
-	w.sh("truncate -s 400M ~/../disk; " + needTool(t, "mkfs.xfs") + " -q -n version=ci ~/../disk").ok()
-	w.mountAt(w.folder, "-o", "loop", w.root+"/disk")
+	w.sh("truncate -s 20M ~/../disk; " + needTool(t, "mkfs.exfat") + " ~/../disk").ok()
+	w.mountAt(w.folder, "-t", "exfat-fuse", "-o", "loop", w.root+"/disk")
 	w.sh("mkdir src; echo base > Readme; echo base > src/a; echo base > keep; test -e KEEP").ok()
 	before := treeState(t, w.folder)
 	k := w.startTask()
 	k.edit("mv Readme README; mv src SRC; echo task > KEEP")
-	w.kule("commit").exits(2).says("KEEP", "letter case", "taken back")
+	w.kule("commit", "--approve").exits(2).says("KEEP", "letter case", "taken back")
 	wantTree(t, "after the refusal", treeState(t, w.folder), before)
-	k.edit("rm KEEP")
+	k.edit("rm KEEP; mkdir new; echo 1 > new/file")
+	w.kule("commit", "--approve").ok()
+	w.sh("find . -type f | LC_ALL=C sort").prints("./README\n./SRC/a\n./keep\n./new/file\n")
+	k.wantChanges()
+	k.edit("echo 2 > new/file")
 	w.kule("commit").ok()
-	wantTree(t, "after commit", treeState(t, w.folder), treeState(t, k.copy))
+	w.kule("undo").ok()
 	w.kule("undo").ok()
 	wantTree(t, "after undo", treeState(t, w.folder), before)
 }

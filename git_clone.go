@@ -16,12 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Only these parts of git's data are copied, so a file of credentials beside them is not.
+// Only these parts of git's data are copied, so a file of credentials beside them is not, nor a reflog that quotes a URL.
 // Objects come last, so that they cover the refs even while git is at work in the folder.
 const (
 	workTreeGitParts = "HEAD ORIG_HEAD MERGE_HEAD MERGE_MODE MERGE_MSG CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD " +
 		"index sharedindex.* rebase-merge rebase-apply sequencer"
-	commonGitParts = "packed-refs refs reftable logs shallow description hooks info rr-cache lfs objects"
+	commonGitParts = "packed-refs refs reftable shallow description hooks info rr-cache lfs objects"
 )
 
 // cloneRepo gives the repository at dir a .git in the copy. One that git cannot read is left out with a note.
@@ -90,10 +90,12 @@ func (c *cloner) buildGitDir(stage treeDir, dir string) (repoState, error) {
 	if err := cmp.Or(raw.cloneGitParts(dirs.own, workTreeGitParts, to), raw.cloneGitParts(dirs.common, commonGitParts, to)); err != nil {
 		return state, err
 	}
-	if dirs.own != dirs.common {
-		if err := raw.adoptWorkTree(dirs.own, to, state.Refs[headRef]); err != nil {
-			return state, err
-		}
+	if dirs.own != dirs.common && pathExists(dirs.own+"/reftable") {
+		return state, leftOutError{errors.New("a linked work tree with reftable storage is not supported")}
+	}
+	// The list of stashes is a reflog, and each work tree has its own sparse patterns.
+	if err := cmp.Or(raw.overlay(dirs.common, "logs/refs/stash", to), raw.overlay(dirs.own, "info/sparse-checkout", to)); err != nil {
+		return state, err
 	}
 	return state, cmp.Or(raw.absorbAlternates(git, dirs.common, to),
 		to.create("config", formatGitConfig(scrubGitConfig(settings)), 0o644), unix.Fchmod(int(to), 0o755))
@@ -146,20 +148,19 @@ func (c *cloner) clonePath(path string, to treeDir, toName string) error {
 	return c.cloneAll(src, dst)
 }
 
-// adoptWorkTree puts a linked work tree's own files in place of the main one's.
-func (c *cloner) adoptWorkTree(own string, to treeDir, head string) error {
-	if pathExists(own + "/reftable") {
-		return leftOutError{fmt.Errorf("a linked work tree (on %s) with reftable storage is not supported", shortRef(head))}
+// overlay copies one file of git's data, if there is one, making its folders.
+func (c *cloner) overlay(gitDir, path string, to treeDir) error {
+	if !pathExists(gitDir + "/" + path) {
+		return nil
 	}
-	for _, path := range []string{"logs/HEAD", "info/sparse-checkout"} {
-		err := to.at(path, func(parent treeDir, name string) error {
-			return cmp.Or(parent.removeAll(name), c.clonePath(own+"/"+path, parent, name))
-		})
-		if err != nil && !isMissing(err) {
-			return err
+	for i := range path {
+		if path[i] == '/' {
+			to.at(path[:i], func(parent treeDir, name string) error { return unix.Mkdirat(int(parent), name, 0o755) })
 		}
 	}
-	return nil
+	return to.at(path, func(parent treeDir, name string) error {
+		return cmp.Or(parent.removeAll(name), c.clonePath(gitDir+"/"+path, parent, name))
+	})
 }
 
 // absorbAlternates copies the stores that the repository borrows objects from, since a sandbox cannot see them.

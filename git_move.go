@@ -146,7 +146,7 @@ func (m *repoMerge) plan(objects, dst gitRunner) (p mergePlan, err error) {
 	p.Dir, p.Head = m.base.Dir, m.to.Refs[headRef]
 	base, from, to := m.base.head(), m.from.head(), m.to.head()
 	if (from != base || slices.Contains(m.names, headRef)) && to != base && to != from && !builtOn(base, to, from) {
-		p.ahead = from != base && builtOn(base, from, to)
+		p.ahead = builtOn(base, from, to)
 		if p.diverged = !p.ahead; p.diverged {
 			return p, nil
 		}
@@ -288,6 +288,9 @@ func (m gitMoves) apply(g gitRunner, reason string) error {
 func (m *repoMerge) merged(p mergePlan) repoState {
 	next := m.base
 	next.Refs, next.Staged, next.Stamp = maps.Clone(m.base.Refs), m.from.Staged, digest{}
+	if p.ahead {
+		next.Staged = nil // it was not carried
+	}
 	for _, name := range m.names {
 		if value := m.from.Refs[name]; slices.Contains(p.refClashes, name) {
 			continue

@@ -239,6 +239,10 @@ func (r *review) describeRepo(m *repoMerge, plan mergePlan, objects, folder gitR
 	for _, path := range plan.indexClashes {
 		add(gitChange{judged: judged{conflict: "staged differently in the folder"}, name: joinRel(dir, path), change: "staged"})
 	}
+	folded := map[string]bool{}
+	for name := range m.to.Refs {
+		folded[foldCase(name)] = true
+	}
 	elsewhere, err := branchesInOtherWorkTrees(folder)
 	for _, move := range plan.Refs {
 		c := gitChange{name: move.Name, change: changeWord(move.From != "", move.To != ""), from: move.From, to: move.To}
@@ -251,6 +255,8 @@ func (r *review) describeRepo(m *repoMerge, plan mergePlan, objects, folder gitR
 			}
 		case move.To == "":
 			c.traits = traitRewrite
+		case move.From == "" && folded[foldCase(move.Name)]:
+			c.traits, c.detail = traitRewrite, "would replace another ref on a disk that folds case"
 		case move.From == "":
 			if strings.HasPrefix(move.Name, branchRefs) {
 				c.detail = plural(countCommits(objects, move.To, m.to.tips()), "new commit")

@@ -52,6 +52,8 @@ func TestArrivingHistoryIsJudged(t *testing.T) {
 		"echo x > Makefile; git add Makefile; rm Makefile":                            "Makefile: in a commit or the index  waits",
 		"git commit -q --amend -m other":                                              "rewritten-refs",
 		"git switch -qc x old; echo 3 > a; git commit -qam x; git merge main || true": "in the middle of",
+		"git branch MAIN old":                                                         "folds case",
+		"rm .git/HEAD; mkfifo .git/HEAD":                                              "HEAD is a special file",
 		"git branch -qD old":                                                          "- branch old  waits",
 		`t=$(printf '100644 blob %s\tconfig\n' $(git rev-parse HEAD:a) | git mktree); t=$(printf '040000 tree %s\t.GIT\n' $t | git mktree)
 			git branch bad $(git commit-tree -m bad $t)`: "cannot be brought",
@@ -144,9 +146,10 @@ func TestCopyHasNoGitCredentials(t *testing.T) {
 		git config remote.origin.pushurl https://hunter2@example.test/r.git; git config url.https://x:hunter2@example.test/.insteadOf ex:
 		git config http.https://example.test/.extraHeader 'Authorization: hunter2'; git config http.proxy me:hunter2@proxy.test:1
 		git config credential.helper '!echo password=hunter2'; git config github.token hunter2; echo hunter2 > .git/credentials
+		GIT_REFLOG_ACTION='pull https://hunter2@example.test' git commit -q --allow-empty -m two; echo 1 > a; git stash -q
 		git config 'odd.a"b\c.key' ' two words # "q" \ '`).ok()
 	k := w.startTask()
-	k.edit(`! grep -r hunter2 . || exit; git remote get-url origin; git remote get-url ssh; git config 'odd.a"b\c.key'`).
+	k.edit(`! grep -r hunter2 . || exit; git stash pop -q; git remote get-url origin; git remote get-url ssh; git config 'odd.a"b\c.key'`).
 		prints("https://example.test/r.git\nssh://git@example.test/r.git\n two words # \"q\" \\ \n")
 }
 
@@ -181,6 +184,17 @@ func TestSyncBringsCommits(t *testing.T) {
 	w.kule("sync").ok()
 	w.kule("commit").ok()
 	w.sh("git status -s; git log --format=%s; sed -n '1p;$p' b").prints("mine\ntheirs\nthree\ntwo\none\nuser\ntask\n")
+}
+
+func TestBranchMadeInTheFolderIsNoConflict(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh(firstCommit).ok()
+	w.startTask().inside("echo 2 > a; git commit -qam two")
+	w.sh("git switch -qc mine; echo staged > b; git add b; echo later > b").ok()
+	w.kule("sync").ok()
+	w.kule("commit").ok()
+	w.sh("git log --format=%s main; git show :b; cat a b").prints("two\none\nstaged\n2\nlater\n")
 }
 
 func TestNewRepositoryArrivesAfterGitInit(t *testing.T) {

@@ -93,8 +93,15 @@ const (
 type entry struct {
 	name   string
 	node   node
-	masked *node // what the copy has instead, where secrets were masked
+	twin   *twin
 	stamps [2]stamp
+}
+
+// A twin is what the copy has for the folder's node, where the two cannot be
+// the same: secrets are masked, or the folder's disk keeps no modes.
+type twin struct {
+	node
+	Masked bool `json:"masked"`
 }
 
 // on gives what one side had. A nil entry had nothing.
@@ -102,13 +109,13 @@ func (e *entry) on(s side) node {
 	switch {
 	case e == nil:
 		return node{}
-	case s == inCopy && e.masked != nil:
-		return *e.masked
+	case s == inCopy && e.twin != nil:
+		return e.twin.node
 	}
 	return e.node
 }
 
-func (e *entry) isMasked() bool { return e != nil && e.masked != nil }
+func (e *entry) isMasked() bool { return e != nil && e.twin != nil && e.twin.Masked }
 
 type manifest struct {
 	manifestHead
@@ -183,6 +190,12 @@ func (m *manifest) count() (files int, size int64) {
 const manifestMagic = "kule manifest 1\n"
 
 const (
+	noTwin = iota
+	maskedTwin
+	plainTwin
+)
+
+const (
 	storedNodeSize  = 1 + 2 + 8 + sha256.Size
 	storedEntrySize = 4 + storedNodeSize + 2*16 + 1 // the least
 )
@@ -207,12 +220,16 @@ func (m *manifest) encode() []byte {
 			for _, s := range e.stamps {
 				b = le.AppendUint64(le.AppendUint64(b, s.ino), uint64(s.ctime))
 			}
-			if e.masked == nil {
-				b = append(b, 0)
-			} else {
-				b = append(b, 1)
-				put(*e.masked)
+			switch {
+			case e.twin == nil:
+				b = append(b, noTwin)
+				continue
+			case e.twin.Masked:
+				b = append(b, maskedTwin)
+			default:
+				b = append(b, plainTwin)
 			}
+			put(e.twin.node)
 		}
 	}
 	return le.AppendUint32(b, crc32.ChecksumIEEE(b))
@@ -259,8 +276,8 @@ func (r *manifestReader) entry(e *entry) {
 		b := r.take(16)
 		e.stamps[i] = stamp{binary.LittleEndian.Uint64(b), int64(binary.LittleEndian.Uint64(b[8:]))}
 	}
-	if r.take(1)[0] != 0 {
-		e.masked = new(r.node())
+	if mark := r.take(1)[0]; mark != noTwin {
+		e.twin = &twin{r.node(), mark == maskedTwin}
 	}
 	r.bad = r.bad || e.name == "" || e.name == "." || e.name == ".." || strings.IndexByte(e.name, '/') >= 0
 }
