@@ -231,7 +231,8 @@ func undoCommit(t *task) (undone, error) {
 		}
 		staged, err := tx.copier.copy(kept, strconv.Itoa(i), nodeInfo{node: e.node}, tx.work, newName(i), true)
 		e.node = staged.node
-		return e, err
+		// This will be the only copy of the user's version.
+		return e, cmp.Or(err, tx.work.flush(newName(i), e.node.Kind))
 	}
 	result := undone{made: made.Time}
 	for _, s := range tx.Steps {

@@ -332,8 +332,8 @@ func (tx *transaction) keepForUndo() error {
 		name := strconv.Itoa(i)
 		info, err := tx.work.stat(oldName(i))
 		if err == nil && (info.shared || unix.Linkat(int(tx.work), oldName(i), int(kept), name, 0) != nil) {
-			if _, err = tx.copier.copy(tx.work, oldName(i), info, kept, name, false); err == nil && info.Kind == kindFile {
-				err = syncDir(tx.keptDir() + "/" + name)
+			if _, err = tx.copier.copy(tx.work, oldName(i), info, kept, name, false); err == nil {
+				err = kept.flush(name, info.Kind)
 			}
 		}
 		if err != nil {
