@@ -107,6 +107,16 @@ func TestOptionsWidenAndNarrowOneRun(t *testing.T) {
 	})
 }
 
+func TestAHiddenPathCannotBeMovedIntoView(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.write("a/b/private", "private\n")
+	for _, move := range []string{"a moved", "a/b a/moved", "a/b/private a/b/moved"} {
+		w.box("mv "+move, "--hide", "a/b/private").fails()
+	}
+	w.box("cat a/b/private; mv a moved").prints("private\n")
+}
+
 func TestKulesHomeStaysClosedInsideARevealedFolder(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t)

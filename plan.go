@@ -159,7 +159,7 @@ func (p *plan) seal(t taskPlaces, host *hostFacts) error {
 			p.hide(h)
 		}
 	}
-	slices.SortStableFunc(p.Grants, func(a, b grant) int { return cmp.Compare(a.Path, b.Path) })
+	sortGrants(p.Grants)
 
 	// What a grant above already gives would only cost a mount.
 	var needed []grant
@@ -171,6 +171,9 @@ func (p *plan) seal(t taskPlaces, host *hostFacts) error {
 		}
 	}
 	p.Grants = needed
+	if p.Isolation.mounts() {
+		p.pinHidden()
+	}
 	p.Links = slices.DeleteFunc(p.Links, func(l hostLink) bool {
 		above, ok := deepestGrant(p.Grants, l.Path)
 		return p.Isolation == weakerIsolation || ok && (!above.Own || above.Path == p.Copy)
@@ -195,6 +198,27 @@ func (p *plan) hide(h grant) {
 		}
 		p.Grants = append(p.Grants, cover)
 	}
+}
+
+// pinHidden makes a mount point of each writable folder above a hidden path.
+// Otherwise one run could rename such a folder, and the next would hide nothing.
+func (p *plan) pinHidden() {
+	for _, h := range slices.Clone(p.Grants) {
+		for dir := path.Dir(h.Path); h.Access == accessHidden; dir = path.Dir(dir) {
+			above, _ := deepestGrant(p.Grants, dir)
+			if above.Access != accessWrite || above.Path == dir {
+				break
+			}
+			above.Host, above.Path, above.Optional = above.Host+strings.TrimPrefix(dir, above.Path), dir, true
+			p.Grants = append(p.Grants, above)
+		}
+	}
+	sortGrants(p.Grants)
+}
+
+// sortGrants puts each grant after those above it.
+func sortGrants(grants []grant) {
+	slices.SortStableFunc(grants, func(a, b grant) int { return cmp.Compare(a.Path, b.Path) })
 }
 
 // deepestGrant finds the grant that decides about a path in the task. Of equals, the last counts.

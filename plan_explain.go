@@ -75,7 +75,7 @@ func (p *plan) reach(name string, write bool, home, kuleHome string) reach {
 	switch {
 	case granted && g.Access == accessHidden:
 		return reach{why: g.Why}
-	case granted && g.Own && (g.Path == p.Copy || !p.Isolation.mounts()) && (g.Access != accessRead || !write):
+	case granted && g.Own && (within(g.Path, p.Copy) || !p.Isolation.mounts()) && (g.Access != accessRead || !write):
 		return reach{allowed: true, why: g.Why}
 	case within(name, kuleHome):
 		return reach{why: "kule-home"}
