@@ -19,6 +19,8 @@ type survey struct {
 	hostFacts
 	folder   string
 	prefixes []string // toolchains already looked at
+	named    []string // paths that the user has opened
+	closed   []grant  // what kule itself would keep closed
 	notes    []string // each widening, to be said
 }
 
@@ -40,14 +42,6 @@ func surveyHost(h *home, folder, program string) (*survey, error) {
 	}
 	for _, path := range systemDevices {
 		s.add(path, accessDevice, "harmless device")
-	}
-	if os.Geteuid() == 0 {
-		// Without capabilities, root is still the owner of these files.
-		for _, path := range []string{"/etc", "/usr/local/etc"} {
-			if real, _, ok := s.follow(path); ok {
-				s.hidePrivate(real)
-			}
-		}
 	}
 	s.findToolchains(program)
 	return s, nil
@@ -122,27 +116,44 @@ func (s *survey) visible(path string) bool {
 	return ok && (!within(path, s.home) || within(g.Path, s.home))
 }
 
-// hidePrivate closes whatever below dir is not readable by everyone.
-func (s *survey) hidePrivate(dir string) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		s.hidden = append(s.hidden, grant{Host: dir, Why: "not-world-readable"})
-		return
+// rootsOwnSettings lists what in /etc is not world-readable. Without capabilities, root is still its owner.
+func rootsOwnSettings(folder string) (hidden []grant) {
+	var walk func(dir string)
+	walk = func(dir string) {
+		entries, err := os.ReadDir(dir)
+		if err != nil {
+			hidden = append(hidden, grant{Host: dir, Why: "not-world-readable"})
+		}
+		for _, entry := range entries {
+			path := dir + "/" + entry.Name()
+			if entry.Type() == fs.ModeSymlink || path == folder {
+				continue
+			}
+			public := uint32(0o004)
+			if entry.IsDir() {
+				public = 0o005
+			}
+			var st unix.Stat_t
+			if unix.Lstat(path, &st) == nil && uint32(st.Mode)&public != public {
+				hidden = append(hidden, grant{Host: path, Why: "not-world-readable"})
+			} else if entry.IsDir() {
+				walk(path)
+			}
+		}
 	}
-	for _, entry := range entries {
-		path := dir + "/" + entry.Name()
-		if entry.Type() == fs.ModeSymlink || path == s.folder {
-			continue
+	for _, top := range []string{"/etc", "/usr/local/etc"} {
+		if real, err := filepath.EvalSymlinks(top); err == nil {
+			walk(real)
 		}
-		public := uint32(0o004)
-		if entry.IsDir() {
-			public = 0o005
-		}
-		var st unix.Stat_t
-		if unix.Lstat(path, &st) == nil && uint32(st.Mode)&public != public {
-			s.hidden = append(s.hidden, grant{Host: path, Why: "not-world-readable"})
-		} else if entry.IsDir() {
-			s.hidePrivate(path)
+	}
+	return hidden
+}
+
+// keepClosed hides what kule found to close, except where the user has named it. Naming a folder above does not open it.
+func (s *survey) keepClosed(more []grant) {
+	for _, h := range append(s.closed, more...) {
+		if !slices.Contains(s.named, h.Host) {
+			s.hidden = append(s.hidden, h)
 		}
 	}
 }
@@ -177,8 +188,7 @@ func (s *survey) open(path string, a access, by string) error {
 	}
 	s.addLinks(links)
 	s.grants = append(s.grants, grant{Host: real, Path: real, Access: a, Why: by})
-	// Naming a path that kule would keep closed opens it. Naming a folder above it does not.
-	s.hidden = slices.DeleteFunc(s.hidden, func(h grant) bool { return h.Host == real })
+	s.named = append(s.named, real)
 
 	note := fmt.Sprintf("the task can %s %s (%s)", map[bool]string{true: "read", false: "write to"}[a == accessRead], real, by)
 	if kind := findCredentials(s.home, func(place string) bool {

@@ -57,7 +57,7 @@ func (s *survey) addWhole(dir, why string) (string, bool) {
 		s.prefixes = append(s.prefixes, real)
 		for name := range strings.FieldsSeq(toolchainSecrets) {
 			if secret, err := filepath.EvalSymlinks(real + "/" + name); err == nil && within(secret, real) {
-				s.hidden = append(s.hidden, grant{Host: secret, Why: "credentials"})
+				s.closed = append(s.closed, grant{Host: secret, Why: "credentials"})
 			}
 		}
 	}

@@ -39,7 +39,7 @@ type insideNetwork struct {
 }
 
 func newInsideNetwork(r *run) (*insideNetwork, error) {
-	dns, err := adopt(r.door[1], net.FilePacketConn)
+	dns, err := adopt(r.handed.dns, net.FilePacketConn)
 	if err != nil {
 		return nil, err
 	}

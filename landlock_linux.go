@@ -101,11 +101,25 @@ func (r ruleset) allowAround(path string, rights uint64, gaps []string, named bo
 	}
 	entries, _ := os.ReadDir(path)
 	for _, entry := range entries {
-		if entry.Type() != os.ModeSymlink {
-			r.allowAround(path+"/"+entry.Name(), rights, gaps, false) // one that fails stays closed
+		// One that fails stays closed.
+		switch child := path + "/" + entry.Name(); {
+		case entry.Type() == os.ModeSymlink:
+		case slices.ContainsFunc(gaps, func(gap string) bool { return within(gap, child) }):
+			r.allowAround(child, rights, gaps, false)
+		case entry.IsDir():
+			r.allowEntry(fd, entry.Name(), rights)
+		default:
+			r.allowEntry(fd, entry.Name(), rights&landlockFileRights)
 		}
 	}
 	return err
+}
+
+func (r ruleset) allowEntry(dir int, name string, rights uint64) {
+	if fd, err := openPlace(dir, name); err == nil {
+		r.allow(fd, rights)
+		unix.Close(fd)
+	}
 }
 
 func (r ruleset) allow(fd int, rights uint64) error {

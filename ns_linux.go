@@ -43,7 +43,7 @@ type walls struct {
 }
 
 // prepareWalls does what needs no plan. If it succeeds, this computer gives the isolation asked for.
-func prepareWalls(i isolation, network networkMode) (w *walls, door []int, err error) {
+func prepareWalls(i isolation, network networkMode) (w *walls, handOut []int, err error) {
 	w = &walls{isolation: i}
 	// The confined thread shares this process's memory, which /proc would open to the command.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
@@ -58,17 +58,24 @@ func prepareWalls(i isolation, network networkMode) (w *walls, door []int, err e
 	if w.root, err = newTaskRoot(); err != nil {
 		return nil, nil, err
 	}
-	if network == proxiedNetwork {
-		door, err = openDoor(w.root.proc)
+	files, err := w.root.makeFilesDir()
+	if err != nil {
+		return nil, nil, stepError("make the task's root", err)
 	}
-	return w, door, stepError("set up the task's network", err)
+	if err := w.root.mountProc(); err != nil {
+		return nil, nil, stepError("mount /proc", err)
+	}
+	if network == proxiedNetwork {
+		handOut, err = openDoor()
+	}
+	return w, append([]int{files}, handOut...), stepError("set up the task's network", err)
 }
 
 // standIns are the addresses that names resolve to inside a task. Loopback answers for all of them.
 func standIns() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 1}), 15) }
 
 // openDoor brings up loopback and makes the proxy's listener and the DNS socket on it.
-func openDoor(proc int) ([]int, error) {
+func openDoor() ([]int, error) {
 	listener, err := tcp4Socket.open()
 	if err != nil {
 		return nil, err
@@ -83,7 +90,8 @@ func openDoor(proc int) ([]int, error) {
 		return nil, err
 	}
 	// Every port is the task's own. Where this is refused, only those below 1024 are lost.
-	if fd, err := unix.Openat(proc, "sys/net/ipv4/ip_unprivileged_port_start", unix.O_WRONLY|unix.O_CLOEXEC, 0); err == nil {
+	// Any /proc shows the reader's own network namespace here.
+	if fd, err := unix.Open("/proc/sys/net/ipv4/ip_unprivileged_port_start", unix.O_WRONLY|unix.O_CLOEXEC, 0); err == nil {
 		unix.Write(fd, []byte("0"))
 		unix.Close(fd)
 	}

@@ -27,8 +27,8 @@ const (
 )
 
 type taskRoot struct {
-	fd, proc int
-	plan     *plan
+	fd   int
+	plan *plan
 }
 
 func newTaskRoot() (r *taskRoot, err error) {
@@ -42,9 +42,6 @@ func newTaskRoot() (r *taskRoot, err error) {
 	}
 	if err != nil {
 		return nil, stepError("make the task's root", err)
-	}
-	if r.proc, err = newFilesystem("proc", writableMount|unix.MOUNT_ATTR_NOEXEC); err != nil {
-		return nil, stepError("mount /proc", err)
 	}
 	return r, nil
 }
@@ -69,9 +66,6 @@ func newFilesystem(kind string, attr int, options ...string) (int, error) {
 
 func (r *taskRoot) fill(p *plan) error {
 	r.plan = p
-	if err := r.writeFiles(); err != nil {
-		return stepError("write the run's settings", err)
-	}
 	for _, g := range p.Grants {
 		err := r.mountGrant(g)
 		if gone := isMissing(err); gone && g.Access == accessHidden || g.Optional && (gone || err == unix.EACCES) {
@@ -102,27 +96,16 @@ func (r *taskRoot) fill(p *plan) error {
 	if err == nil {
 		err = r.attach(terminals, "/dev/pts")
 	}
-	if err != nil {
-		return stepError("mount /dev/pts", err)
-	}
-	return stepError("mount /proc", r.mountProc())
+	return stepError("mount /dev/pts", err)
 }
 
-func (r *taskRoot) writeFiles() error {
-	write := func(name string, mode uint32, data []byte) error {
-		fd, err := unix.Openat(r.fd, "."+name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
-		if err != nil {
-			return err
-		}
-		f := os.NewFile(uintptr(fd), name)
-		_, err = f.Write(data)
-		return errors.Join(err, f.Close())
+// makeFilesDir opens the folder that kule fills with the plan's files.
+func (r *taskRoot) makeFilesDir() (int, error) {
+	if err := errors.Join(unix.Mkdirat(r.fd, "."+mountedFilesDir, 0o755), unix.Mkdirat(r.fd, "."+closedDir, 0),
+		unix.Mknodat(r.fd, "."+closedFile, unix.S_IFREG, 0)); err != nil {
+		return -1, err
 	}
-	err := errors.Join(unix.Mkdirat(r.fd, "."+mountedFilesDir, 0o755), unix.Mkdirat(r.fd, "."+closedDir, 0), write(closedFile, 0, nil))
-	for _, f := range r.plan.Files {
-		err = errors.Join(err, write(mountedFilesDir+"/"+f.Name, 0o444, f.Data))
-	}
-	return err
+	return openPlace(r.fd, "."+mountedFilesDir)
 }
 
 func (r *taskRoot) mountGrant(g grant) error {
@@ -267,11 +250,12 @@ func (r *taskRoot) create(taskPath string, make func(dir int, name string) error
 // mountProc shows the run's own processes. Root owns the rest of /proc even without
 // capabilities, so for root all of that is read-only, and closed where it is not world-readable.
 func (r *taskRoot) mountProc() error {
-	if err := r.attach(r.proc, "/proc"); err != nil {
-		return err
+	proc, err := newFilesystem("proc", writableMount|unix.MOUNT_ATTR_NOEXEC)
+	if err == nil {
+		err = r.attach(proc, "/proc")
 	}
-	if os.Geteuid() != 0 {
-		return nil
+	if err != nil || os.Geteuid() != 0 {
+		return err
 	}
 	readOnly, err := bindOf(r.fd, "proc", readOnlyMount)
 	if err != nil {

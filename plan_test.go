@@ -78,6 +78,9 @@ func TestSeccompProgramsInAnInterpreter(t *testing.T) {
 func TestEveryFieldOfThePlanReachesTheSupervisor(t *testing.T) {
 	t.Parallel()
 	arrives := func(p plan, foreground bool) bool {
+		for i := range p.Files {
+			p.Files[i].Data = nil
+		}
 		sent := launch{&p, foreground}
 		return reflect.DeepEqual(decodeLaunch(sent.encode()), sent)
 	}

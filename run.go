@@ -54,7 +54,7 @@ type run struct {
 	plan       *plan
 	survey     *survey
 	box        *sandbox
-	door       []int // sockets that the supervisor made in the task's network
+	handed     handedOut
 	registries registries
 	policy     func() (*policy, error)
 	proxy      *proxy
@@ -81,7 +81,15 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 	if err := r.prepareRun(); err != nil {
 		return runResult{}, err
 	}
-	if err := r.occupyTask(); err != nil {
+	occupied := make(chan error)
+	go func() { occupied <- r.occupyTask() }()
+	signals := make(chan os.Signal, 16)
+	if !r.sealed {
+		var release func()
+		ctx, release = catchSignals(ctx, signals, r.interruptStops)
+		defer func() { go release() }() // each signal is a round trip to another thread
+	}
+	if err := <-occupied; err != nil {
 		return runResult{}, err
 	}
 	for _, note := range r.survey.notes {
@@ -92,9 +100,7 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 		ctx, cancel = context.WithTimeoutCause(ctx, r.options.timeout, errTimedOut)
 		defer cancel()
 	}
-	signals := make(chan os.Signal, 16)
 	if !r.sealed {
-		ctx = r.catchSignals(ctx, signals)
 		r.poll()
 		r.keepPolling(stop)
 	}
@@ -149,11 +155,16 @@ func (r *run) prepareRun() error {
 	go func() { read <- r.readHost() }()
 	var sandboxErr error
 	r.box, sandboxErr = startSandbox(r.plan.Isolation, r.plan.Network, r.stdio)
+	var private []grant
+	if os.Geteuid() == 0 {
+		private = rootsOwnSettings(r.task.folder)
+	}
 	if err := <-read; err != nil {
 		return err
 	}
+	r.survey.keepClosed(private)
 	if sandboxErr == nil {
-		r.door, sandboxErr = r.box.ready()
+		r.handed, sandboxErr = r.box.ready()
 	}
 	if sandboxErr != nil {
 		if err := r.weaken(sandboxErr); err != nil {
@@ -231,7 +242,7 @@ func (r *run) freeTerminal() *os.File {
 	return tty
 }
 
-// occupyTask lets others see the run and, without mounts, writes the plan's files.
+// occupyTask lets others see the run, and writes the plan's files.
 func (r *run) occupyTask() (err error) {
 	if !r.sealed {
 		release, err := r.task.markRunning()
@@ -244,18 +255,29 @@ func (r *run) occupyTask() (err error) {
 		}
 		r.onClose(r.record.remove)
 	}
-	if r.plan.Isolation.mounts() {
-		return nil
-	}
-	scratch := filepath.Dir(r.plan.FilesDir)
-	r.onClose(func() { os.RemoveAll(scratch) })
-	for _, name := range []string{"files", "home", "tmp"} {
-		err = errors.Join(err, os.MkdirAll(filepath.Join(scratch, name), 0o700))
+	return stepError("write the run's settings", r.writeFiles())
+}
+
+func (r *run) writeFiles() (err error) {
+	dir := treeDir(r.handed.files)
+	if !r.plan.Isolation.mounts() {
+		scratch := filepath.Dir(r.plan.FilesDir)
+		r.onClose(func() { removeTree(scratch) })
+		for _, name := range []string{"files", "home", "tmp"} {
+			err = errors.Join(err, os.MkdirAll(filepath.Join(scratch, name), 0o700))
+		}
+		if err == nil {
+			dir, err = openTree(r.plan.FilesDir)
+		}
+		if err != nil {
+			return err
+		}
+		defer dir.close()
 	}
 	for _, f := range r.plan.Files {
-		err = errors.Join(err, os.WriteFile(r.plan.filePath(f), f.Data, 0o400))
+		err = errors.Join(err, dir.create(f.Name, f.Data, 0o444))
 	}
-	return stepError("write the run's settings", err)
+	return err
 }
 
 func (r *run) describe() string {
@@ -265,18 +287,19 @@ func (r *run) describe() string {
 	return shellJoin(r.argv)
 }
 
-func (r *run) catchSignals(ctx context.Context, passOn chan<- os.Signal) context.Context {
-	caught := append(catchableSignals(), unix.SIGWINCH, unix.SIGTSTP)
-	if r.interruptStops {
+// catchSignals sends signals to passOn. With interruptStops, those that ask to stop end the context instead.
+func catchSignals(ctx context.Context, passOn chan<- os.Signal, interruptStops bool) (_ context.Context, release func()) {
+	caught, restore := append(catchableSignals(), unix.SIGWINCH, unix.SIGTSTP), func() {}
+	if interruptStops {
 		stopping := []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP}
 		caught = slices.DeleteFunc(caught, func(sig os.Signal) bool { return slices.Contains(stopping, sig) })
-		var release context.CancelFunc
-		ctx, release = signal.NotifyContext(ctx, stopping...)
-		r.onClose(release)
+		ctx, restore = signal.NotifyContext(ctx, stopping...)
 	}
 	signal.Notify(passOn, caught...)
-	r.onClose(func() { signal.Stop(passOn) })
-	return ctx
+	return ctx, func() {
+		restore()
+		signal.Stop(passOn)
+	}
 }
 
 // keepPolling looks for new servers, new rules and a request to stop, until the run closes.

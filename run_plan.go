@@ -67,7 +67,7 @@ func (r *run) planNetwork() error {
 	var door net.Listener
 	var err error
 	if p.Isolation.mounts() {
-		door, err = adopt(r.door[0], net.FileListener)
+		door, err = adopt(r.handed.proxy, net.FileListener)
 	} else {
 		// On the host's loopback, other users and other tasks can connect too.
 		r.proxy.password = rand.Text()

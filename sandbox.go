@@ -25,6 +25,7 @@ type sandbox struct {
 	isolation isolation
 	stdio     [3]*os.File
 	wire      *wire
+	files     int
 	events    chan message // closed when the supervisor is gone
 
 	asking  sync.Mutex // one socket request at a time
@@ -51,7 +52,7 @@ func startSandbox(i isolation, network networkMode, stdio [3]*os.File) (*sandbox
 		unix.Close(ours.fd)
 		return nil, stepError("start the sandbox", err)
 	}
-	s := &sandbox{isolation: i, stdio: stdio, wire: ours, events: make(chan message, 8), sockets: make(chan message, 1)}
+	s := &sandbox{isolation: i, stdio: stdio, wire: ours, files: -1, events: make(chan message, 8), sockets: make(chan message, 1)}
 	go s.listen(pid)
 	return s, nil
 }
@@ -96,6 +97,8 @@ func (s *sandbox) close() {
 	s.wire.sending.Lock()
 	defer s.wire.sending.Unlock()
 	unix.Shutdown(s.wire.fd, unix.SHUT_WR)
+	unix.Close(s.files)
+	s.files = -1
 }
 
 // asEvent turns the supervisor's failure or death into an error.
@@ -110,11 +113,19 @@ func asEvent(m message, alive bool) (message, error) {
 	return m, nil
 }
 
-// ready waits until the namespaces are known to work, and gives the sockets made in them.
-func (s *sandbox) ready() (door []int, err error) {
+// handedOut are descriptors that lead into the run's namespaces; -1 where there is none.
+type handedOut struct {
+	files      int // the plan's FilesDir; it is closed with the sandbox
+	proxy, dns int // sockets on the task's loopback
+}
+
+// ready waits until the namespaces are known to work.
+func (s *sandbox) ready() (handedOut, error) {
 	m, alive := <-s.events
-	m, err = asEvent(m, alive)
-	return m.fds, err
+	m, err := asEvent(m, alive)
+	fds := append(m.fds, -1, -1, -1)
+	s.files = fds[0]
+	return handedOut{fds[0], fds[1], fds[2]}, err
 }
 
 type socketKind int

@@ -24,10 +24,7 @@ func (l *launch) code(c *codec) {
 		c.strings(&g.Host, &g.Path, (*string)(&g.Access), &g.Why)
 		c.bools(&g.Own, &g.Optional)
 	})
-	codeList(c, &p.Files, func(f *planFile) {
-		c.strings(&f.Name, &f.Over, &f.Variable)
-		codeText(c, &f.Data)
-	})
+	codeList(c, &p.Files, func(f *planFile) { c.strings(&f.Name, &f.Over, &f.Variable) }) // kule writes their data itself
 }
 
 func (l launch) encode() []byte {
@@ -51,15 +48,6 @@ func codeNumber[T int | uint16](c *codec, n *T) {
 	}
 }
 
-func codeText[T string | []byte](c *codec, text *T) {
-	size := len(*text)
-	if codeNumber(c, &size); c.reading {
-		*text, c.data = T(c.data[:size]), c.data[size:]
-	} else {
-		c.data = append(c.data, *text...)
-	}
-}
-
 func codeList[T any](c *codec, list *[]T, each func(*T)) {
 	size := len(*list)
 	if codeNumber(c, &size); c.reading {
@@ -72,7 +60,12 @@ func codeList[T any](c *codec, list *[]T, each func(*T)) {
 
 func (c *codec) strings(all ...*string) {
 	for _, s := range all {
-		codeText(c, s)
+		size := len(*s)
+		if codeNumber(c, &size); c.reading {
+			*s, c.data = string(c.data[:size]), c.data[size:]
+		} else {
+			c.data = append(c.data, *s...)
+		}
 	}
 }
 

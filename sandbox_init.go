@@ -62,11 +62,11 @@ func supervise(i isolation, network networkMode) int {
 
 // start is the whole order of confinement. It stops at the first error, and the command does not run.
 func (s *supervisor) start(i isolation, network networkMode) (err error) {
-	var door []int
-	if s.walls, door, err = prepareWalls(i, network); err != nil {
+	var handOut []int
+	if s.walls, handOut, err = prepareWalls(i, network); err != nil {
 		return err
 	}
-	if err := s.hand(message{kind: msgReady, fds: door}); err != nil {
+	if err := s.hand(message{kind: msgReady, fds: handOut}); err != nil {
 		return err
 	}
 	l, err := s.awaitLaunch()

@@ -25,7 +25,7 @@ const (
 	msgSocket                             // value: a socketKind to make in the task's network; answered in kind
 
 	// From the supervisor.
-	msgReady    // the namespaces work; with a proxy in them, fds: its listener and the DNS socket
+	msgReady    // the namespaces work; fds: as in handedOut
 	msgTerminal // fds: the pty's master
 	msgWatch    // fds: seccomp's listener
 	msgStopped  // value: the signal that stopped the command
