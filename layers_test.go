@@ -21,7 +21,7 @@ var layerNames = []string{"base", "decisions", "mechanisms", "commands"}
 
 func layerOf(file string) int {
 	for layer, patterns := range []string{
-		0: "errors.go files.go flags.go target.go term*.go",
+		0: "errors.go files.go flags.go target.go term*.go version.go",
 		1: "policy*.go plan*.go",
 		3: "main.go cmd_*.go app*.go",
 	} {

@@ -7,12 +7,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"slices"
 )
-
-// version is set by the release build.
-var version string
 
 // A command is one row of the table that help, the man page and completions are made from.
 type command struct {
@@ -106,14 +102,4 @@ func useHome() (*home, error) {
 		recoverAgentSettings(h, os.Stderr)
 	}
 	return h, err
-}
-
-func versionString() string {
-	if info, ok := debug.ReadBuildInfo(); version == "" && ok && info.Main.Version != "(devel)" {
-		return info.Main.Version
-	}
-	if version == "" {
-		return "devel"
-	}
-	return version
 }
