@@ -21,10 +21,11 @@ type agent struct {
 	install string // how to get it
 	command []string
 
-	// Arguments: for every run, for each mode, to continue, and before a model's name.
-	args, headless, interactive, resume, model []string
-	stream                                     string
-	env                                        []string
+	// Arguments: for every run, for each mode, to continue, before a conversation's id, and before a model's name.
+	args, headless, interactive, resume, reopen, model []string
+
+	stream string
+	env    []string
 
 	hosts       []target // beside those of its keys
 	keys        []agentKey
@@ -33,6 +34,7 @@ type agent struct {
 
 	stateVariable, stateDefault string   // what moves its folder, and where that is otherwise
 	settings                    []string // relative to that folder
+	merges                      []agentMerge
 	presets                     []agentPreset
 }
 
@@ -45,10 +47,13 @@ type agentKey struct {
 	args     []string // only when this key is used
 }
 
+// An agentMerge adds what another of the user's folders holds to a setting.
+type agentMerge struct{ setting, from string }
+
 // An agentPreset is a JSON object that kule merges into one of the agent's files.
 type agentPreset struct{ path, json string }
 
-const agentDirectives = "agent, install, command, args, headless, interactive, resume, model, stream, env, host, key, with, url, login, state, settings or set"
+const agentDirectives = "agent, install, command, args, headless, interactive, resume, reopen, model, stream, env, host, key, with, url, login, state, settings, merge or set"
 
 // loadAgents gives the built-in agents and the user's own. No folder or copy has a say.
 func loadAgents(h *home) ([]*agent, error) {
@@ -79,7 +84,7 @@ func parseAgents(agents []*agent, file string, data []byte) ([]*agent, error) {
 			err = current.parse(strings.ToLower(words[0]), words[1:])
 		case !strings.EqualFold(words[0], "agent") || len(words) != 2:
 			err = errors.New("a profile starts with: agent NAME")
-		case !isAgentName(strings.ToLower(words[1])):
+		case !isPlainName(words[1], 32):
 			err = fmt.Errorf("%q cannot be an agent's name: use up to 32 letters, digits and dashes", words[1])
 		default:
 			if current = agentNamed(agents, words[1]); current == nil {
@@ -100,9 +105,10 @@ func parseAgents(agents []*agent, file string, data []byte) ([]*agent, error) {
 	return agents, nil
 }
 
-func isAgentName(name string) bool {
+// isPlainName accepts what is harmless as a file's name and as an argument.
+func isPlainName(name string, limit int) bool {
 	odd := func(r rune) bool { return !isAlphanumeric(r) && r != '-' }
-	return name != "" && len(name) <= 32 && name[0] != '-' && !strings.ContainsFunc(name, odd)
+	return name != "" && len(name) <= limit && name[0] != '-' && !strings.ContainsFunc(name, odd)
 }
 
 func agentNamed(agents []*agent, name string) *agent {
@@ -112,7 +118,18 @@ func agentNamed(agents []*agent, name string) *agent {
 	return nil
 }
 
-// parse takes one line of a profile. args, env, host, key, with, settings and set add up; the others replace.
+// agentOfHost names an agent whose model API is at host, or gives "".
+func agentOfHost(h *home, host target) string {
+	agents, _ := loadAgents(h)
+	for _, a := range agents {
+		if slices.ContainsFunc(a.keys, func(k agentKey) bool { return k.host == host }) {
+			return a.name
+		}
+	}
+	return ""
+}
+
+// parse takes one line of a profile. args, env, host, key, with, settings, merge and set add up; the others replace.
 func (a *agent) parse(directive string, words []string) (err error) {
 	misuse := func(form string) error { return fmt.Errorf("write: %s %s", directive, form) }
 	first := arguments{words: words}.word(0)
@@ -131,6 +148,8 @@ func (a *agent) parse(directive string, words []string) (err error) {
 		a.interactive = words
 	case "resume":
 		a.resume = words
+	case "reopen":
+		a.reopen = words
 	case "model":
 		a.model = words
 	case "stream":
@@ -182,6 +201,11 @@ func (a *agent) parse(directive string, words []string) (err error) {
 			}
 			a.settings = append(a.settings, filepath.Clean(word))
 		}
+	case "merge":
+		if len(words) != 2 || !slices.Contains(a.settings, first) || !isRootedPath(words[1]) {
+			return misuse("SETTING FOLDER, below the settings line that names it")
+		}
+		a.merges = append(a.merges, agentMerge{first, words[1]})
 	case "set":
 		if len(words) != 2 || !isStatePath(first) || !strings.HasPrefix(words[1], "{") || !json.Valid([]byte(words[1])) {
 			return misuse(`PATH '{"a JSON": "object"}'`)
@@ -253,6 +277,9 @@ func (a *agent) userFolder(home string) string {
 
 // findProgram never takes the agent from the folder or a copy, since it is trusted with the model's API.
 func (a *agent) findProgram(h *home, folder string) (string, error) {
+	if checkTaskFolder(h, folder) != nil {
+		folder = "" // no task can write there, and the user's home holds most programs
+	}
 	path, err := findHostProgram(a.command[0], folder, h.dir)
 	if isRootedPath(a.command[0]) {
 		home, _ := userHome()

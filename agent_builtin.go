@@ -16,16 +16,19 @@ args --dangerously-skip-permissions --disallowedTools=WebSearch
 args --settings '{"sandbox":{"enabled":false},"apiKeyHelper":"","skipDangerousModePermissionPrompt":true,"skipWebFetchPreflight":true}'
 headless -p --output-format stream-json --verbose
 resume --continue
+reopen --resume
 model --model
 stream claude
 env IS_SANDBOX=1 CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 ENABLE_CLAUDEAI_MCP_SERVERS=false
+env CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1
 key ANTHROPIC_AUTH_TOKEN api.anthropic.com
 key ANTHROPIC_API_KEY api.anthropic.com
 key CLAUDE_CODE_OAUTH_TOKEN api.anthropic.com
 url ANTHROPIC_BASE_URL
 login claude
 state CLAUDE_CONFIG_DIR ~/.claude
-settings settings.json keybindings.json CLAUDE.md *.md *.sh rules skills commands agents hooks scripts output-styles plugins
+settings settings.json keybindings.json CLAUDE.md *.md *.sh rules skills commands agents hooks scripts output-styles
+settings plugins/installed_plugins.json plugins/known_marketplaces.json plugins/cache plugins/marketplaces
 set .claude.json '{"hasCompletedOnboarding":true,"customApiKeyResponses":{"approved":["` + keyEnd + `"]}}'
 set .claude.json '{"projects":{"{copy}":{"hasTrustDialogAccepted":true}}}'
 
@@ -37,8 +40,9 @@ args --dangerously-bypass-approvals-and-sandbox
 args -c analytics.enabled=false -c features.plugins=false -c check_for_update_on_startup=false -c web_search=disabled
 args -c skills.bundled.enabled=false -c model_provider=kule
 headless exec --json --skip-git-repo-check
-interactive --no-daemon -c 'projects={"{copy}"={trust_level="trusted"}}'
+interactive --no-daemon -c tui.screen_reader_detection_done=true -c 'projects={"{copy}"={trust_level="trusted"}}'
 resume resume --last
+reopen resume
 model --model
 stream codex
 key CODEX_API_KEY api.openai.com --or OPENAI_API_KEY
@@ -48,6 +52,7 @@ with CHATGPT_ACCESS_TOKEN -c 'model_providers.kule={name="kule",base_url="https:
 login codex
 state CODEX_HOME ~/.codex
 settings config.toml *.config.toml hooks.json AGENTS.md AGENTS.override.md rules skills prompts agents hooks
+merge skills ~/.agents/skills
 
 agent gemini
 install npm install -g @google/gemini-cli
@@ -63,6 +68,7 @@ url GOOGLE_GEMINI_BASE_URL
 login gemini
 state GEMINI_CLI_HOME ~
 settings .gemini/settings.json .gemini/GEMINI.md .gemini/commands .gemini/skills .gemini/agents .gemini/hooks .gemini/policies .gemini/extensions
+merge .gemini/skills ~/.agents/skills
 set .gemini/settings.json '{"security":{"auth":{"selectedType":"gemini-api-key"}},"privacy":{"usageStatisticsEnabled":false}}'
 set .gemini/settings.json '{"general":{"enableAutoUpdate":false,"enableAutoUpdateNotification":false}}'
 
@@ -88,5 +94,7 @@ state XDG_CONFIG_HOME ~/.config
 settings opencode/opencode.json opencode/opencode.jsonc opencode/tui.json opencode/AGENTS.md opencode/themes
 settings opencode/agent opencode/agents opencode/command opencode/commands opencode/skill opencode/skills
 settings opencode/plugin opencode/plugins opencode/tool opencode/tools
+merge opencode/skills ~/.agents/skills
+merge opencode/skills ~/.claude/skills
 `
 }

@@ -171,11 +171,11 @@ func readGeminiStorage(path string) (string, error) {
 		return "", sealedElsewhere
 	}
 	hostname, _ := os.Hostname()
-	username := os.Getenv("USER")
-	if u, err := user.Current(); err == nil {
-		username = u.Username
+	u, err := user.Current()
+	if err != nil {
+		return "", err
 	}
-	block, _ := aes.NewCipher(scryptKey("gemini-cli-oauth", hostname+"-"+username+"-gemini-cli"))
+	block, _ := aes.NewCipher(scryptKey("gemini-cli-oauth", hostname+"-"+u.Username+"-gemini-cli"))
 	aead, err := cipher.NewGCMWithNonceSize(block, len(parts[0]))
 	if err != nil {
 		return "", err

@@ -30,26 +30,38 @@ func maskSetting(name string, data []byte) ([]byte, error) {
 	return []byte(maskWords(string(data), strict)), nil
 }
 
-// maskWords judges each word by its shape and by the word before it. In code and prose, which are
-// not strict, a value must also look like a password, or `token = next()` would lose its meaning.
+// maskWords judges each word by its shape, and as the key of what follows it. In code and prose, which
+// are not strict, a value must also look like a password, or `token = next()` would lose its meaning.
 func maskWords(text string, strict bool) string {
 	var out strings.Builder
-	var key string
-	written, keyEnd := 0, 0
+	written, stringEnd := 0, -1
 	for start := 0; start < len(text); start++ {
-		if !isWordByte(text[start]) {
+		if text[start] == '\\' && strict {
+			start++ // an escape starts no word
 			continue
+		}
+		if text[start] == '"' && strict && start > stringEnd {
+			stringEnd = start + 1 + quotedLength(text[start+1:], `"`, len(text))
 		}
 		end := start
 		for end < len(text) && isWordByte(text[end]) {
 			end++
 		}
-		word := text[start:end]
-		if from, to, name := settingSecret(text, key, keyEnd, start, end, strict); from < to && from >= written {
-			out.WriteString(text[written:from] + newPlaceholder(name))
-			written, end, word = to, max(end, to), ""
+		if end == start {
+			continue
 		}
-		key, keyEnd, start = word, end, end-1
+		// Only a string's last word can be the key of something outside it.
+		scope := text[start:]
+		if end < stringEnd {
+			scope = text[start:stringEnd]
+		}
+		if from, secret, name := secretAt(scope, end-start, strict); secret != "" {
+			out.WriteString(text[written:start+from] + newPlaceholder(name))
+			end = start + from + len(secret)
+			written = end
+			stringEnd = max(stringEnd, end) // the value's closing quote opens nothing
+		}
+		start = end - 1
 	}
 	out.WriteString(text[written:])
 	return out.String()
@@ -59,71 +71,87 @@ func isWordByte(c byte) bool {
 	return isAlphanumeric(rune(c)) || c == '_' || c == '-' || c == '.' || c == '+'
 }
 
-// maxSettingValue bounds how far one value is followed.
-const maxSettingValue = 16 << 10
+const (
+	maxSettingValue = 4 << 10 // how far one value is followed
+	addressEnds     = "\"'\\ \t\r\n)`"
+	bareValueEnds   = addressEnds + ",;&|([]{}<>"
+)
 
-// settingSecret finds the secret, if any, at the word text[start:end], and the name that its placeholder is made from.
-func settingSecret(text, key string, keyEnd, start, end int, strict bool) (from, to int, name string) {
-	word, gap := text[start:end], text[keyEnd:start]
-	if gap == "://" {
-		address := valueUntil(text[start:], "/\"'\\ \t\r\n", 512)
-		from, to = urlPasswordSpan(address)
-		if from < to && !isHarmlessValue(address[from:to]) {
-			return start + from, start + to, "password in a URL"
+// secretAt finds a secret in or after the word text[:n], and gives the name that its placeholder is made from.
+func secretAt(text string, n int, strict bool) (from int, secret, name string) {
+	word := text[:n]
+	if hasTokenPrefix(word) && (looksRandom(word) || n >= 16 && hasDigit(word)) {
+		return 0, strings.TrimRight(word, "."), "token in a setting"
+	}
+	if rest, ok := strings.CutPrefix(text[n:], "://"); ok {
+		address := valueUntil(rest, addressEnds+"/")
+		if from, to := urlPasswordSpan(address); !isHarmlessValue(address[from:to]) {
+			return n + len("://") + from, address[from:to], "password in a URL"
+		}
+		return 0, "", ""
+	}
+	// Hooks often notify a chat through an address that is itself the secret.
+	for _, prefix := range []string{"hooks.slack.com/services/", "discord.com/api/webhooks/", "api.telegram.org/bot"} {
+		if rest, ok := strings.CutPrefix(text, prefix); ok {
+			if path := valueUntil(rest, addressEnds); hasSecretShape(path) && !strings.Contains(path, "$") {
+				return len(prefix), path, "address of a webhook"
+			}
 		}
 	}
-	if value, from := assignedValue(text, key, keyEnd, start); value != "" && isSecretSetting(key, value, strict) {
-		return from, from + len(value), key
+	if value, rest := assignedValue(word, text[n:]); value != "" && isSecretSetting(word, value, strict) {
+		return len(text) - len(rest), value, word
 	}
-	if hasTokenPrefix(word) && (looksRandom(word) || len(word) >= 16 && hasDigit(word)) {
-		return start, start + len(strings.TrimRight(word, ".")), "token in a setting"
-	}
-	return 0, 0, ""
+	return 0, "", ""
 }
 
 // assignedValue reads the value in KEY=value, "KEY": "a value", --key value, "--key", "value" and Bearer value.
-func assignedValue(text, key string, keyEnd, start int) (value string, from int) {
-	from = keyEnd
-	skip := func(set string) {
-		for from < start && strings.IndexByte(set, text[from]) >= 0 {
-			from++
-		}
-	}
-	const blanks, quotes = " \t", `"'\`
-	skip(quotes)
-	skip(blanks)
+// rest is the text from the value on.
+func assignedValue(key, after string) (value, rest string) {
+	_, rest = cutQuote(after)
+	rest = strings.TrimLeft(rest, " \t")
+	flag := strings.HasPrefix(key, "--")
 	switch {
-	case key == "" || from == keyEnd && from == start:
-		return "", 0
-	case text[from] == ':' || text[from] == '=':
-		from++
-		skip(blanks)
-	case strings.HasPrefix(key, "--") && text[from] == ',':
-		skip(",\r\n" + blanks)
-	case !strings.HasPrefix(key, "--") && !isAuthScheme(key):
-		return "", 0
+	case strings.HasPrefix(rest, ":"), strings.HasPrefix(rest, "="):
+		rest = strings.TrimLeft(rest[1:], " \t")
+	case flag && strings.HasPrefix(rest, ","):
+		rest = strings.TrimLeft(rest[1:], " \t\r\n")
+	case !flag && !isAuthScheme(key), !strings.HasPrefix(after, " "):
+		return "", ""
 	}
-	opening := from
-	skip(quotes)
-	if from == opening {
-		if value = valueUntil(text[from:], "\"'\\ \t\r\n,;&|()[]{}<>`", maxSettingValue); strings.Trim(value, "0123456789.") == "" || value[0] == '-' {
-			return "", 0 // a placeholder is no number, and no flag
+	quote, rest := cutQuote(rest)
+	if quote == "" {
+		// A placeholder could not stand for a number.
+		if value = valueUntil(rest, bareValueEnds); strings.Trim(value, "0123456789.-+eE") == "" {
+			return "", ""
 		}
-		return value, from
+		return value, rest
 	}
-	closing := text[opening:from]
-	for to := from; to < min(len(text), from+maxSettingValue) && text[to] != '\n'; to++ {
-		if strings.HasPrefix(text[to:], closing) {
-			return text[from:to], from
-		} else if text[to] == '\\' {
-			to++
-		}
-	}
-	return "", 0
+	return rest[:max(0, quotedLength(rest, quote, maxSettingValue))], rest
 }
 
-func valueUntil(text, ends string, limit int) string {
-	text = text[:min(len(text), limit)]
+// quotedLength measures text up to its closing quote, or gives -1 if the line or the limit comes first.
+func quotedLength(text, quote string, limit int) int {
+	for i := 0; i < min(len(text), limit) && text[i] != '\n'; i++ {
+		if strings.HasPrefix(text[i:], quote) {
+			return i
+		} else if text[i] == '\\' {
+			i++
+		}
+	}
+	return -1
+}
+
+func cutQuote(text string) (quote, rest string) {
+	for _, quote := range []string{`"""`, `'''`, `\"`, `"`, `'`} {
+		if rest, ok := strings.CutPrefix(text, quote); ok {
+			return quote, rest
+		}
+	}
+	return "", text
+}
+
+func valueUntil(text, ends string) string {
+	text = text[:min(len(text), maxSettingValue)]
 	if i := strings.IndexAny(text, ends); i >= 0 {
 		return text[:i]
 	}
@@ -136,14 +164,14 @@ func isAuthScheme(word string) bool { return word == "Bearer" || word == "Basic"
 
 func isSecretSetting(key, value string, strict bool) bool {
 	scheme, _, _ := strings.Cut(value, " ")
-	reference := strings.Contains(value, "${") || strings.Contains(value, "$(") || strings.HasPrefix(value, "{") || strings.HasPrefix(value, "/") ||
+	reference := strings.Contains(value, "${") || strings.Contains(value, "$(") || strings.HasPrefix(value, "{") || strings.HasPrefix(value, "--") ||
 		strings.HasPrefix(value, "$") && (len(value) <= 2 || isVariableName(value[1:]))
 	if isHarmlessValue(value) || reference || isAuthScheme(scheme) {
 		return false
 	}
 	passwordLike := len(value) >= 8 && hasDigit(value) && !strings.Contains(value, " ")
 	switch lower := strings.ToLower(key); {
-	case lower == "env_key" || strings.HasSuffix(lower, "_env_var") || strings.HasSuffix(lower, "_store"):
+	case lower == "env_key" || lower == "apikeyhelper" || strings.HasSuffix(lower, "_env_var") || strings.HasSuffix(lower, "_store"):
 		return false // they say where a secret is
 	case isAuthScheme(key):
 		return passwordLike || strict && key == "Bearer"
@@ -156,7 +184,7 @@ func isSecretSetting(key, value string, strict bool) bool {
 	return strict && key == strings.ToUpper(key) && isVariableName(key) && !strings.ContainsAny(value, "/ ") && hasSecretShape(value)
 }
 
-// splitCamelCase lets isSecretKey see the last word of apiKeyHelper or tokenLimit.
+// splitCamelCase lets isSecretKey see the last word of a name such as tokenLimit.
 func splitCamelCase(key string) string {
 	var b strings.Builder
 	for i := range len(key) {
@@ -165,5 +193,5 @@ func splitCamelCase(key string) string {
 		}
 		b.WriteByte(key[i])
 	}
-	return strings.TrimSuffix(b.String(), "_Key_Helper")
+	return b.String()
 }

@@ -73,9 +73,6 @@ func (m *modelService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		events = openAIReply(body, id)
 	case strings.HasSuffix(path, ":streamGenerateContent"):
 		events = []string{geminiReply(body)}
-	case strings.HasSuffix(path, ":generateContent"): // its choice of a model, which may fail
-		http.Error(w, `{"error":{"code":400,"message":"no routing"}}`, http.StatusBadRequest)
-		return
 	default:
 		http.NotFound(w, r)
 		return

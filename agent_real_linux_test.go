@@ -35,8 +35,8 @@ func TestRealAgentsOpenReadyToWork(t *testing.T) {
 			term.typeUntil("$kule run --agent "+a.name+"; echo ended $?\n", screens[a.name].ready)
 			enter("typed-prompt", modelAnswer)
 			enter(screens[a.name].leave, "ended 0")
-			if report := term.output(); !strings.Contains(report, "+ made.txt") || strings.Contains(report, "is put back") || strings.Contains(report, noRule) {
-				t.Errorf("want the change and nothing else in %q", report)
+			if report := term.output(); !strings.Contains(report, "+ made.txt") || strings.Contains(report, "is put back") {
+				t.Errorf("want the change and no put-back in %q", report)
 			}
 			if !model.saw(madeUpKey, "typed-prompt") {
 				t.Error("no request had the real key and the prompt")

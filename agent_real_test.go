@@ -45,6 +45,9 @@ func (a realAgent) completeTurns(t *testing.T, w *world) {
 	w.setenv(a.variable, madeUpKey)
 	w.write(w.home+"/"+a.instructions, "the user's own instruction\n")
 	w.write(a.projectInstructions, "the project's instruction\n")
+	for _, skills := range []string{".agents", ".claude"} {
+		w.write(w.home+"/"+skills+"/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: the user's own skill\n---\nTidy up.\n")
+	}
 	k := w.startTask()
 
 	first := w.kule("run", "--agent", a.name, "the first prompt").ok()
@@ -54,7 +57,7 @@ func (a realAgent) completeTurns(t *testing.T, w *world) {
 	if got := w.read(k.copy + "/made.txt"); got != "made\n" {
 		t.Errorf("the turn wrote %q", got)
 	}
-	for _, text := range []string{"the first prompt", "the user's own instruction", "the project's instruction"} {
+	for _, text := range []string{"the first prompt", "the user's own instruction", "s own skill", "the project's instruction"} {
 		if !model.saw(madeUpKey, text) {
 			t.Errorf("no request had the real key and %q", text)
 		}

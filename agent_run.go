@@ -41,6 +41,7 @@ type agentRun struct {
 	task     *task
 	state    string            // as the task sees it
 	expand   *strings.Replacer // fills in the profile's {names}
+	last     lastConversation  // the one to continue
 	releases []func()
 }
 
@@ -98,7 +99,10 @@ func (r *agentRun) prepare(p *plan, s *survey) error {
 		p.Argv = append(append(p.Argv, a.model...), r.model)
 	}
 	p.Argv = append(p.Argv, r.extra...)
-	if r.resume {
+	// By id where it is known, since their interfaces pass over headless conversations.
+	if r.last.ID != "" && len(a.reopen) > 0 {
+		p.Argv = append(append(p.Argv, a.reopen...), r.last.ID)
+	} else if r.resume {
 		p.Argv = append(p.Argv, a.resume...)
 	}
 	for _, entry := range a.env {
@@ -137,6 +141,9 @@ func (r *agentRun) enter() error {
 		return err
 	}
 	r.releases = append(r.releases, unlock)
+	if r.resume {
+		r.last, _ = readJSONOrZero[lastConversation](r.conversationPath())
+	}
 	for _, path := range []string{t.lastAgentPath(), t.home.lastAgentPath()} {
 		if readLastAgent(path) != name {
 			os.WriteFile(path, []byte(name+"\n"), 0o600) // only a default depends on it
@@ -264,29 +271,37 @@ func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityL
 	reading.Wait()
 	printer.endLine()
 	t.stray.Write(complaints.data)
-	t.settleUsage(dir + "/conversation.json")
 	return result, t, err
 }
 
-// settleUsage takes what earlier runs used off the figures that the agent counts over a whole conversation.
-func (t *turn) settleUsage(path string) {
-	type totals struct {
-		Conversation string     `json:"conversation"`
-		Used         agentUsage `json:"used"`
+// A lastConversation is what the agent's last headless run said of its conversation.
+type lastConversation struct {
+	ID   string     `json:"id"`
+	Used agentUsage `json:"used"`
+}
+
+func (r *agentRun) conversationPath() string {
+	return r.task.agentDir(r.agent.name) + "/conversation.json"
+}
+
+// recordConversation takes what earlier runs used off the figures that an agent counts over a whole conversation.
+func (r *agentRun) recordConversation(t *turn) {
+	before := r.last.Used
+	if r.last.ID != t.conversation {
+		before = agentUsage{}
 	}
 	if t.total == (agentUsage{}) {
-		return
+		t.total = before
+	} else if before.In > t.total.In || before.Out > t.total.Out || before.Dollars > t.total.Dollars {
+		before = agentUsage{}
 	}
-	before, _ := readJSONOrZero[totals](path)
-	now := totals{fmt.Sprintf("%.128s", t.conversation), t.total}
-	if b := before.Used; before.Conversation != now.Conversation || b.In > t.total.In || b.Out > t.total.Out || b.Dollars > t.total.Dollars {
-		before = totals{}
-	}
-	t.usage.In += t.total.In - before.Used.In
-	t.usage.Out += t.total.Out - before.Used.Out
-	t.usage.Dollars += t.total.Dollars - before.Used.Dollars
-	if data, err := json.Marshal(now); err == nil {
-		os.WriteFile(path, data, 0o600) // only the next figure depends on it
+	t.usage.In += t.total.In - before.In
+	t.usage.Out += t.total.Out - before.Out
+	t.usage.Dollars += t.total.Dollars - before.Dollars
+	if data, err := json.Marshal(lastConversation{t.conversation, t.total}); err == nil && isPlainName(t.conversation, 128) {
+		os.WriteFile(r.conversationPath(), data, 0o600) // without it, the agent finds its last one itself
+	} else if !r.resume {
+		os.Remove(r.conversationPath())
 	}
 }
 

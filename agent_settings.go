@@ -53,7 +53,7 @@ func (s *settingsSurvey) leaveOut(path string, why error) {
 }
 
 // find takes a profile's patterns. A name that does not exist is a setting too, since the agent could make it.
-func (s *settingsSurvey) find(patterns []string) {
+func (s *settingsSurvey) find(patterns []string, merges []agentMerge) {
 	var paths []string
 	for _, pattern := range patterns {
 		dir, name := splitRel(pattern)
@@ -77,14 +77,34 @@ func (s *settingsSurvey) find(patterns []string) {
 		if parent, err := filepath.EvalSymlinks(filepath.Join(s.from, parentRel(path))); err == nil {
 			s.walk(&one, path, filepath.Join(parent, filepath.Base(path)), nil)
 		}
+		for _, m := range merges {
+			if m.setting == path {
+				s.merge(&one, expandHome(m.from, s.home))
+			}
+		}
 		if len(one.entries) > maxSettingEntries {
 			s.leaveOut(path, fmt.Errorf("it holds more than %d files", maxSettingEntries))
 			one.entries = nil
 		}
 		info, err := os.Lstat(filepath.Join(s.from, path))
-		one.fixed = len(one.entries) > 0 && err == nil && info.Mode()&fs.ModeSymlink == 0 ||
+		one.fixed = len(one.entries) > 0 && (err != nil || info.Mode()&fs.ModeSymlink == 0) ||
 			slices.ContainsFunc(s.presets, func(p agentPreset) bool { return p.path == path })
 		s.settings = append(s.settings, one)
+	}
+}
+
+// merge adds those of a folder's entries whose names the setting does not have yet.
+func (s *settingsSurvey) merge(one *setting, from string) {
+	real, _ := filepath.EvalSymlinks(from)
+	entries, _ := os.ReadDir(real)
+	if len(entries) > 0 && len(one.entries) == 0 {
+		one.entries = []settingEntry{{path: one.path, mode: fs.ModeDir}}
+	}
+	for _, entry := range entries {
+		path := one.path + "/" + entry.Name()
+		if one.entries[0].mode.IsDir() && !slices.ContainsFunc(one.entries, func(e settingEntry) bool { return strings.EqualFold(e.path, path) }) {
+			s.walk(one, path, real+"/"+entry.Name(), []string{real})
+		}
 	}
 }
 
@@ -271,7 +291,7 @@ func surveySettings(h *home, a *agent, home, folder, state string) (s *settingsS
 	version := sha256.New()
 	s = &settingsSurvey{from: a.userFolder(home), home: home, folder: folder, kuleHome: h.dir, presets: a.presets, version: version}
 	fmt.Fprintf(version, "%q %q %q %q %q\n", versionString(), s.from, state, a.settings, a.presets)
-	s.find(a.settings)
+	s.find(a.settings, a.merges)
 	return s, fmt.Sprintf("%s.%x", a.name, version.Sum(nil)[:12])
 }
 

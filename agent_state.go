@@ -41,12 +41,16 @@ type displacer func(parent treeDir, name, path string) error
 
 func removeDisplaced(parent treeDir, name, _ string) error { return parent.removeAll(name) }
 
-// openStateDir opens a folder of the state, making each name on the way a folder again if the agent left something else.
 func openStateDir(agentDir, path string, displace displacer) (treeDir, error) {
-	at, err := openTree(agentDir)
+	return makeDirs(agentDir, filepath.Join("state", path), displace)
+}
+
+// makeDirs opens a folder below top, making each name on the way a folder again if the agent left something else.
+func makeDirs(top, path string, displace displacer) (treeDir, error) {
+	at, err := openTree(top)
 	walked := ""
-	for name := range strings.SplitSeq(filepath.Join("state", path), "/") {
-		if err != nil {
+	for name := range strings.SplitSeq(path, "/") {
+		if err != nil || name == "" {
 			break
 		}
 		parent := at
@@ -176,17 +180,16 @@ func putBackSettings(t *task, agent string, notes io.Writer) error {
 	} // one that a power cut left empty names no paths
 	kept := t.home.path("kept", "replaced", fmt.Sprintf("%s-%s-%s-%.4s", time.Now().Format("20060102-150405"), t.id, agent, randomID()))
 	err := b.apply(t, func(parent treeDir, name, path string) error {
-		dir := filepath.Join(kept, parentRel(path))
-		if err := os.MkdirAll(dir, 0o700); err != nil {
+		if err := os.MkdirAll(kept, 0o700); err != nil {
 			return err
 		}
-		to, err := openTree(dir)
+		to, err := makeDirs(kept, parentRel(path), removeDisplaced)
 		if err != nil {
 			return err
 		}
 		defer to.close()
 		if err = parent.move(name, to, name); err == nil {
-			printNote(notes, fmt.Sprintf("%s changed its setting %s in task %s; that is put back, and its version is kept at %s", agent, path, t.id, dir+"/"+name))
+			printNote(notes, fmt.Sprintf("%s changed its setting %s in task %s; that is put back, and its version is kept at %s/%[2]s", agent, path, t.id, kept))
 		}
 		return err
 	})

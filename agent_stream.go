@@ -155,6 +155,8 @@ func (t *turn) claudeEvent(line []byte) {
 				t.call(block.Name, block.Input)
 			}
 		}
+	case e.Type == "system" && e.Subtype == "init":
+		t.conversation = e.Session
 	case e.Type == "system" && e.Subtype == "api_retry":
 		t.show(activityNote, fmt.Sprintf("the model's API failed (%.200s); trying again", e.Error))
 	case e.Type == "result":
@@ -209,7 +211,10 @@ func (t *turn) codexEvent(line []byte) {
 		t.total = agentUsage{In: e.Usage.In, Out: e.Usage.Out}
 		t.end(true, "")
 	case "turn.failed":
-		t.end(false, e.Error.Message)
+		// The message is often the API's own JSON.
+		var inner struct{ Error struct{ Message string } }
+		json.Unmarshal([]byte(e.Error.Message), &inner)
+		t.end(false, cmp.Or(inner.Error.Message, e.Error.Message))
 	}
 }
 

@@ -104,6 +104,11 @@ func taskAndPrompt(h *home, a arguments, explain bool) (ref, prompt string, err 
 	named := func(t *task) bool { return t.name != "" && strings.EqualFold(t.name, a.word(0)) }
 	if len(words) == 2 || looksLikeTaskID(a.word(0)) || slices.ContainsFunc(tasks, named) {
 		ref, words = words[0], words[1:]
+		if _, err = findTask(h, ref); err != nil && len(words) == 1 {
+			err = withHint(err, "a prompt of several words goes in quotation marks; kule list shows the tasks")
+		} else if err != nil {
+			err = withHint(err, "kule list shows the tasks; if that is the prompt, pipe it in: echo "+shellQuote(ref)+" | kule run")
+		}
 	}
 	switch {
 	case err != nil:
@@ -165,9 +170,7 @@ func runAgentCommand(flags *runFlags, a arguments, name string, req agentRequest
 	req.extra, req.explain = a.rest, flags.explain
 	// Nothing is copied until the agent is known to be able to start.
 	future, err := taskToExplain(h, ref, flags.fresh)
-	if err != nil && len(a.words) == 2 {
-		return withHint(err, "a prompt of several words goes in quotation marks; kule list shows the tasks")
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	if req.resume && readLastAgent(future.lastAgentPath()) == "" {
@@ -217,6 +220,7 @@ func runAndReport(r *agentRun, spec runSpec, quiet bool) (err error) {
 		return err
 	}
 
+	r.recordConversation(t)
 	code := exitAgentFailed
 	switch failure := t.outcome(name, result.code); {
 	case result.code == exitTimedOut && spec.options.timeout > 0 && took >= spec.options.timeout:
