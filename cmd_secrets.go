@@ -125,6 +125,11 @@ func addSecretCommand(h *home, label secretLabel) error {
 		if err == nil && p.judgeConnection(host).verdict == pass {
 			continue
 		}
+		// A rule would open a model's API to every command.
+		if agent := agentOfHost(h, host); agent != "" {
+			printNote(os.Stderr, fmt.Sprintf("a secret does not let its host pass; %s passes only while %s runs", host, agent))
+			continue
+		}
 		printNote(os.Stderr, fmt.Sprintf("a secret does not let its host pass, and no rule lets %s pass yet", host))
 		rule := "kule rules allow " + shellQuote(host.String())
 		if label.Folder == "" {

@@ -48,6 +48,7 @@ func TestSecretsWithAKeyFile(t *testing.T) {
 
 		w.kule("secrets", "remove", "TOKEN").ok()
 		wantSecretValues(w, w.folder, "TOKEN=wide")
+		addSecretFromStdin(w, "v", "ANTHROPIC_API_KEY", "--host", "api.anthropic.com").ok().says("only while claude runs").omits("hint:")
 		w.kule("secrets", "remove", "OTHER").exits(2).says("OTHER")
 	})
 }
