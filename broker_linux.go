@@ -7,6 +7,7 @@ package main
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -155,24 +156,33 @@ func (b *broker) listen(socket, family, backlog int) error {
 	}
 	var st unix.Stat_t
 	unix.Fstat(socket, &st)
-	var port uint16
+	var server publishedServer
 	switch name, _ := unix.Getsockname(socket); name := name.(type) {
 	case *unix.SockaddrInet4:
-		port = uint16(name.Port)
+		server = publishedServer{uint16(name.Port), uint16(name.Port), netip.AddrFrom4(name.Addr).String()}
 	case *unix.SockaddrInet6:
-		port = uint16(name.Port)
+		server = publishedServer{uint16(name.Port), uint16(name.Port), netip.AddrFrom16(name.Addr).Unmap().String()}
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.holds(port) && !isEphemeral(port) {
+	known := b.holds(server.Port)
+	b.own[uint32(st.Ino)] = server.Port
+	b.shareSockets()
+	if !known && !isEphemeral(server.Port) {
 		remark := ""
 		if !b.run.options.publish {
 			remark = " (weaker isolation cannot keep it from this computer)"
 		}
-		b.run.announce(publishedServer{port, port}, remark)
+		b.run.announce(server, remark)
 	}
-	b.own[uint32(st.Ino)] = port
 	return nil
+}
+
+// shareSockets lets the task's other runs tell this one's servers from the host's.
+func (b *broker) shareSockets() {
+	b.run.record.update(func(info *runInfo) {
+		info.Sockets = slices.DeleteFunc(slices.Collect(maps.Keys(b.own)), func(inode uint32) bool { return isEphemeral(b.own[inode]) })
+	})
 }
 
 func (b *broker) holds(port uint16) bool {
@@ -194,7 +204,8 @@ func (b *broker) forgetClosed() {
 	sockets, _ := listeningSockets(b.diag)
 	for inode, port := range b.own {
 		if !slices.ContainsFunc(sockets, func(s listeningSocket) bool { return s.inode == inode }) {
-			if delete(b.own, inode); !b.holds(port) {
+			delete(b.own, inode)
+			if b.shareSockets(); !b.holds(port) {
 				b.run.withdraw(port)
 			}
 		}
@@ -210,7 +221,11 @@ func (b *broker) connect(socket, family int, wanted netip.AddrPort) error {
 		return unix.ENETUNREACH
 	}
 	to := netip.AddrPortFrom(addr, port)
-	if to != netip.AddrPortFrom(loopback4(), b.run.plan.ProxyPort) && !b.isOwn(to) {
+	switch v4 := netip.AddrPortFrom(loopback4(), port); {
+	case to == v4 && port == b.run.plan.ProxyPort, b.isTasks(to):
+	case addr.Is6() && b.isTasks(v4): // where a server that asked for every address was put
+		to = v4
+	default:
 		door, err := b.doorTo(port)
 		if err != nil {
 			return unix.ECONNREFUSED
@@ -220,21 +235,19 @@ func (b *broker) connect(socket, family int, wanted netip.AddrPort) error {
 	return unix.Connect(socket, sockaddrIn(family, to.Addr(), to.Port()))
 }
 
-// isOwn reports whether one of the run's own sockets listens at exactly that address.
-func (b *broker) isOwn(addr netip.AddrPort) bool {
+// isTasks reports whether a socket of this run, or a server of the task's other runs, listens at exactly that address.
+func (b *broker) isTasks(addr netip.AddrPort) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	sockets, _ := listeningSockets(b.diag)
-	return slices.ContainsFunc(sockets, func(s listeningSocket) bool { return s.addr == addr && b.own[s.inode] != 0 })
+	return slices.ContainsFunc(sockets, func(s listeningSocket) bool {
+		return s.addr == addr && (b.own[s.inode] != 0 ||
+			slices.ContainsFunc(listRuns(b.run.task), func(info runInfo) bool { return slices.Contains(info.Sockets, s.inode) }))
+	})
 }
 
-// doorTo gives the port of 127.0.0.1 that stands for another run's server, or for a local service that a rule opens.
+// doorTo gives the port of 127.0.0.1 that stands for a local service that a rule opens.
 func (b *broker) doorTo(port uint16) (uint16, error) {
-	for _, s := range b.run.siblingServers() {
-		if s.Port == port {
-			return s.HostPort, nil
-		}
-	}
 	p, err := b.run.policy()
 	if err != nil {
 		return 0, err

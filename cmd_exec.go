@@ -113,6 +113,8 @@ func (o *runFlags) check(ref string) error {
 		return usageError("--publish and --no-publish contradict each other")
 	case o.network != proxiedNetwork && (len(o.allow) > 0 || o.ask):
 		return usageError("--allow and --ask need the proxy, which --no-network and --open-network do without")
+	case o.openNetwork && o.noPublish:
+		return usageError("with --open-network the task's servers are this computer's, so --no-publish cannot hold")
 	case o.wait < minWait || o.wait > maxWait:
 		return usageError("--wait takes 1m to 8h")
 	case o.fresh && ref != "":
@@ -129,8 +131,13 @@ func (o *runFlags) fill(h *home, ref string, spec *runSpec) (err error) {
 	}
 	spec.options, spec.stdio = o.runOptions, [3]*os.File{os.Stdin, os.Stdout, os.Stderr}
 	if o.explain {
-		spec.task, err = taskToExplain(h, ref, o.fresh)
-		return err
+		if spec.task, err = taskToExplain(h, ref, o.fresh); err != nil {
+			return err
+		}
+		if cwd, _ := realPath("."); within(cwd, spec.task.folder) {
+			spec.dir, _ = filepath.Rel(spec.task.folder, cwd)
+		}
+		return nil
 	}
 	spec.task, spec.dir, err = taskForRun(h, ref, o.fresh, o.task, os.Stderr)
 	return err
@@ -183,10 +190,7 @@ func execute(flags *runFlags, a arguments, spec runSpec) error {
 	} else if flags.trace {
 		result.run.refusals.report(os.Stderr)
 	}
-	if result.code != 0 {
-		return exitCode(result.code)
-	}
-	return nil
+	return result.exit()
 }
 
 // showTaskInPrompt sets the prompt after the shell's start-up files, which would overwrite a variable.

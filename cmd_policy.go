@@ -167,8 +167,8 @@ func checkReach(h *home, path string, write bool) error {
 	default:
 		fmt.Println(escape("deny: the sandbox keeps it closed (" + reach.why + ")"))
 	}
-	if reach.flag != "" {
-		printHint(os.Stdout, reach.reopening(path))
+	if options := r.survey.reopening(reach, path); options != "" {
+		printHint(os.Stdout, options)
 	}
 	return nil
 }

@@ -92,7 +92,8 @@ func checkConfinement(t *testing.T, w *world, abi int, weaker bool) {
 	tcp := listenFor(t, "tcp4", "127.0.0.1:0")
 	port := strconv.Itoa(int(portOf(tcp)))
 	abstract := listenFor(t, "unix", "@"+w.root).Addr().String()
-	listenFor(t, "unix", shown+"/socket")
+	listenFor(t, "unix", shown+"/first-name")
+	must(t, os.Rename(shown+"/first-name", shown+"/socket"))
 	datagrams, err := net.ListenPacket("unixgram", shown+"/datagrams")
 	must(t, err)
 	defer datagrams.Close()
@@ -203,6 +204,32 @@ func TestComputersWithoutNamespacesRunNothingUntilAccepted(t *testing.T) {
 	}
 }
 
+func TestARefusedPivotCountsAsNoNamespaces(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.refusing(fmt.Sprint(unix.SYS_PIVOT_ROOT))
+	w.kule("isolation").ok().says("isolation: none", "pivot_root")
+	w.kule("isolation", "--accept-weaker", "on").ok()
+	w.box("true").ok().says("weaker isolation")
+}
+
+func TestAHomeInsideAVisibleFolderStaysClosed(t *testing.T) {
+	for _, i := range []isolation{fullIsolation, weakerIsolation, seatbeltIsolation} {
+		host := &hostFacts{home: "/usr/home/me", kuleHome: "/usr/home/me/.kule"}
+		for _, path := range []string{"/usr", "/usr/home/me/.pyenv"} {
+			host.grants = append(host.grants, grant{Host: path, Path: path, Access: accessRead})
+		}
+		p, places := &plan{Isolation: i, FilesDir: "/files"}, taskPlaces{"id", "/usr/home/me/project", "/k/copy", "/k/home", "/k/tmp"}
+		p.place(places, host)
+		must(t, p.seal(places, host))
+		for path, want := range map[string]bool{"/usr/bin/sh": true, "/usr/home/me/.pyenv/bin": true, "/usr/home/me/.ssh/id": false} {
+			if got := p.reach(path, false, host.home, host.kuleHome).allowed; got != want {
+				t.Errorf("%s: %s is within reach: %v", i, path, got)
+			}
+		}
+	}
+}
+
 func TestOldLandlockIsRefused(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t)
@@ -237,7 +264,7 @@ func TestEachFailedStepKeepsTheCommandFromStarting(t *testing.T) {
 			fmt.Sprint(unix.SYS_MOUNT_SETATTR):                              "cannot mount /",
 			fmt.Sprint(unix.SYS_SYMLINKAT):                                  "make the link",
 			fmt.Sprint(unix.SYS_PIVOT_ROOT):                                 "enter the task's root",
-			fmt.Sprint(unix.SYS_UMOUNT2):                                    "enter the task's root",
+			fmt.Sprint(unix.SYS_UMOUNT2):                                    "unmount this computer",
 			fmt.Sprint(unix.SYS_LANDLOCK_CREATE_RULESET):                    "no Landlock",
 			fmt.Sprint(unix.SYS_LANDLOCK_ADD_RULE):                          "write the Landlock rules",
 			prctl(unix.PR_CAPBSET_DROP):                                     "drop privileges",

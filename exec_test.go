@@ -52,6 +52,8 @@ func TestMisuseOfExecIs125AndRunsNothing(t *testing.T) {
 		"--pass-env A=B":                 "bad variable name",
 		"--reveal /no/such":              "does not exist",
 		"--hide /no/such":                "cannot hide",
+		"--hide misspelt":                "cannot hide",
+		"--open-network --no-publish":    "cannot hold",
 		"--hide .":                       "whole folder",
 		"--reveal /":                     "never opened",
 		"--reveal ~":                     "never opened",
@@ -102,6 +104,9 @@ func TestOptionsWidenAndNarrowOneRun(t *testing.T) {
 		w.sh("cat " + data + "/file").prints("new\n")
 		w.box("true", "--reveal", "~/.aws").ok().says("holds credentials (aws)")
 		w.box("cat private/notes", "--hide", "private").fails()
+		w.box("cat private/notes", "--hide", "private", "--hide", "private/notes").fails()
+		w.box("cat "+data+"/file", "--reveal", data+"/file").prints("new\n")
+		w.box("cat " + data + "/file").fails() // and is not an empty file
 		w.box("cat private/notes").prints("notes\n")
 		w.box("cat "+data+"/file", "--reveal", data, "--hide", data).fails()
 	})
@@ -189,6 +194,7 @@ func TestToolchainsWorkWithoutTheirCredentials(t *testing.T) {
 		w.sh(read).prints(strings.Repeat("# secret\n", len(secrets)))
 		w.box(read + " || true").prints("")
 		w.box("touch " + w.home + "/.cargo/bin/new").fails()
+		w.box("touch "+w.home+"/.cargo/bin/new", "--allow-write", "~/.cargo").ok().says("holds credentials (cargo)")
 	})
 }
 
@@ -199,6 +205,9 @@ func TestTheTaskHasTheUsersGitNameAndNoOtherSetting(t *testing.T) {
 	w.box("git config --list; git config --global alias.own status").ok().says(`user.name=A "B" C`, "user.email=test@example.com").omits("hunter2")
 	w.sh(`git config --global user.email new@example.com`).ok()
 	w.box("git config user.email").prints("new@example.com\n")
+	w.write(w.home+"/.ignores", "*.swp\n")
+	w.sh(`git config --global core.excludesFile '~/.ignores'`).ok()
+	w.box("git init -q; touch a.swp b; git status --short").prints("?? b\n")
 }
 
 func TestTheCopyStandsAtTheFoldersPath(t *testing.T) {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -150,12 +151,17 @@ func rootsOwnSettings(folder string) (hidden []grant) {
 }
 
 // keepClosed hides what kule found to close, except where the user has named it. Naming a folder above does not open it.
-func (s *survey) keepClosed(more []grant) {
+func (s *survey) keepClosed(more []grant) error {
 	for _, h := range append(s.closed, more...) {
-		if !slices.Contains(s.named, h.Host) {
-			s.hidden = append(s.hidden, h)
+		if slices.Contains(s.named, h.Host) {
+			continue
 		}
+		if i := slices.IndexFunc(s.named, func(path string) bool { return within(path, h.Host) }); i >= 0 {
+			return withHint(fmt.Errorf("cannot open %s: %s is kept closed (%s)", s.named[i], h.Host, h.Why), "name that folder itself")
+		}
+		s.hidden = append(s.hidden, h)
 	}
+	return nil
 }
 
 // userPath reads a path that the user wrote: with ~/ for the home, or else relative to base.
@@ -169,30 +175,54 @@ func (s *survey) userPath(path, base string) string {
 	return filepath.Join(base, path)
 }
 
+// checkOpenable refuses the paths that no flag or rule opens. real has no link in it.
+func (s *survey) checkOpenable(real string, a access) error {
+	switch {
+	case within(real, s.kuleHome), a == accessWrite && within(s.kuleHome, real) && !within(s.home, real):
+		return errors.New("kule's home is never opened to a task")
+	case within(real, s.folder):
+		return withHint(errors.New("that lies in the task's folder, of which the task has its own copy"), "for a link that leads out of the folder, name where it leads")
+	case within(s.home, real), real == "/tmp", real == "/dev", within(real, "/proc"):
+		return withHint(errors.New("the task has its own there, and the whole of yours is never opened"), "name the files or folders in it that are needed")
+	}
+	return nil
+}
+
+// reopening gives the options that would open what r keeps closed at path, or "".
+func (s *survey) reopening(r reach, path string) string {
+	switch {
+	case r.flag == "" || r.flag == "--gpu":
+		return r.flag
+	case s.checkOpenable(path, map[string]access{"--allow-write": accessWrite}[r.flag]) != nil:
+		return ""
+	}
+	return r.flag + " " + shellQuote(path)
+}
+
 // open grants a path on the user's word. by is the flag or rule that asked.
 func (s *survey) open(path string, a access, by string) error {
-	real, links, ok := s.follow(path)
-	switch {
-	case within(real, s.kuleHome), a == accessWrite && ok && within(s.kuleHome, real):
-		return fmt.Errorf("%s %s: kule's home is never opened to a task", by, path)
-	case within(real, s.folder):
-		return withHint(fmt.Errorf("%s %s: that lies in the task's folder, of which the task has its own copy", by, path),
-			"for a link that leads out of the folder, name where it leads")
-	case !ok:
-		return fmt.Errorf("%s %s: %w", by, path, fs.ErrNotExist)
-	case within(s.home, real), real == "/tmp", real == "/dev", within(real, "/proc"):
-		return withHint(fmt.Errorf("%s %s: the task has its own there, and the whole of yours is never opened", by, path), "name the files or folders in it that are needed")
+	real, links, _ := s.follow(path)
+	err := fs.ErrNotExist
+	if real != "" {
+		err = s.checkOpenable(real, a)
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", by, path, err)
 	}
 	if within(real, "/dev") && !within(real, "/dev/shm") && a == accessWrite {
 		a = accessDevice
 	}
 	s.addLinks(links)
+	if a == accessWrite {
+		s.grants = slices.DeleteFunc(s.grants, func(g grant) bool { return g.Optional && within(g.Host, real) })
+	}
 	s.grants = append(s.grants, grant{Host: real, Path: real, Access: a, Why: by})
 	s.named = append(s.named, real)
 
 	note := fmt.Sprintf("the task can %s %s (%s)", map[bool]string{true: "read", false: "write to"}[a == accessRead], real, by)
 	if kind := findCredentials(s.home, func(place string) bool {
-		return within(real, place) || within(place, real) && pathExists(place)
+		found, err := filepath.EvalSymlinks(place)
+		return err == nil && (within(real, found) || within(found, real))
 	}); kind != "" {
 		note += "; warning: that holds credentials (" + kind + ")"
 	}
@@ -201,19 +231,30 @@ func (s *survey) open(path string, a access, by string) error {
 }
 
 // close hides a path on the user's word. One in the folder may exist in the copy alone.
-func (s *survey) close(path, why string) error {
+func (s *survey) close(path, why, copyDir string) error {
 	real, err := filepath.EvalSymlinks(path)
-	if err != nil && !within(path, s.folder) {
-		return fmt.Errorf("cannot hide %s: %w", path, errors.Unwrap(err))
-	} else if err != nil {
+	if rest, inFolder := strings.CutPrefix(path, s.folder+"/"); err != nil && inFolder && treeHas(copyDir, rest) {
 		real = path
+	} else if err != nil {
+		return fmt.Errorf("cannot hide %s: %w", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	s.hidden = append(s.hidden, grant{Host: real, Why: why})
 	return nil
 }
 
+// treeHas reports whether a folder of the task's has something at rel, reached through no link.
+func treeHas(dir, rel string) bool {
+	top, err := openTree(dir)
+	if err != nil {
+		return false
+	}
+	defer top.close()
+	info, _ := top.statAt(rel)
+	return info.Kind != kindAbsent
+}
+
 // applyOptions takes the lasting grants of the policy files, then this run's. What closes wins.
-func (s *survey) applyOptions(o runOptions, p *policy) error {
+func (s *survey) applyOptions(o runOptions, p *policy, copyDir string) error {
 	type wish struct {
 		kind     effectKind
 		verdict  verdict
@@ -253,7 +294,7 @@ func (s *survey) applyOptions(o runOptions, p *policy) error {
 		case w.kind == envPass:
 			s.passVariable(w.operand, w.verdict, w.by)
 		case w.verdict == deny:
-			err = s.close(path, w.by)
+			err = s.close(path, w.by, copyDir)
 		case w.kind == fsRead:
 			err = s.open(path, accessRead, w.by)
 		default:
@@ -270,7 +311,7 @@ func (s *survey) applyOptions(o runOptions, p *policy) error {
 func (s *survey) passVariable(name string, v verdict, by string) {
 	named := func(entry string) bool { return strings.HasPrefix(entry, name+"=") }
 	if v == deny {
-		s.environ, s.passed = slices.DeleteFunc(s.environ, named), slices.DeleteFunc(s.passed, named)
+		s.environ, s.env, s.passed = slices.DeleteFunc(s.environ, named), slices.DeleteFunc(s.env, named), slices.DeleteFunc(s.passed, named)
 	} else if value, ok := os.LookupEnv(name); ok {
 		s.passed = append(s.passed, name+"="+value)
 	} else if by == "--pass-env" {

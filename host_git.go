@@ -1,4 +1,4 @@
-// The user's git name and address, which a task gets without the rest of their git settings.
+// The user's git name, address and ignore rules, which a task gets without the rest of their git settings.
 
 package main
 
@@ -12,7 +12,7 @@ import (
 
 // addGitIdentity stands in for git's system settings, so the task's own global ones stay writable.
 // Git is asked once a task, and again when the user's settings change.
-func (s *survey) addGitIdentity(taskDir string) {
+func (s *survey) addGitIdentity(taskDir, filesDir string) {
 	var stamp []byte
 	config := os.Getenv("XDG_CONFIG_HOME")
 	if config == "" {
@@ -31,23 +31,38 @@ func (s *survey) addGitIdentity(taskDir string) {
 		data = append(stamp, s.askGitIdentity()...)
 		writeAtomic(cache, data) // without it, git is only asked again
 	}
+	// With the user's ignore rules, git status in the task shows what it does in the folder.
+	ignores := config + "/git/ignore"
+	if _, rest, named := bytes.Cut(data, []byte("\texcludesfile = \"")); named {
+		name, _, _ := bytes.Cut(rest, []byte(`"`))
+		ignores = s.userPath(string(name), s.folder)
+	}
+	if real, _, ok := s.follow(ignores); ok {
+		if rules, err := readSmallFile(real, maxPolicySize); err == nil {
+			s.files = append(s.files, planFile{Name: "gitignore", Data: rules})
+			data = fmt.Appendf(data, "[core]\n\texcludesfile = %s\n", gitQuote(filesDir+"/gitignore"))
+		}
+	}
 	s.files = append(s.files, planFile{Name: "gitconfig", Data: data, Variable: "GIT_CONFIG_SYSTEM"})
 }
 
 func (s *survey) askGitIdentity() (config []byte) {
 	// In the real folder, so that includeIf picks the address meant for it.
 	git, err := hostCommand([]string{s.folder, s.kuleHome}, "git", "-C", s.folder, "config", "--null", "--get-regexp",
-		`^(user\.(name|email)|init\.defaultbranch|core\.autocrlf)$`)
+		`^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile))$`)
 	if err != nil {
 		return nil
 	}
 	out, _ := git.Output() // it fails when none is set
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 	for entry := range strings.SplitSeq(string(out), "\x00") {
 		if key, value, ok := strings.Cut(entry, "\n"); ok {
 			section, name, _ := strings.Cut(key, ".")
-			config = fmt.Appendf(config, "[%s]\n\t%s = \"%s\"\n", section, name, quote.Replace(value))
+			config = fmt.Appendf(config, "[%s]\n\t%s = %s\n", section, name, gitQuote(value))
 		}
 	}
 	return config
+}
+
+func gitQuote(value string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value) + `"`
 }

@@ -80,8 +80,20 @@ func passwdWithUser(home string) (passwd []byte, changed bool) {
 }
 
 // hideSockets covers the host's listening sockets in granted folders, where Landlock cannot yet keep them out of reach.
-// The kernel's list spares a walk.
+// The kernel's list spares a walk, but has only the names that they were bound by. So what the user opened is walked, in part.
 func (s *survey) hideSockets() {
+	const maxWalked = 5000
+	for dirs, walked := slices.Clone(s.named), 0; len(dirs) > 0 && walked < maxWalked; dirs = dirs[1:] {
+		entries, _ := os.ReadDir(dirs[0])
+		walked += len(entries)
+		for _, entry := range entries {
+			if path := dirs[0] + "/" + entry.Name(); entry.IsDir() && path != s.folder && path != s.kuleHome {
+				dirs = append(dirs, path)
+			} else if entry.Type() == os.ModeSocket && !slices.Contains(s.named, path) {
+				s.hidden = append(s.hidden, grant{Host: path, Why: "socket"})
+			}
+		}
+	}
 	table, _ := os.ReadFile("/proc/net/unix")
 	var seen []string
 	for line := range strings.Lines(string(table)) {

@@ -22,7 +22,8 @@ import (
 const maxStandIns = 256
 
 type insideNetwork struct {
-	run *run
+	run    *run
+	asking sync.Mutex // one socket request at a time
 
 	mu        sync.Mutex
 	closed    bool
@@ -181,6 +182,16 @@ func (n *insideNetwork) refresh() {
 	}
 }
 
+// siblingServers lists what the task's other runs have published.
+func (r *run) siblingServers() (servers []publishedServer) {
+	for _, info := range listRuns(r.task) {
+		if info.ID != r.record.info.ID {
+			servers = append(servers, info.Servers...)
+		}
+	}
+	return servers
+}
+
 func (n *insideNetwork) followRules() {
 	for _, h := range n.rules {
 		addr, _ := netip.ParseAddr(h.host)
@@ -204,7 +215,7 @@ func (n *insideNetwork) addLiteral(addr netip.Addr) bool {
 	if slices.Contains(n.literals, addr) {
 		return true
 	}
-	fd, err := n.run.box.socket(tcp4Socket)
+	fd, err := n.socket(tcp4Socket)
 	if err != nil {
 		return false
 	}
@@ -256,12 +267,26 @@ func (n *insideNetwork) unlisten(addr netip.AddrPort) {
 	delete(n.listeners, addr)
 }
 
+// socket makes a socket in the task's network namespace, where it stays whoever holds it.
+func (n *insideNetwork) socket(kind socketKind) (int, error) {
+	n.asking.Lock()
+	defer n.asking.Unlock()
+	if err := n.run.box.wire.send(message{kind: msgSocket, value: int(kind)}); err != nil {
+		return -1, err
+	}
+	m := <-n.run.box.sockets
+	if len(m.fds) != 1 {
+		return -1, fmt.Errorf("no socket from the sandbox: %s", m.data)
+	}
+	return m.fds[0], nil
+}
+
 func (n *insideNetwork) socketFor(addr netip.AddrPort) (int, unix.Sockaddr, error) {
 	kind := tcp6Socket
 	if addr.Addr().Is4() {
 		kind = tcp4Socket
 	}
-	fd, err := n.run.box.socket(kind)
+	fd, err := n.socket(kind)
 	return fd, sockaddrOf(addr), err
 }
 

@@ -96,6 +96,17 @@ func TestWhichServersArePublished(t *testing.T) {
 	quiet.finish().omits("serve:")
 }
 
+func TestAServerOfTheTaskOpensNoPortOfTheHost(t *testing.T) {
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		port := fixedPort()
+		serveOnHost(t, "127.0.0.1:"+port, "the host's")
+		server := w.start(w.command(kuleBinary, "exec", "--", "probe", "serve", "[::1]:"+port, "the task's"))
+		defer server.finish()
+		server.await("serve: ")
+		w.box("probe fetch [::1]:" + port + "; probe fetch 127.0.0.1:" + port).says("the task's").omits("the host's")
+	})
+}
+
 func TestARuleOpensOnePortOfTheHost(t *testing.T) {
 	needInternet(t)
 	inBothIsolations(t, func(t *testing.T, w *world) {

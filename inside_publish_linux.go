@@ -38,7 +38,7 @@ func (p *publication) close() {
 
 func (n *insideNetwork) publishServers() {
 	if n.diag < 0 {
-		n.diag, _ = n.run.box.socket(diagSocket)
+		n.diag, _ = n.socket(diagSocket)
 	}
 	n.mu.Lock() // before the list is taken, or one of kule's own closed meanwhile would pass for the task's
 	defer n.mu.Unlock()
@@ -96,7 +96,7 @@ func (n *insideNetwork) publish(port uint16, p *publication) {
 			joinConns(c, server, err)
 		})
 	}
-	n.run.announce(publishedServer{port, portOf(p.listeners[0])}, remark)
+	n.run.announce(publishedServer{Port: port, HostPort: portOf(p.listeners[0])}, remark)
 }
 
 // listenOnHost takes a port on both loopback addresses, since browsers try either for localhost.

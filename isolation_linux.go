@@ -138,6 +138,8 @@ func namespaceFixes(cause error) []string {
 	switch {
 	case strings.Contains(cause.Error(), "mount /proc"):
 		return []string{"parts of /proc are masked, as in a container; start it with --security-opt systempaths=unconfined (Docker) or --security-opt unmask=ALL (Podman)"}
+	case strings.Contains(cause.Error(), "enter the task's root"):
+		return []string{"allow pivot_root: in a container, with --security-opt seccomp=unconfined; on an initramfs, switch_root to a real root first"}
 	case setting("user.max_user_namespaces") == "0" || errors.Is(cause, unix.ENOSPC):
 		return []string{"allow user namespaces: sudo sysctl user.max_user_namespaces=15000"}
 	case setting("kernel.unprivileged_userns_clone") == "0":

@@ -76,7 +76,7 @@ func landlockRuleset(p *plan) (int, error) {
 // allowAround grants rights on a path except for the gaps below it, by granting their siblings.
 // A path that the user named may be a socket, which is then within reach.
 func (r ruleset) allowAround(path string, rights uint64, gaps []string, named bool) error {
-	gaps = slices.DeleteFunc(slices.Clone(gaps), func(gap string) bool { return !within(gap, path) })
+	gaps = slices.DeleteFunc(slices.Clone(gaps), func(gap string) bool { return !within(gap, path) || !pathExists(gap) })
 	if slices.Contains(gaps, path) {
 		return nil
 	}

@@ -21,6 +21,9 @@ const (
 	tracesOnRequest = true
 )
 
+// maxProcesses caps an ordinary user's processes and threads in one run.
+const maxProcesses = 4096
+
 // supervisorProcess says how to start the supervisor. In a session of its own, it has no way to the user's terminal.
 func supervisorProcess(i isolation, network networkMode) (self string, attr *syscall.SysProcAttr) {
 	attr = &syscall.SysProcAttr{Setsid: true}
@@ -66,9 +69,11 @@ func prepareWalls(i isolation, network networkMode) (w *walls, handOut []int, er
 		return nil, nil, stepError("mount /proc", err)
 	}
 	if network == proxiedNetwork {
-		handOut, err = openDoor()
+		if handOut, err = openDoor(); err != nil {
+			return nil, nil, stepError("set up the task's network", err)
+		}
 	}
-	return w, append([]int{files}, handOut...), stepError("set up the task's network", err)
+	return w, append([]int{files}, handOut...), stepError("enter the task's root", w.root.enter())
 }
 
 // standIns are the addresses that names resolve to inside a task. Loopback answers for all of them.
@@ -117,6 +122,12 @@ func addLoopbackAddress(socket int, label string, prefix netip.Prefix) error {
 	return unix.IoctlIfreq(socket, unix.SIOCSIFNETMASK, req)
 }
 
+const (
+	tcp4Socket socketKind = iota
+	tcp6Socket
+	diagSocket // lists the listening ports
+)
+
 func (k socketKind) open() (int, error) {
 	switch k {
 	case tcp4Socket:
@@ -134,8 +145,8 @@ func (w *walls) build(p *plan) error {
 	if err := w.root.fill(p); err != nil {
 		return err
 	}
-	if err := w.root.enter(); err != nil {
-		return stepError("enter the task's root", err)
+	if err := w.root.leaveHost(); err != nil {
+		return stepError("unmount this computer's files", err)
 	}
 	// The count is this user namespace's own. The supervisor keeps some room for its threads.
 	var limit unix.Rlimit

@@ -28,6 +28,7 @@ const (
 
 type taskRoot struct {
 	fd   int
+	host int // the old root, until the plan's paths are taken from it
 	plan *plan
 }
 
@@ -117,11 +118,11 @@ func (r *taskRoot) mountGrant(g grant) error {
 	case accessScratch:
 		mount, err = newFilesystem("tmpfs", writableMount, "mode", "1777")
 	case accessWrite:
-		mount, err = bindOf(unix.AT_FDCWD, g.Host, writableMount)
+		mount, err = bindOf(r.host, "."+g.Host, writableMount)
 	case accessDevice:
-		mount, err = bindOf(unix.AT_FDCWD, g.Host, deviceMount)
+		mount, err = bindOf(r.host, "."+g.Host, deviceMount)
 	default:
-		mount, err = bindOf(unix.AT_FDCWD, g.Host, readOnlyMount)
+		mount, err = bindOf(r.host, "."+g.Host, readOnlyMount)
 	}
 	if err != nil {
 		return err
@@ -285,16 +286,23 @@ func (r *taskRoot) mountProc() error {
 	return errors.Join(err, r.cover(staging, closedDir))
 }
 
-// enter makes the root read-only and the only one, with the host's tree gone from the namespace.
-func (r *taskRoot) enter() error {
-	defer unix.Close(r.fd)
-	if err := unix.MountSetattr(r.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+// enter needs no plan, so it comes early, while a failure can still mean that this computer gives no namespaces.
+// The old root then lies on top of the new one, out of the way of lookups.
+func (r *taskRoot) enter() (err error) {
+	if r.host, err = openPlace(unix.AT_FDCWD, "/"); err != nil {
 		return err
 	}
 	if err := unix.Fchdir(r.fd); err != nil {
 		return err
 	}
-	if err := unix.PivotRoot(".", "."); err != nil {
+	return unix.PivotRoot(".", ".")
+}
+
+// leaveHost makes the root read-only and the only one, with the host's tree gone from the namespace.
+func (r *taskRoot) leaveHost() error {
+	unix.Close(r.host)
+	defer unix.Close(r.fd)
+	if err := unix.MountSetattr(r.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return err
 	}
 	return unix.Unmount(".", unix.MNT_DETACH)

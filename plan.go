@@ -63,9 +63,6 @@ type planFile struct {
 // mountedFilesDir is FilesDir where there are mounts.
 const mountedFilesDir = "/.kule"
 
-// maxProcesses caps an ordinary user's processes and threads in one run.
-const maxProcesses = 4096
-
 type plan struct {
 	Isolation isolation
 	ABI       int // Landlock's
@@ -145,6 +142,7 @@ func (p *plan) addFile(f planFile) string {
 func (p *plan) seal(t taskPlaces, host *hostFacts) error {
 	p.hide(grant{Host: host.kuleHome, Why: "kule-home"})
 	if !p.Isolation.mounts() {
+		p.cover(grant{Host: host.home, Why: "home"}) // it may lie in /usr, and no home of the task's stands over it
 		p.hide(grant{Host: t.folder, Why: "the-real-folder"})
 		p.Grants = append(p.Grants, grant{Host: p.FilesDir, Path: p.FilesDir, Access: accessRead, Why: "settings made for this run", Own: true})
 	}
@@ -166,7 +164,7 @@ func (p *plan) seal(t taskPlaces, host *hostFacts) error {
 	for _, g := range p.Grants {
 		above, ok := deepestGrant(needed, g.Path)
 		same := ok && !g.Own && !above.Own && g.Host == g.Path && above.Access == g.Access
-		if !same && !(ok && above.Access == accessHidden && !g.Own) {
+		if !same && !(above.Access == accessHidden && g.Access == accessHidden) {
 			needed = append(needed, g)
 		}
 	}
@@ -181,9 +179,14 @@ func (p *plan) seal(t taskPlaces, host *hostFacts) error {
 	return nil
 }
 
-// hide takes away every grant of a host path, and covers it wherever a grant above would show it.
+// hide takes away every grant of a host path, and covers it.
 func (p *plan) hide(h grant) {
 	p.Grants = slices.DeleteFunc(p.Grants, func(g grant) bool { return !g.Own && within(g.Host, h.Host) })
+	p.cover(h)
+}
+
+// cover closes a host path wherever a grant above would show it.
+func (p *plan) cover(h grant) {
 	for _, g := range p.Grants {
 		if g.Own || g.Access == accessHidden || !within(h.Host, g.Host) {
 			continue

@@ -81,8 +81,12 @@ func (p *plan) reach(name string, write bool, home, kuleHome string) reach {
 		return reach{why: "kule-home"}
 	case granted && g.Access == accessRead && write:
 		return reach{why: "read-only", flag: flag}
-	case granted && !g.Own, within(name, "/proc"), within(name, p.FilesDir):
+	case granted && !g.Own:
 		return reach{allowed: true, why: g.Why}
+	case write && (within(name, "/proc/sys") || within(name, p.FilesDir)):
+		return reach{why: "read-only"}
+	case within(name, "/proc"), within(name, p.FilesDir):
+		return reach{allowed: true, why: "the run's own"}
 	case within(name, "/dev/dri"), strings.HasPrefix(name, "/dev/nvidia"), name == "/dev/kfd":
 		return reach{why: "gpu", flag: "--gpu"}
 	}

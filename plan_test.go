@@ -97,3 +97,18 @@ func TestLandlockHandlesWhatEachABIKnows(t *testing.T) {
 		}
 	}
 }
+
+func TestLandlockGoesAroundHiddenPathsAndOpensNoSocket(t *testing.T) {
+	t.Parallel()
+	for _, a := range []access{accessHidden, accessRead, accessWrite, accessDevice, accessScratch} {
+		if rights := a.landlockGranted(); rights&(landlockResolveUnix|landlockMakeChar|landlockMakeBlock) != 0 || a == accessRead && rights&landlockFileRights != landlockReadFile|landlockExecute {
+			t.Errorf("%s grants %#x", a, rights)
+		}
+	}
+	p := &plan{Isolation: weakerIsolation, Grants: []grant{
+		{Path: "/a", Access: accessWrite}, {Path: "/a/kule", Access: accessHidden}, {Path: "/a/kule/copy", Access: accessWrite, Own: true}, {Path: "/ab", Access: accessHidden},
+	}}
+	if above, below := p.landlockGaps(p.Grants[0]), p.landlockGaps(p.Grants[2]); !slices.Equal(above, []string{"/a/kule"}) || below != nil {
+		t.Errorf("gaps: %q and %q", above, below)
+	}
+}

@@ -116,6 +116,8 @@ func (r *rule) parse(words []string) (err error) {
 		return errors.New("the rule has no pattern; * matches everything")
 	case (r.readOnly || r.private) && (!connects || r.verdict != pass):
 		return errors.New("--read-only and --private belong to pass net.connect")
+	case r.verdict == pass && slices.Contains(r.hosts, hostPattern{host: "localhost"}):
+		return errors.New("localhost is opened one port at a time")
 	case r.traits != 0 && len(r.paths) == 0:
 		return errors.New("--if belongs to rules for changes")
 	case r.readOnly && slices.ContainsFunc(r.hosts, func(h hostPattern) bool { return h.host == "" }):

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -162,7 +163,9 @@ func (r *run) prepareRun() error {
 	if err := <-read; err != nil {
 		return err
 	}
-	r.survey.keepClosed(private)
+	if err := r.survey.keepClosed(private); err != nil {
+		return err
+	}
 	if sandboxErr == nil {
 		r.handed, sandboxErr = r.box.ready()
 	}
@@ -192,7 +195,7 @@ func (r *run) readHost() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := r.survey.applyOptions(r.options, p); err != nil {
+	if err := r.survey.applyOptions(r.options, p, r.task.copyDir()); err != nil {
 		return err
 	}
 	if r.plan.Network != proxiedNetwork {
@@ -254,6 +257,7 @@ func (r *run) occupyTask() (err error) {
 			return err
 		}
 		r.onClose(r.record.remove)
+		r.onClose(r.removeStubs)
 	}
 	return stepError("write the run's settings", r.writeFiles())
 }
@@ -278,6 +282,27 @@ func (r *run) writeFiles() (err error) {
 		err = errors.Join(err, dir.create(f.Name, f.Data, 0o444))
 	}
 	return err
+}
+
+// removeStubs clears away the empty files that revealed ones were mounted on, which
+// a later run would take for the user's. Another run's mount would go with them.
+func (r *run) removeStubs() {
+	if len(r.survey.named) == 0 || !r.plan.Isolation.mounts() || len(listRuns(r.task)) > 1 {
+		return
+	}
+	for _, path := range r.survey.named {
+		g, _ := deepestGrant(r.plan.Grants, filepath.Dir(path))
+		top, err := openTree(g.Host)
+		if err == nil && g.Own {
+			top.at(strings.TrimPrefix(path, g.Path+"/"), func(parent treeDir, name string) error {
+				if info, err := parent.stat(name); err != nil || info.Kind != kindFile || info.Size > 0 {
+					return err
+				}
+				return unix.Unlinkat(int(parent), name, 0)
+			})
+		}
+		top.close()
+	}
 }
 
 func (r *run) describe() string {
@@ -335,6 +360,17 @@ func (r *run) say(label, text string) {
 		end = "\r\n"
 	}
 	fmt.Fprint(r.notes, paint(r.notes, cyan, label+":")+" "+escape(text)+end)
+}
+
+// exit ends kule as the command ended.
+func (res runResult) exit() error {
+	if res.code == 128+int(unix.SIGINT) {
+		res.run.box.tty.passOnInterrupt()
+	}
+	if res.code != 0 {
+		return exitCode(res.code)
+	}
+	return nil
 }
 
 // report prints the run's connections and what the sandbox refused.

@@ -24,11 +24,11 @@ func (r *run) makePlan() error {
 		places.home, places.tmp = cmp.Or(places.home, scratch+"/home"), cmp.Or(places.tmp, scratch+"/tmp")
 	}
 	if !r.sealed {
-		s.addGitIdentity(t.dir())
+		s.addGitIdentity(t.dir(), p.FilesDir)
 	}
 	if p.Network == openNetwork {
 		s.addTrustedRoots()
-		s.notes = append(s.notes, "the network is open: no proxy, no policy, no log, and no secrets (--open-network)")
+		s.notes = append(s.notes, "the network is open: no proxy, no policy, no log and no secrets, and its servers listen where they like (--open-network)")
 	}
 	s.addPlatform(p)
 

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -22,6 +23,7 @@ type runInfo struct {
 	Label   string            `json:"label"`
 	Started time.Time         `json:"started"`
 	Servers []publishedServer `json:"servers"`
+	Sockets []uint32          `json:"sockets,omitempty"` // without namespaces, the inodes of its servers
 
 	path string
 }
@@ -29,9 +31,12 @@ type runInfo struct {
 type publishedServer struct {
 	Port     uint16 `json:"port"` // in the task
 	HostPort uint16 `json:"hostPort"`
+	Host     string `json:"host,omitempty"` // if not 127.0.0.1
 }
 
-func (s publishedServer) url() string { return "http://" + target{"127.0.0.1", s.HostPort}.String() }
+func (s publishedServer) url() string {
+	return "http://" + target{cmp.Or(s.Host, "127.0.0.1"), s.HostPort}.String()
+}
 
 func runsDir(t *task) string { return filepath.Join(t.dir(), "runs") }
 
@@ -112,16 +117,6 @@ func listRuns(t *task) (runs []runInfo) {
 	}
 	slices.SortFunc(runs, func(a, b runInfo) int { return a.Started.Compare(b.Started) })
 	return runs
-}
-
-// siblingServers lists what the task's other runs have published.
-func (r *run) siblingServers() (servers []publishedServer) {
-	for _, info := range listRuns(r.task) {
-		if info.ID != r.record.info.ID {
-			servers = append(servers, info.Servers...)
-		}
-	}
-	return servers
 }
 
 // announce tells the user and the task's other runs of a server that the host can reach.

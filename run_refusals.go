@@ -23,14 +23,6 @@ type sandboxRefusal struct {
 
 type refusals []sandboxRefusal
 
-// reopening gives the options that open what r keeps closed at path, or "".
-func (r reach) reopening(path string) string {
-	if r.flag == "" || r.flag == "--gpu" {
-		return r.flag
-	}
-	return r.flag + " " + shellQuote(path)
-}
-
 func (list refusals) save(t *task) error {
 	if len(list) == 0 {
 		return nil

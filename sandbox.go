@@ -5,13 +5,11 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -24,12 +22,11 @@ const stopGrace = 2 * time.Second
 type sandbox struct {
 	isolation isolation
 	stdio     [3]*os.File
+	tty       *terminalRelay
 	wire      *wire
 	files     int
 	events    chan message // closed when the supervisor is gone
-
-	asking  sync.Mutex // one socket request at a time
-	sockets chan message
+	sockets   chan message // answers to msgSocket
 }
 
 // startSandbox starts the supervisor, which sets up its namespaces while kule makes the plan.
@@ -128,27 +125,8 @@ func (s *sandbox) ready() (handedOut, error) {
 	return handedOut{fds[0], fds[1], fds[2]}, err
 }
 
+// A socketKind is one of the sockets that the supervisor makes on request.
 type socketKind int
-
-const (
-	tcp4Socket socketKind = iota
-	tcp6Socket
-	diagSocket // lists the listening ports
-)
-
-// socket makes a socket in the task's network namespace, where it stays whoever holds it.
-func (s *sandbox) socket(kind socketKind) (int, error) {
-	s.asking.Lock()
-	defer s.asking.Unlock()
-	if err := s.wire.send(message{kind: msgSocket, value: int(kind)}); err != nil {
-		return -1, err
-	}
-	m := <-s.sockets
-	if len(m.fds) != 1 {
-		return -1, fmt.Errorf("no socket from the sandbox: %s", m.data)
-	}
-	return m.fds[0], nil
-}
 
 // catchableSignals leaves out those ignored on entry, as under nohup, so that the command ignores them too.
 func catchableSignals() []os.Signal {
@@ -163,6 +141,7 @@ type watcher func(fd int)
 // When ctx ends, everything in the run gets SIGTERM, then SIGKILL.
 func (s *sandbox) run(ctx context.Context, p *plan, signals <-chan os.Signal, watch watcher) (int, error) {
 	tty := newTerminalRelay(s.stdio)
+	s.tty = tty
 	defer tty.close()
 	s.wire.send(message{kind: msgPlan, data: launch{p, tty.wanted}.encode()}) // a dead supervisor shows in events
 
@@ -191,6 +170,7 @@ func (s *sandbox) run(ctx context.Context, p *plan, signals <-chan os.Signal, wa
 				continue
 			}
 			askedToStop = askedToStop || sig == unix.SIGTSTP
+			tty.gotInterrupt = tty.gotInterrupt || sig == unix.SIGINT
 			s.forward(tty, sig.(syscall.Signal))
 		case <-tty.retry:
 			tty.take()

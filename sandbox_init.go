@@ -42,10 +42,6 @@ type supervisor struct {
 func supervise(i isolation, network networkMode) int {
 	s := &supervisor{wire: &wire{fd: 3}, terminal: -1}
 	unix.CloseOnExec(s.wire.fd)
-	if !i.mounts() {
-		// No namespace ends with this process, so it must live to clean up.
-		signal.Notify(make(chan os.Signal, 1), catchableSignals()...)
-	}
 	if err := s.start(i, network); err != nil {
 		s.wire.send(failure(err))
 		return exitKuleFailed
@@ -73,10 +69,14 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 	if err != nil {
 		return err
 	}
+	// Without a namespace it must live to clean up, and without Landlock's scope the task can signal it.
+	if !i.mounts() || l.Plan.ABI < abiScopes {
+		signal.Notify(make(chan os.Signal, 1), catchableSignals()...)
+	}
 	if err := s.walls.build(l.Plan); err != nil {
 		return err
 	}
-	if err := s.replaceTerminal(); err != nil {
+	if err := s.replaceTerminal(l.Foreground); err != nil {
 		return stepError("give the command a terminal", err)
 	}
 	started := make(chan error)
@@ -131,7 +131,7 @@ func (s *supervisor) makeSocket(request message) {
 }
 
 // replaceTerminal puts a new pty in place of the user's terminal, which nothing in the run then holds.
-func (s *supervisor) replaceTerminal() error {
+func (s *supervisor) replaceTerminal(foreground bool) error {
 	slave := -1
 	for fd := range 3 {
 		modes, err := unix.IoctlGetTermios(fd, ioctlGetTermios)
@@ -145,8 +145,11 @@ func (s *supervisor) replaceTerminal() error {
 			}
 			defer unix.Close(slave)
 			copyWindowSize(slave, fd)
-			err = errors.Join(unix.IoctlSetTermios(slave, ioctlSetTermios, modes), unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0),
-				s.hand(message{kind: msgTerminal, fds: []int{master}}))
+			// Otherwise they are the raw modes of whoever has the terminal now, such as the shell's line editor.
+			if foreground || modes.Lflag&unix.ICANON != 0 {
+				err = unix.IoctlSetTermios(slave, ioctlSetTermios, modes)
+			}
+			err = errors.Join(err, unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0), s.hand(message{kind: msgTerminal, fds: []int{master}}))
 			s.terminal = fd
 		}
 		if err := errors.Join(err, unix.Dup2(slave, fd)); err != nil {

@@ -8,17 +8,21 @@ package main
 import (
 	"io/fs"
 	"os"
+	"os/signal"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 type terminalRelay struct {
-	in, out  int // the user's terminal; -1 where there is none
-	master   int
-	wanted   bool             // the command is to have the keyboard
-	retry    <-chan time.Time // fires while kule is in the background and cannot take it
-	sentStop bool             // the next SIGTSTP is kule's own
+	in, out        int // the user's terminal; -1 where there is none
+	master         int
+	wanted         bool             // the command is to have the keyboard
+	retry          <-chan time.Time // fires while kule is in the background and cannot take it
+	sentStop       bool             // the next SIGTSTP is kule's own
+	typedInterrupt bool             // Ctrl-C was relayed; read only after close
+	gotInterrupt   bool             // kule itself had SIGINT
 
 	saved     *unix.Termios // set while the user's terminal is raw
 	keepLines bool          // others print to the terminal too
@@ -56,7 +60,7 @@ func (t *terminalRelay) attach(master int) {
 	t.take()
 	go func() {
 		defer close(t.drained)
-		relayBytes(t.out, master, -1)
+		relayBytes(t.out, master, -1, func([]byte) {})
 	}()
 }
 
@@ -100,7 +104,9 @@ func (t *terminalRelay) take() {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		relayBytes(t.master, t.in, int(wakeRead.Fd()))
+		relayBytes(t.master, t.in, int(wakeRead.Fd()), func(keys []byte) {
+			t.typedInterrupt = t.typedInterrupt || slices.Contains(keys, saved.Cc[unix.VINTR])
+		})
 	}()
 	t.stopKeys = func() {
 		wakeWrite.Close()
@@ -143,6 +149,21 @@ func (t *terminalRelay) close() {
 	}
 }
 
+// passOnInterrupt ends kule as Ctrl-C ended the command, since a shell stops its loop or
+// script only then, and shows 130 all the same. It returns if there is no such shell.
+func (t *terminalRelay) passOnInterrupt() {
+	pid := os.Getpid()
+	if session, _ := unix.Getsid(0); session == pid || !t.attached() || !t.typedInterrupt && !t.gotInterrupt {
+		return
+	}
+	if t.typedInterrupt {
+		pid = 0 // raw mode kept it from the rest of the job
+	}
+	signal.Reset(unix.SIGINT)
+	unix.Kill(pid, unix.SIGINT)
+	time.Sleep(100 * time.Millisecond)
+}
+
 func copyWindowSize(to, from int) {
 	if size, err := unix.IoctlGetWinsize(from, unix.TIOCGWINSZ); err == nil {
 		unix.IoctlSetWinsize(to, unix.TIOCSWINSZ, size)
@@ -150,7 +171,7 @@ func copyWindowSize(to, from int) {
 }
 
 // relayBytes copies until from ends or wake is closed. What cannot be written is dropped, so the other side never blocks on it.
-func relayBytes(to, from, wake int) {
+func relayBytes(to, from, wake int, seen func([]byte)) {
 	buf := make([]byte, 32<<10)
 	for awaitDescriptor(from, unix.POLLIN, wake) {
 		n, err := unix.Read(from, buf)
@@ -159,6 +180,7 @@ func relayBytes(to, from, wake int) {
 		} else if n <= 0 {
 			return
 		}
+		seen(buf[:n])
 		for rest := buf[:n]; len(rest) > 0; {
 			n, err := unix.Write(to, rest)
 			if err == nil {

@@ -145,7 +145,7 @@ func (r *run) explainRefusal(refused *sandboxRefusal) {
 		if write && !pathExists(name) {
 			name = path.Dir(name)
 		}
-		refused.Why, refused.Flag = reach.why, reach.reopening(name)
+		refused.Why, refused.Flag = reach.why, r.survey.reopening(reach, name)
 	case refused.Operation == "listen" && strings.HasPrefix(name, "local:") && r.plan.Network == proxiedNetwork && !r.plan.Listens:
 		refused.Why, refused.Flag = "not-published", "--publish"
 	default:

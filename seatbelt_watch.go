@@ -214,7 +214,7 @@ func (r *run) followServers(reports io.Reader) {
 				r.say("hint", "tell it to listen on 127.0.0.1")
 			} else if l.Port < firstEphemeral && !slices.Contains(ports, l.Port) {
 				if ports = append(ports, l.Port); !slices.Contains(served, l.Port) {
-					r.announce(publishedServer{l.Port, l.Port}, "")
+					r.announce(publishedServer{Port: l.Port, HostPort: l.Port}, "")
 				}
 			}
 		}

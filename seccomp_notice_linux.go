@@ -12,12 +12,11 @@ import (
 
 // seccompNotif is the kernel's struct seccomp_notif.
 type seccompNotif struct {
-	id         uint64
-	pid, flags uint32
-	number     int32
-	arch       uint32
-	ip         uint64
-	args       [6]uint64
+	id     uint64
+	pid, _ uint32
+	number int32
+	_      [12]byte // the architecture, which the program has checked, and the instruction pointer
+	args   [6]uint64
 }
 
 // A notice is one held call. Its thread's memory and descriptors can change meanwhile, so nothing read from them is trusted twice.

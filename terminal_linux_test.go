@@ -104,6 +104,29 @@ func TestJobControl(t *testing.T) {
 	})
 }
 
+func TestCtrlCStopsTheCallingLoop(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	const loop = `for i in 1 2; do $kule exec --quiet -- sh -c 'echo round$((1+1)); exec sleep 1000'; echo went$((1+1)); done`
+	w.write("script", loop)
+	term := w.openTerminal()
+	for _, line := range []string{loop, "bash script"} {
+		term.typeUntil(line+"\n", "round2")
+		if term.typeUntil("\x03", "host> "); strings.Contains(term.output(), "went2") {
+			t.Errorf("%s went on", line)
+		}
+		term.typeUntil("echo code $?.\n", "code 130.")
+	}
+}
+
+func TestARunStartedInTheBackgroundGetsSaneModes(t *testing.T) {
+	t.Parallel()
+	term := newUserWorld(t).openTerminal()
+	term.typeUntil(`set -b; stty -icanon -icrnl; $kule exec --quiet -- sh -c 'read x; echo "got $x."' &`+"\n", "Stopped")
+	term.typeUntil("stty sane; fg\n", "$kule exec")
+	term.typeUntil("keys\r", "got keys.")
+}
+
 func TestInAPipelineTheKeyboardGoesToWhoeverAsks(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t)

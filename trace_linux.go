@@ -91,7 +91,7 @@ func (t *tracer) finish() {
 			continue
 		}
 		r, reach := t.details[i], t.reach(a.path, a.write)
-		r.Operation, r.Path, r.Why, r.Flag = "read", storedPath(a.path), reach.why, reach.reopening(onHost)
+		r.Operation, r.Path, r.Why, r.Flag = "read", storedPath(a.path), reach.why, t.run.survey.reopening(reach, onHost)
 		if a.write {
 			r.Operation = "write"
 		}
@@ -141,11 +141,5 @@ func taskHas(g grant, path string) bool {
 			return true
 		}
 	}
-	root, err := os.OpenRoot(g.Host)
-	if err != nil {
-		return false
-	}
-	defer root.Close()
-	_, err = root.Lstat(rest)
-	return err == nil
+	return treeHas(g.Host, rest)
 }
