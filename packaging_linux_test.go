@@ -20,9 +20,9 @@ const releaseName = "kule-1.2.3-"
 // builder runs a script in dir, with the real Go caches and no module proxy.
 func builder(t *testing.T, dir, script string) string {
 	t.Helper()
-	cmd := exec.Command("nice", "sh", "-ec", script)
+	cmd := exec.Command("nice", "sh", "-ec", "unset MAKEFLAGS VERSION SOURCE_DATE_EPOCH; "+script)
 	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "GOPROXY=off", "GOFLAGS=", "GOTOOLCHAIN=local", "MAKEFLAGS=", "VERSION=", "SOURCE_DATE_EPOCH=")
+	cmd.Env = append(os.Environ(), "GOPROXY=off", "GOFLAGS=", "GOTOOLCHAIN=local")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
@@ -51,7 +51,7 @@ func fetchedTool(t *testing.T, name string) string {
 }
 
 // runMainJob installs a package in a task and commits it, as an ordinary user.
-func runMainJob(t *testing.T, binary string) {
+func runMainJob(t *testing.T, binary, version string) {
 	t.Run("main job", func(t *testing.T) {
 		const host = "release.mirror.test"
 		needTool(t, "npm")
@@ -63,7 +63,7 @@ func runMainJob(t *testing.T, binary string) {
 		w.write("package.json", "{}\n")
 		w.sh("echo node_modules >.gitignore; git init -q; git add -A; git commit -qm start; cat ~/.ssh/id").ok()
 		kule := func(args ...string) ran { return w.run(w.command(binary, args...)) }
-		kule("version").ok().says("1.2.3")
+		kule("version").ok().says("kule " + version)
 		kule("exec", "--", "npm", "install", "plain").ok().says("tunneled (package-registries)", "~ package.json  waits")
 		kule("exec", "--", "node", "-p", `require("plain")`).prints("plain\n")
 		kule("exec", "--", "cat", w.home+"/.ssh/id").fails()
@@ -120,7 +120,7 @@ func TestReleaseFiles(t *testing.T) {
 					t.Errorf("want a static program for %v", machine)
 				}
 				if arch == runtime.GOARCH {
-					runMainJob(t, prefix+"/bin/kule")
+					runMainJob(t, prefix+"/bin/kule", "1.2.3\n")
 				}
 			})
 		}
@@ -164,7 +164,7 @@ const scratchDpkg = `mkdir -p var/lib/dpkg; dpkg --root="$PWD" --log=/dev/null -
 func TestGoInstall(t *testing.T) {
 	clone := cloneCheckout(t)
 	builder(t, clone, `umask 022; GOBIN="$PWD/../bin" go install .`)
-	runMainJob(t, filepath.Dir(clone)+"/bin/kule")
+	runMainJob(t, filepath.Dir(clone)+"/bin/kule", "")
 }
 
 func TestMakeInstallFromVendoredSource(t *testing.T) {
@@ -174,7 +174,7 @@ func TestMakeInstallFromVendoredSource(t *testing.T) {
 	builder(t, clone, `go mod vendor; GOMODCACHE="$PWD/../empty" make install`+places)
 	prefix := root + "/stage dir/opt/kule"
 	wantInstalled(t, prefix, "bin/kule share/man/man1/kule.1 share/zsh/site-functions/_kule")
-	runMainJob(t, prefix+"/bin/kule")
+	runMainJob(t, prefix+"/bin/kule", "1.2.3\n")
 	if left := builder(t, clone, "make -s uninstall"+places+`; find "../stage dir" -type f`); left != "" {
 		t.Errorf("make uninstall left %s", left)
 	}
