@@ -15,7 +15,7 @@ test:
 	@testdata/go-test -timeout 20m
 
 # Adds real agents, package managers, Chromium, old kernels and the packages. Run it as root.
-test-full: dist-test-setup
+test-full:
 	@$(WITH_TOOLS) testdata/go-test -timeout 75m
 
 test-race:
@@ -32,4 +32,4 @@ bench:
 clean:
 	rm -rf kule dist .tools
 
--include packaging/dist.mk
+include packaging/dist.mk

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -233,6 +234,9 @@ func (w *world) setenv(name, value string) { w.env = append(w.env, name+"="+valu
 func (w *world) command(program string, args ...string) *exec.Cmd {
 	if !filepath.IsAbs(program) {
 		program = needTool(w.t, program)
+	}
+	if runtime.GOOS == "darwin" && len(args) > 1 && args[0] == "secrets" && args[1] == "add" {
+		w.t.Skip("would use the real Keychain")
 	}
 	if program == kuleBinary && len(w.wrapper) > 0 {
 		program, args = w.wrapper[0], slices.Concat(w.wrapper[1:], []string{program}, args)

@@ -40,12 +40,12 @@ type ruleset struct {
 }
 
 // landlockRuleset turns the plan into rules. It runs where the task's paths are this process's.
-func landlockRuleset(p *plan) (int, error) {
+func landlockRuleset(p *plan) (ruleset, error) {
 	r := ruleset{handled: p.landlockHandled(), mounts: p.Isolation.mounts()}
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: r.handled.fs, Handled_access_net: r.handled.net, Scoped: r.handled.scopes}
 	fd, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
 	if errno != 0 {
-		return -1, errno
+		return r, errno
 	}
 	r.fd = int(fd)
 
@@ -66,11 +66,10 @@ func landlockRuleset(p *plan) (int, error) {
 			r.allowAround("/proc", landlockReadFile|landlockWriteFile|landlockTruncate, nil, false), // debuggers write to /proc/PID/mem
 			r.allowAround("/dev/pts", accessDevice.landlockGranted(), nil, false))
 	}
-	r.allowReopening()
 	if p.Network == proxiedNetwork && !r.mounts && !p.Brokered {
 		err = errors.Join(err, r.allowPort(p.ProxyPort))
 	}
-	return r.fd, err
+	return r, err
 }
 
 // allowAround grants rights on a path except for the gaps below it, by granting their siblings.
@@ -164,8 +163,10 @@ func (r ruleset) addRule(kind uintptr, attr unsafe.Pointer) error {
 	return nil
 }
 
-func landlockRestrict(ruleset int) error {
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {
+func (r ruleset) restrict() error {
+	defer unix.Close(r.fd)
+	r.allowReopening()
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(r.fd), 0, 0); errno != 0 {
 		return errno
 	}
 	return nil

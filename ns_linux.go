@@ -1,5 +1,5 @@
 // Linux's walls, in order: namespaces, the root (ns_mount_linux.go), then on the
-// thread that starts the command no privileges, Landlock and seccomp.
+// thread that starts the command no privileges, seccomp and Landlock.
 
 package main
 
@@ -43,6 +43,7 @@ func supervisorProcess(i isolation, network networkMode) (self string, attr *sys
 type walls struct {
 	isolation isolation
 	root      *taskRoot
+	rules     ruleset
 }
 
 // prepareWalls does what needs no plan. If it succeeds, this computer gives the isolation asked for.
@@ -138,38 +139,42 @@ func (k socketKind) open() (int, error) {
 	return unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
 }
 
-func (w *walls) build(p *plan) error {
-	if !p.Isolation.mounts() {
-		return nil
+func (w *walls) build(p *plan) (err error) {
+	if p.Isolation.mounts() {
+		if err := w.root.fill(p); err != nil {
+			return err
+		}
+		if err := w.root.leaveHost(); err != nil {
+			return stepError("unmount this computer's files", err)
+		}
+		if err := limitProcesses(); err != nil {
+			return stepError("limit the number of processes", err)
+		}
 	}
-	if err := w.root.fill(p); err != nil {
-		return err
-	}
-	if err := w.root.leaveHost(); err != nil {
-		return stepError("unmount this computer's files", err)
-	}
+	w.rules, err = landlockRuleset(p)
+	return stepError("write the Landlock rules", err)
+}
+
+func limitProcesses() error {
 	// The count is this user namespace's own. The supervisor keeps some room for its threads.
 	var limit unix.Rlimit
 	err := unix.Getrlimit(unix.RLIMIT_NPROC, &limit)
 	limit = unix.Rlimit{Cur: min(limit.Cur, maxProcesses), Max: min(limit.Max, maxProcesses+64)}
-	return stepError("limit the number of processes", errors.Join(err, unix.Setrlimit(unix.RLIMIT_NPROC, &limit)))
+	return errors.Join(err, unix.Setrlimit(unix.RLIMIT_NPROC, &limit))
 }
 
-// confine restricts the calling thread for good. watch is seccomp's listener, or -1.
-func (w *walls) confine(p *plan) (argv []string, watch int, err error) {
-	ruleset, err := landlockRuleset(p)
-	if err != nil {
-		return nil, -1, stepError("write the Landlock rules", err)
-	}
-	defer unix.Close(ruleset)
+// harden restricts the calling thread for good, in the ways that need no paths. watch is seccomp's listener, or -1.
+func (w *walls) harden(p *plan) (watch int, err error) {
 	if err := dropPrivileges(p.Isolation.mounts()); err != nil {
-		return nil, -1, stepError("drop privileges", err)
-	}
-	if err := landlockRestrict(ruleset); err != nil {
-		return nil, -1, stepError("apply Landlock", err)
+		return -1, stepError("drop privileges", err)
 	}
 	watch, err = seccompRestrict(p)
-	return p.Argv, watch, stepError("apply the seccomp filter", err)
+	return watch, stepError("apply the seccomp filter", err)
+}
+
+// confine puts the calling thread behind Landlock, and gives the command line to start.
+func (w *walls) confine(p *plan) (argv []string, err error) {
+	return p.Argv, stepError("apply Landlock", w.rules.restrict())
 }
 
 func forbidNewPrivileges() error { return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }

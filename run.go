@@ -82,17 +82,10 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 	if err := r.prepareRun(); err != nil {
 		return runResult{}, err
 	}
-	occupied := make(chan error)
-	go func() { occupied <- r.occupyTask() }()
-	signals := make(chan os.Signal, 16)
-	if !r.sealed {
-		var release func()
-		ctx, release = catchSignals(ctx, signals, r.interruptStops)
-		defer func() { go release() }() // each signal is a round trip to another thread
-	}
-	if err := <-occupied; err != nil {
+	if err := r.occupyTask(); err != nil {
 		return runResult{}, err
 	}
+	r.box.enforce(r.plan)
 	for _, note := range r.survey.notes {
 		printNote(r.notes, note)
 	}
@@ -101,11 +94,15 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 		ctx, cancel = context.WithTimeoutCause(ctx, r.options.timeout, errTimedOut)
 		defer cancel()
 	}
+	signals := make(chan os.Signal, 16)
 	if !r.sealed {
+		var release func()
+		ctx, release = catchSignals(ctx, signals, r.interruptStops)
+		defer func() { go release() }() // each signal is a round trip to another thread
 		r.poll()
 		r.keepPolling(stop)
 	}
-	code, err := r.box.run(ctx, r.plan, signals, r.watch)
+	code, err := r.box.run(ctx, signals, r.watch)
 	if context.Cause(ctx) == errTimedOut {
 		code = exitTimedOut
 		printError(r.notes, fmt.Errorf("the run was ended after %v (--timeout)", r.options.timeout))

@@ -137,13 +137,18 @@ func catchableSignals() []os.Signal {
 // A watcher is handed seccomp's listener, and must answer it until the run ends.
 type watcher func(fd int)
 
+// enforce hands the supervisor the plan, to build its walls. A dead supervisor shows in run.
+func (s *sandbox) enforce(p *plan) {
+	s.tty = newTerminalRelay(s.stdio)
+	s.wire.send(message{kind: msgPlan, data: launch{p, s.tty.wanted}.encode()})
+}
+
 // run starts the command and gives its exit code. signals are passed on to it.
 // When ctx ends, everything in the run gets SIGTERM, then SIGKILL.
-func (s *sandbox) run(ctx context.Context, p *plan, signals <-chan os.Signal, watch watcher) (int, error) {
-	tty := newTerminalRelay(s.stdio)
-	s.tty = tty
+func (s *sandbox) run(ctx context.Context, signals <-chan os.Signal, watch watcher) (int, error) {
+	tty := s.tty
 	defer tty.close()
-	s.wire.send(message{kind: msgPlan, data: launch{p, tty.wanted}.encode()}) // a dead supervisor shows in events
+	s.wire.send(message{kind: msgStart})
 
 	var kill <-chan time.Time
 	stop, askedToStop := ctx.Done(), false

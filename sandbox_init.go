@@ -65,38 +65,51 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 	if err := s.hand(message{kind: msgReady, fds: handOut}); err != nil {
 		return err
 	}
-	l, err := s.awaitLaunch()
+	m, err := s.await(msgPlan)
 	if err != nil {
 		return err
 	}
+	l := decodeLaunch(m.data)
 	// Without a namespace it must live to clean up, and without Landlock's scope the task can signal it.
 	if !i.mounts() || l.Plan.ABI < abiScopes {
 		signal.Notify(make(chan os.Signal, 1), catchableSignals()...)
 	}
+	built, started := make(chan struct{}), make(chan error, 1)
+	go func() { started <- s.confineAndSpawn(l, built) }()
 	if err := s.walls.build(l.Plan); err != nil {
 		return err
 	}
 	if err := s.replaceTerminal(l.Foreground); err != nil {
 		return stepError("give the command a terminal", err)
 	}
-	started := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so the confined thread ends with this function
-		argv, watch, err := s.walls.confine(l.Plan)
-		if err == nil && watch >= 0 {
-			err = s.hand(message{kind: msgWatch, fds: []int{watch}})
-		}
-		if err == nil {
-			err = s.spawn(argv, l)
-		}
-		started <- err
-	}()
+	if _, err := s.await(msgStart); err != nil {
+		return err
+	}
+	close(built)
 	if err := <-started; err != nil {
 		return err
 	}
 	s.walls.started(s.command)
 	go s.obey()
 	return nil
+}
+
+// confineAndSpawn restricts one thread, which the command inherits its walls from. The first half runs while they are built.
+func (s *supervisor) confineAndSpawn(l launch, built <-chan struct{}) error {
+	runtime.LockOSThread() // never unlocked, so the thread ends with its goroutine
+	watch, err := s.walls.harden(l.Plan)
+	if err == nil && watch >= 0 {
+		err = s.hand(message{kind: msgWatch, fds: []int{watch}})
+	}
+	if err != nil {
+		return err
+	}
+	<-built
+	argv, err := s.walls.confine(l.Plan)
+	if err != nil {
+		return err
+	}
+	return s.spawn(argv, l)
 }
 
 // hand sends descriptors to kule and keeps none.
@@ -108,14 +121,12 @@ func (s *supervisor) hand(m message) error {
 	return err
 }
 
-func (s *supervisor) awaitLaunch() (l launch, err error) {
+// await waits for one kind of message, and makes the sockets that kule asks for meanwhile.
+func (s *supervisor) await(kind messageKind) (message, error) {
 	for {
 		m, err := s.wire.receive()
-		if err != nil {
-			return l, err
-		}
-		if m.kind == msgPlan {
-			return decodeLaunch(m.data), nil
+		if err != nil || m.kind == kind {
+			return m, err
 		}
 		s.makeSocket(m)
 	}

@@ -40,8 +40,22 @@ func (w *walls) build(p *plan) error {
 	return nil
 }
 
-// confine gives the command line that is confined. watch carries the reports on servers, or is -1.
-func (w *walls) confine(p *plan) (argv []string, watch int, err error) {
+// harden has nothing to restrict here. watch carries the reports on servers, or is -1.
+func (w *walls) harden(p *plan) (watch int, err error) {
+	if !p.Listens {
+		return -1, nil
+	}
+	var pipe [2]int
+	if err := unix.Pipe(pipe[:]); err != nil {
+		return -1, stepError("watch the task's servers", err)
+	}
+	w.reports = pipe[1]
+	unix.CloseOnExec(w.reports)
+	return pipe[0], unix.SetNonblock(w.reports, true)
+}
+
+// confine gives the command line that is confined.
+func (w *walls) confine(p *plan) (argv []string, err error) {
 	for fd := range 3 {
 		// The run's own terminal, which /dev/stderr leads to.
 		var st unix.Stat_t
@@ -51,16 +65,7 @@ func (w *walls) confine(p *plan) (argv []string, watch int, err error) {
 			break
 		}
 	}
-	if argv, err = w.family.system.confinedArgv(p); err != nil || !p.Listens {
-		return argv, -1, err
-	}
-	var pipe [2]int
-	if err := unix.Pipe(pipe[:]); err != nil {
-		return nil, -1, stepError("watch the task's servers", err)
-	}
-	w.reports = pipe[1]
-	unix.CloseOnExec(w.reports)
-	return argv, pipe[0], unix.SetNonblock(w.reports, true)
+	return w.family.system.confinedArgv(p)
 }
 
 func (w *walls) started(command int)                       { go w.family.watch(command, w.reports) }
