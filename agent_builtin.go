@@ -40,7 +40,7 @@ args --dangerously-bypass-approvals-and-sandbox
 args -c analytics.enabled=false -c features.plugins=false -c check_for_update_on_startup=false -c web_search=disabled
 args -c skills.bundled.enabled=false -c model_provider=kule
 headless exec --json --skip-git-repo-check
-interactive --no-daemon -c tui.screen_reader_detection_done=true -c 'projects={"{copy}"={trust_level="trusted"}}'
+interactive --no-daemon -c tui.show_tooltips=false -c 'projects={"{copy}"={trust_level="trusted"}}'
 resume resume --last
 reopen resume
 model --model

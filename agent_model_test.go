@@ -73,6 +73,9 @@ func (m *modelService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		events = openAIReply(body, id)
 	case strings.HasSuffix(path, ":streamGenerateContent"):
 		events = []string{geminiReply(body)}
+	case strings.HasSuffix(path, ":generateContent"): // Gemini's choice of a model; at a 404 it would ask the user
+		http.Error(w, `{"error":{"code":400,"message":"no routing"}}`, http.StatusBadRequest)
+		return
 	default:
 		http.NotFound(w, r)
 		return

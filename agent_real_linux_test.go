@@ -23,6 +23,7 @@ func TestRealAgentsOpenReadyToWork(t *testing.T) {
 			w.useRealAgents()
 			model := newModelService(t, a.host)
 			w.setenv(a.variable, madeUpKey)
+			w.write(w.home+"/.codex/config.toml", "[tui]\nscreen_reader_detection_done = true\n") // as its first start leaves it
 			term := w.openTerminal()
 			term.resize(40, 120)
 			// They take text that arrives together with Enter for a paste.

@@ -46,7 +46,7 @@ func (a realAgent) completeTurns(t *testing.T, w *world) {
 	w.write(w.home+"/"+a.instructions, "the user's own instruction\n")
 	w.write(a.projectInstructions, "the project's instruction\n")
 	for _, skills := range []string{".agents", ".claude"} {
-		w.write(w.home+"/"+skills+"/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: the user's own skill\n---\nTidy up.\n")
+		w.write(w.home+"/"+skills+"/skills/own-skill/SKILL.md", "---\nname: own-skill\ndescription: tidies\n---\nTidy up.\n")
 	}
 	k := w.startTask()
 
@@ -57,7 +57,7 @@ func (a realAgent) completeTurns(t *testing.T, w *world) {
 	if got := w.read(k.copy + "/made.txt"); got != "made\n" {
 		t.Errorf("the turn wrote %q", got)
 	}
-	for _, text := range []string{"the first prompt", "the user's own instruction", "s own skill", "the project's instruction"} {
+	for _, text := range []string{"the first prompt", "the user's own instruction", "own-skill", "the project's instruction"} {
 		if !model.saw(madeUpKey, text) {
 			t.Errorf("no request had the real key and %q", text)
 		}
