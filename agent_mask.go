@@ -80,7 +80,7 @@ const (
 // secretAt finds a secret in or after the word text[:n], and gives the name that its placeholder is made from.
 func secretAt(text string, n int, strict bool) (from int, secret, name string) {
 	word := text[:n]
-	if hasTokenPrefix(word) && (looksRandom(word) || n >= 16 && hasDigit(word)) {
+	if n >= 16 && (hasDigit(word) || looksRandom(word)) && hasTokenPrefix(word) {
 		return 0, strings.TrimRight(word, "."), "token in a setting"
 	}
 	if rest, ok := strings.CutPrefix(text[n:], "://"); ok {
@@ -108,11 +108,11 @@ func secretAt(text string, n int, strict bool) (from int, secret, name string) {
 // rest is the text from the value on.
 func assignedValue(key, after string) (value, rest string) {
 	_, rest = cutQuote(after)
-	rest = strings.TrimLeft(rest, " \t")
+	rest = trimBlanks(rest)
 	flag := strings.HasPrefix(key, "--")
 	switch {
 	case strings.HasPrefix(rest, ":"), strings.HasPrefix(rest, "="):
-		rest = strings.TrimLeft(rest[1:], " \t")
+		rest = trimBlanks(rest[1:])
 	case flag && strings.HasPrefix(rest, ","):
 		rest = strings.TrimLeft(rest[1:], " \t\r\n")
 	case !flag && !isAuthScheme(key), !strings.HasPrefix(after, " "):
@@ -139,6 +139,14 @@ func quotedLength(text, quote string, limit int) int {
 		}
 	}
 	return -1
+}
+
+// trimBlanks is TrimLeft without its set-up, since it runs after every word.
+func trimBlanks(text string) string {
+	for text != "" && (text[0] == ' ' || text[0] == '\t') {
+		text = text[1:]
+	}
+	return text
 }
 
 func cutQuote(text string) (quote, rest string) {

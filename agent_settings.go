@@ -4,6 +4,7 @@
 package main
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -237,7 +238,7 @@ func (s *settingsSurvey) carry(e settingEntry, to string, relocator *strings.Rep
 	if err != nil {
 		s.leaveOut(e.path, err)
 		data = nil
-	} else if !slices.Contains(data, 0) {
+	} else if bytes.IndexByte(data, 0) < 0 {
 		data = []byte(relocator.Replace(string(data)))
 	}
 	return os.WriteFile(to, data, e.mode)
