@@ -8,22 +8,31 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // maxMaskedFile is the size of the largest file that is masked. A larger one is left out of the copy.
 const maxMaskedFile = 1 << 20
 
 // isMaskable reports whether the file at relPath is of a kind that holds secrets.
-func isMaskable(relPath string) bool {
-	name := strings.ToLower(path.Base(relPath))
-	switch path.Ext(name) {
+func isMaskable(relPath string) bool { return envFileKind(relPath) != "" }
+
+// envFileKind gives the usual name of the file's kind, or "". Variants and backups hold the same secrets.
+func envFileKind(relPath string) string {
+	name := strings.Trim(strings.ToLower(path.Base(relPath)), "#~")
+	switch ext := path.Ext(name); ext {
 	case ".example", ".sample", ".template", ".dist":
-		return false
-	case ".env", ".npmrc", ".envrc", ".flaskenv":
-		return true
+		return ""
+	case ".bak", ".backup", ".old", ".orig", ".save":
+		return envFileKind(strings.TrimSuffix(name, ext))
 	}
-	return strings.HasPrefix(name, ".env.") || strings.HasPrefix(name, ".env-") || strings.HasPrefix(name, ".env_") ||
-		name == ".dev.vars"
+	for _, kind := range []string{".env", ".envrc", ".npmrc", ".flaskenv", ".dev.vars"} {
+		rest, starts := strings.CutPrefix(name, kind)
+		if strings.HasSuffix(name, kind) || starts && !unicode.IsLetter(rune(rest[0])) {
+			return kind
+		}
+	}
+	return ""
 }
 
 // maskFile returns data with placeholders for the values that look secret, and the keys of those values. Every other

@@ -45,14 +45,7 @@ func isHarmlessValue(value string) bool {
 	return strings.HasPrefix(value, placeholderPrefix) && len(value) == len(newPlaceholder(""))
 }
 
-func isVariableName(name string) bool {
-	for i, r := range name {
-		if r != '_' && !isAlphanumeric(r) || i == 0 && unicode.IsDigit(r) {
-			return false
-		}
-	}
-	return name != ""
-}
+func isVariableName(name string) bool { return checkVariableName(name) == nil }
 
 // isSecretKey reports whether a key says that its value is a secret, and not a setting about one.
 func isSecretKey(key, value string) bool {
@@ -64,7 +57,8 @@ func isSecretKey(key, value string) bool {
 	switch words[len(words)-1] {
 	case "url", "uri", "port", "endpoint", "path", "file", "dir", "type", "method", "mode", "provider", "algorithm",
 		"issuer", "audience", "header", "prefix", "region", "ttl", "timeout", "expiry", "expires", "expiration",
-		"lifetime", "seconds", "minutes", "hours", "days", "length", "size", "limit", "rounds", "enabled":
+		"lifetime", "seconds", "minutes", "hours", "days", "length", "size", "limit", "rounds", "enabled", "min", "max",
+		"samesite":
 		return false
 	case "host", "domain", "name", "user", "username", "email", "in":
 		// PASSWORD_EMAIL is a password, while KEY_NAME and TOKEN_EXPIRES_IN are settings.
@@ -81,16 +75,19 @@ func isSecretKey(key, value string) bool {
 
 func isSecretWord(word string) bool {
 	switch word {
-	case "pass", "pw", "pat", "pin", "psk", "salt", "pepper", "keys", "tokens", "creds", "sig", "signature", "cookie",
-		"bearer", "authorization", "mnemonic", "dbpass", "hmac":
+	case "pw", "pat", "pin", "psk", "salt", "pepper", "keys", "tokens", "creds", "sig", "signature", "cookie",
+		"bearer", "authorization", "mnemonic", "hmac":
 		return true
+	case "bypass", "compass":
+		return false
 	}
 	for _, part := range []string{"secret", "password", "passwd", "passphrase", "passcode", "credential"} {
 		if strings.Contains(word, part) {
 			return true
 		}
 	}
-	return strings.HasSuffix(word, "key") || strings.HasSuffix(word, "token") || strings.HasSuffix(word, "pwd")
+	return strings.HasSuffix(word, "key") || strings.HasSuffix(word, "token") || strings.HasSuffix(word, "pwd") ||
+		strings.HasSuffix(word, "pass")
 }
 
 // urlPasswordSpan finds the password in scheme://user:password@host. The rest of such a URL is useful to a task.

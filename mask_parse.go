@@ -7,7 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"path"
+	"slices"
 	"strings"
 	"unicode/utf16"
 )
@@ -16,7 +16,7 @@ import (
 type envFile struct {
 	text   string
 	utf16  binary.AppendByteOrder // nil unless the file was UTF-16
-	kind   string                 // the name's extension
+	kind   string                 // as envFileKind gives it
 	values []envValue
 }
 
@@ -45,7 +45,7 @@ func parseEnvFile(relPath string, data []byte) (*envFile, error) {
 	if len(data) > maxMaskedFile {
 		return nil, fmt.Errorf("%s: larger than %d MiB", relPath, maxMaskedFile>>20)
 	}
-	f := &envFile{kind: strings.ToLower(path.Ext(relPath))}
+	f := &envFile{kind: envFileKind(relPath)}
 	if !f.decode(data) {
 		return nil, fmt.Errorf("%s: not a text file", relPath)
 	}
@@ -147,7 +147,8 @@ func (f *envFile) parseKey(pos, end int) (key string, valuePos int) {
 		return text
 	}
 	key = word()
-	if (strings.EqualFold(key, "export") || strings.EqualFold(key, "set")) && pos < end && f.text[pos] != '=' {
+	declarations := []string{"export", "set", "readonly", "local", "declare", "typeset", "-x"}
+	for slices.Contains(declarations, strings.ToLower(key)) && pos < end && f.text[pos] != '=' {
 		key = word()
 	}
 	if name, ok := strings.CutSuffix(key, ":"); ok {
@@ -230,14 +231,32 @@ func (f *envFile) parseComment(pos, end int) {
 			pos = v.end
 		}
 	}
-	for word := range strings.FieldsFuncSeq(f.text[pos:end], func(r rune) bool { return strings.ContainsRune(envBlanks, r) }) {
-		if word = strings.TrimLeft(word, "#;"); word == "" {
-			continue
+	for {
+		if pos = end - len(strings.TrimLeft(f.text[pos:end], "#;"+envBlanks)); pos == end {
+			return
 		}
-		pos += strings.Index(f.text[pos:end], word)
-		f.values = append(f.values, envValue{key: envCommentKey, text: word, start: pos, end: pos + len(word), inComment: true})
-		pos += len(word)
+		v := f.parseWord(pos, end)
+		f.values, pos = append(f.values, v), v.end
 	}
+}
+
+// parseWord reads the word at pos. An assignment, as in `then export KEY="a b"; fi`, gives its key's whole value.
+func (f *envFile) parseWord(pos, end int) envValue {
+	v := envValue{key: envCommentKey, text: f.text[pos:end], start: pos, inComment: true}
+	if n := strings.IndexAny(v.text, envBlanks); n >= 0 {
+		v.text = v.text[:n]
+	}
+	if key, value, _ := strings.Cut(v.text, "="); isVariableName(key) && value != "" && !hasSecretShape(key) {
+		v.key, v.text, v.start = key, strings.TrimRight(value, ";"), pos+len(key)+1
+		if quote := value[:1]; quote == `"` || quote == "'" {
+			v.text = f.text[v.start:end]
+			if n := envQuoteEnd(v.text[1:], quote, true); n >= 0 && strings.IndexAny(v.text[n+2:]+" ", " \t;") == 0 {
+				v.text, v.quote = v.text[1:1+n], quote
+			}
+		}
+	}
+	v.end = v.start + len(v.text) + 2*len(v.quote)
+	return v
 }
 
 // endsLine reports whether only a comment follows pos on its line.

@@ -77,10 +77,12 @@ func TestMaskJudgesValues(t *testing.T) {
 		"X=sk_live_abcdefgh12", "X=9f86d081884c7d659a2feaa0c55ad015", "X=wJ4lrXUt/nFEM7/K7MdENG+bPxR5iCYz", "REDIS=redis://:pw@cache",
 		"DSN=root:pw@tcp(db)/app", "HOOK_URL=https://chat.test/T0/B0/x8Kq2LmZ7pRt4VwY9cNd3FgH", "U=https://a.test/?api_key=abc",
 		`JSON={"client_secret": "abc"}`, "PG=host=db password=abc", "OPTS=-Xmx1g -Ddb.password=abc", "TOKEN=${A:-abc}", "# password: abc",
-		"PASSWORD='it'\\''s'", "PASSWORD=#abc", "SECRET=\"\"\"\nabc\n\"\"\""}
+		"PASSWORD='it'\\''s'", "PASSWORD=#abc", "smtpPass=abc", "DBPASS=abc",
+		"# it was x8Kq2LmZ7pRt4VwY9cNd3FgH==", "SECRET=\"\"\"\nabc\n\"\"\""}
 	plain := []string{"PORT=3000", "MAX_TOKENS=4096", "TOKEN_TTL=3600", "TOKEN_EXPIRES_IN=7d", "API_KEY=", "API_KEY= # fill in", "TOKEN=${OTHER}", "USE_AUTH=true",
 		"AUTH_URL=https://auth.test:8443/token", "KEY_FILE=/etc/ssl/private/server-2024.pem", "MODEL=some-model-4-5-20250929",
 		"MAIL=Team <team@example.com>", "REPO=git@example.com:a/b.git", "DB=postgres://app:${PASS}@db/app", "AUTHOR=me",
+		"CACHE_BYPASS=all", "PASSWORD_MIN=8", "COOKIE_SAMESITE=lax",
 		"CLASS=com.example.MyServiceFactoryImpl", "# Token: ask the team", "set -a", "PASSED_THROUGH", "[section]", "KEY=" + newPlaceholder("X")}
 	for _, line := range slices.Concat(secret, plain) {
 		_, keys, err := maskFile(".env", []byte(line+"\n"))
@@ -107,6 +109,20 @@ func TestMaskNpmrc(t *testing.T) {
 	}
 	if back, _ := unmaskFile("web/.npmrc", masked, []byte(text)); string(back) != text {
 		t.Errorf("came back as %q", back)
+	}
+}
+
+func TestMaskShellStatements(t *testing.T) {
+	const text = "use nix\ndeclare -x PASSWORD=\"hush\nhush\"\nreadonly SECRET='a hush'\nif true; then export KEY=\"a hush\"; fi\n" +
+		"# it was PIN='a'\\''b hush'\n[ -d x ] && TOKEN=hush; PORT=1\n"
+	masked, _, err := maskFile(".envrc.local", []byte(text))
+	if err != nil || bytes.Contains(masked, []byte("hush")) {
+		t.Fatalf("error %v:\n%s", err, masked)
+	}
+	for _, kept := range []string{`declare -x PASSWORD="` + newPlaceholder("PASSWORD"), `export KEY="`, `"; fi`, "; PORT=1"} {
+		if !bytes.Contains(masked, []byte(kept)) {
+			t.Errorf("lost %q:\n%s", kept, masked)
+		}
 	}
 }
 
@@ -150,7 +166,9 @@ func TestMaskRefusesWhatItCannotRead(t *testing.T) {
 
 func TestIsMaskable(t *testing.T) {
 	for name, want := range map[string]bool{".env": true, "a/.env.local": true, ".ENV": true, "prod.env": true, ".npmrc": true,
-		".envrc": true, ".env.example": false, "env.go": false, ".environment": false, ".env/bin/python": false} {
+		".envrc": true, ".env.example": false, "env.go": false, ".environment": false, ".env/bin/python": false,
+		".envrc.local": true, ".dev.vars.production": true, ".env~": true, "#.env#": true, ".env copy": true, ".env2": true,
+		".npmrc.bak": true, "prod.env.old": true, ".env.example.bak": false, "vite.env.ts": false, "notes.bak": false, "~": false} {
 		if isMaskable(name) != want {
 			t.Errorf("%s: want %v", name, want)
 		}
@@ -160,6 +178,7 @@ func TestIsMaskable(t *testing.T) {
 func FuzzMask(f *testing.F) {
 	f.Add([]byte(maskSample))
 	f.Add([]byte(encodeUTF16Sample("\ufeffKEY=a\r\n", binary.BigEndian)))
+	f.Add([]byte("# if a; then KEY=\"b c\"; PIN=d; A=; fi\n"))
 	f.Add([]byte("KEY='a' # KEY=b c\n#KEY=\"\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		masked, keys, err := maskFile(".env", data)
