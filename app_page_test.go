@@ -89,6 +89,9 @@ echo '<script>alert(1)</script>' | tee '<img src=x onerror=alert(1)>'`)
 	b.click("#approve-commit")
 	b.sees("#toast", "changed since it was reviewed")
 	b.sees("#review-summary", "5 changes")
+	// The second half of a double click must not commit what has only just been shown.
+	b.eval(`document.querySelector("#approve-commit").onclick(new MouseEvent("click", {detail: 2}))`)
+	w.sh("test ! -e notes.md").ok()
 	b.click("#approve-commit")
 	b.sees("#review-empty", "No changes")
 	b.screenshot("review-empty")
@@ -204,6 +207,27 @@ func TestPageShowsARunFromAShell(t *testing.T) {
 	b.sees("#connections", "denied by the user")
 	app.stop()
 	b.sees("#offline", "has stopped")
+}
+
+func TestPageShowsWhatItAsksAbout(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	w.kule("new").ok()
+	b.visit(startApp(w, "--no-open").address)
+	b.runCommand(`d=packages/frontend/src/components/checkout/forms; mkdir -p $d; touch $d/Card.tsx
+for n in 1 2 3 4 5 6; do curl -s https://$n.many.test & done; wait`)
+	b.await(`document.querySelectorAll(".question").length === 6`)
+	b.awaitCard("many.test")
+	b.eval(`document.querySelector("#questions").scrollTop = 1e4`)
+	b.press("r", 0)
+	b.await(`document.querySelector("#questions").scrollTop === 0`)
+	b.press("n", 0)
+	b.sees("#connections", "denied by the user")
+	w.kule("rules").ok().omits("many.test")
+
+	b.click("#tab-review")
+	b.sees("#changes", "Card.tsx")
+	b.await(`document.querySelector(".change bdi").getBoundingClientRect().right <= document.querySelector(".change").getBoundingClientRect().right`)
 }
 
 func TestPageReviewsGitConflictsAndIgnoredFiles(t *testing.T) {

@@ -44,12 +44,13 @@ export function toast(text, isProblem) {
   if (!isProblem) toastTimer = setTimeout(() => toast(""), 4000 + 30 * text.length);
 }
 
-// action makes an event handler that runs once at a time and reports its failure.
+// action makes an event handler that runs once at a time and reports its failure. A double click counts once:
+// its second half would undo one more commit, or commit changes that a refusal has only just brought up.
 export function action(work) {
   let busy = false;
   return async (event) => {
     event?.preventDefault();
-    if (busy) return;
+    if (busy || event?.detail > 1) return;
     busy = true;
     try {
       await work(event);

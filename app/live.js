@@ -68,7 +68,9 @@ addEventListener("keydown", (event) => {
   const button = $(`.question [data-answer=${answer}]`);
   if (button && (chord || plain) && !event.altKey && !event.repeat && !$("dialog[open]")) {
     event.preventDefault();
-    button.click();
+    // A card that is scrolled out of view is shown, not answered.
+    if ($("#questions").scrollTop > 20) $("#questions").scrollTop = 0;
+    else button.click();
   }
 });
 

@@ -21,7 +21,7 @@ const changeList = longList($("#changes"), 32, (change, i) => el("div", {
   "aria-selected": String(change === selected), onmousedown: () => select(change),
 },
 el("span", {class: `sign ${change.change}`}, signs[change.change] ?? "~"),
-el("div", {class: "titles"}, el("span", {}, change.label)),
+el("div", {class: "titles"}, el("span", {}, el("bdi", {dir: "ltr"}, change.label))),
 change.state !== "pass" && badge(...badges[change.state])));
 
 const diffList = longList($("#diff"), 20, (line) =>
