@@ -101,7 +101,7 @@ func parseSecretLabel(a arguments, hosts []string, header string) (secretLabel, 
 
 func isReservedVariable(name string) bool {
 	return slices.Contains([]string{"PATH", "HOME", "TMPDIR", "SHELL", "TERM", "USER", "PWD", "HTTP_PROXY", "HTTPS_PROXY",
-		"ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE"}, strings.ToUpper(name))
+		"ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "KULE_TASK"}, strings.ToUpper(name))
 }
 
 func addSecretCommand(h *home, label secretLabel) error {

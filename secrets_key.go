@@ -111,6 +111,8 @@ func makeSecretsKey(h *home) (keyRecord, []byte, error) {
 		err = fmt.Errorf("cannot keep a key in %s: %w", record.Place.describe(h), err)
 		if errors.Is(err, errKeyLocked) {
 			err = withHint(err, "unlock the keyring and try again")
+		} else if record.Place == inSecretService {
+			err = withHint(err, "to keep the key in a file instead, add the secret with DBUS_SESSION_BUS_ADDRESS=disabled: set")
 		}
 		return record, nil, err
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -63,6 +64,7 @@ func TestSecretsRefuseBadInput(t *testing.T) {
 		{"v", "A=" + storedValue + " --host a.test", "never an argument"},
 		{"v", "1A --host a.test", "NAME is"},
 		{"v", "PATH --host a.test", "its own PATH"},
+		{"v", "KULE_TASK --host a.test", "its own KULE_TASK"},
 		{"v", "A --host a.test --header host", "cannot carry"},
 		{"v", "A --host a.test --header a:b", "name of a header"},
 		{"\n", "A --host a.test", "empty"},
@@ -148,6 +150,20 @@ func TestSecretsOnABusWithNoKeyring(t *testing.T) {
 	w := newWorld(t)
 	startSessionBus(w)
 	addSecretFromStdin(w, storedValue, "A", "--host", "a.test").ok().says("no Secret Service")
+}
+
+// su and sudo -E keep the address of a bus that does not admit the new user.
+func TestSecretsOnABusThatRefuses(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	bus, err := net.Listen("unix", w.root+"/bus")
+	must(t, err)
+	defer bus.Close()
+	go serveEach(bus, func(c net.Conn) { sayAndLeave(c, "REJECTED EXTERNAL\r\n"); c.Close() })
+	w.setenv("DBUS_SESSION_BUS_ADDRESS", "unix:path="+w.root+"/bus")
+	addSecretFromStdin(w, storedValue, "A", "--host", "a.test").exits(2).says("does not admit", "DBUS_SESSION_BUS_ADDRESS=disabled:")
+	w.setenv("DBUS_SESSION_BUS_ADDRESS", "disabled:")
+	addSecretFromStdin(w, storedValue, "A", "--host", "a.test").ok().says("secrets.key")
 }
 
 func TestKeychainAgainstAStandIn(t *testing.T) {
