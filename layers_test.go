@@ -106,3 +106,25 @@ func TestSyscallNumbersAreTheKernels(t *testing.T) {
 		}
 	}
 }
+
+func TestSecurityPageNamesRealCodeAndTests(t *testing.T) {
+	t.Parallel()
+	page, err := readSmallFile("SECURITY.md", 1<<20)
+	must(t, err)
+	var tests []byte
+	files, _ := filepath.Glob("*_test.go")
+	for _, file := range files {
+		source, err := readSmallFile(file, 1<<20)
+		must(t, err)
+		tests = append(tests, source...)
+	}
+	named := regexp.MustCompile("`(Test\\w+|[\\w*/]+\\.(?:go|js))`").FindAllStringSubmatch(string(page), -1)
+	for _, m := range named {
+		if found, _ := filepath.Glob(m[1]); len(found) == 0 && !strings.Contains(string(tests), "func "+m[1]+"(") {
+			t.Errorf("there is no %s", m[1])
+		}
+	}
+	if len(named) == 0 {
+		t.Error("the page names nothing")
+	}
+}

@@ -5,9 +5,11 @@ package main
 import (
 	"cmp"
 	"crypto/rand"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -82,7 +84,8 @@ func (r *run) planNetwork() error {
 
 	files, env := r.proxy.trust(p.FilesDir)
 	system := systemBundle()
-	for name, data := range files {
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		data := files[name]
 		file := planFile{Name: name, Data: data}
 		if name == bundleFile && system != "" { // wget and others built on GnuTLS heed no variable
 			file.Over, _ = filepath.EvalSymlinks(system)
