@@ -30,3 +30,11 @@ func renameExclusive(from treeDir, name string, to treeDir, toName string) error
 func (d treeDir) chmodDir(name string, mode uint16) error {
 	return unix.Fchmodat(int(d), name, uint32(mode), unix.AT_SYMLINK_NOFOLLOW)
 }
+
+// flushDisk makes all that was written to d's disk outlast a power cut: contents, names, and what git wrote.
+func (d treeDir) flushDisk() error {
+	err := unix.Sync()
+	// That leaves the drive's own cache, which a network disk cannot be told to empty.
+	unix.FcntlInt(uintptr(d), unix.F_FULLFSYNC, 0)
+	return err
+}

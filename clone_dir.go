@@ -309,19 +309,6 @@ func (d treeDir) chmodFile(name string, mode uint16) error {
 	return unix.Fchmod(fd, uint32(mode))
 }
 
-// flush makes a file's contents outlast a power cut.
-func (d treeDir) flush(name string, kind nodeKind) error {
-	if kind != kindFile {
-		return nil
-	}
-	fd, _, err := d.openFile(name)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	return unix.Fsync(fd)
-}
-
 // create makes a new file that holds data.
 func (d treeDir) create(name string, data []byte, mode uint16) error {
 	fd, err := d.createEmpty(name, 0o600)

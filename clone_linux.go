@@ -31,3 +31,6 @@ func (d treeDir) chmodDir(name string, mode uint16) error {
 	defer unix.Close(fd)
 	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), uint32(mode))
 }
+
+// flushDisk makes all that was written to d's disk outlast a power cut: contents, names, and what git wrote.
+func (d treeDir) flushDisk() error { return unix.Syncfs(int(d)) }

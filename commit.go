@@ -231,8 +231,7 @@ func undoCommit(t *task) (undone, error) {
 		}
 		staged, err := tx.copier.copy(kept, strconv.Itoa(i), nodeInfo{node: e.node}, tx.work, newName(i), true)
 		e.node = staged.node
-		// This will be the only copy of the user's version.
-		return e, cmp.Or(err, tx.work.flush(newName(i), e.node.Kind))
+		return e, err
 	}
 	result := undone{made: made.Time}
 	for _, s := range tx.Steps {

@@ -4,6 +4,7 @@
 // version moves into the work folder as N.old, and N.new moves into place. So the work folder shows
 // how far a commit came, and taking it back needs no free space. Saving the manifest is the moment
 // at which it has happened. A journal in kule's home lets the next kule settle either case.
+// The disks are flushed before the first rename and after the last, so that holds after a power cut too.
 
 package main
 
@@ -183,7 +184,7 @@ func (tx *transaction) stage(check func(int, error) error) (err error) {
 	} else {
 		tx.manifest.Commits = append(tx.manifest.Commits, tx.Commit)
 	}
-	if err := writeAtomic(tx.nextManifest(), tx.manifest.encode()); err != nil {
+	if err := cmp.Or(tx.trees[inFolder].flushDisk(), writeAtomic(tx.nextManifest(), tx.manifest.encode())); err != nil {
 		return err
 	}
 	return cmp.Or(writeJSON(tx.journalPath(), tx.journal), tx.holdJournal())
@@ -265,7 +266,8 @@ func (tx *transaction) apply(check func(int, error) error) (err error) {
 			err = moves.apply(tx.task.folderGit(string(moves.Dir)), "kule "+tx.noun())
 		}
 	}
-	if err != nil {
+	// The copy's disk has what was kept for undo.
+	if err = cmp.Or(err, tx.trees[inFolder].flushDisk(), tx.trees[inCopy].flushDisk()); err != nil {
 		return err
 	}
 	return os.Rename(tx.nextManifest(), tx.task.manifestPath())
@@ -332,9 +334,7 @@ func (tx *transaction) keepForUndo() error {
 		name := strconv.Itoa(i)
 		info, err := tx.work.stat(oldName(i))
 		if err == nil && (info.shared || unix.Linkat(int(tx.work), oldName(i), int(kept), name, 0) != nil) {
-			if _, err = tx.copier.copy(tx.work, oldName(i), info, kept, name, false); err == nil {
-				err = kept.flush(name, info.Kind)
-			}
+			_, err = tx.copier.copy(tx.work, oldName(i), info, kept, name, false)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot keep %s for undo: %w", s.Path, err)
@@ -382,6 +382,9 @@ func (tx *transaction) takeBack() (remark string, err error) {
 		if err != nil {
 			return "", err
 		}
+	}
+	if err := tx.trees[inFolder].flushDisk(); err != nil {
+		return "", err
 	}
 	return remark, os.Remove(tx.journalPath())
 }

@@ -20,7 +20,7 @@ import (
 func (w *world) killedAt(n int, args ...string) (killed bool) {
 	w.t.Helper()
 	steps := []uint64{unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT, unix.SYS_SYMLINKAT,
-		unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_UTIMENSAT, unix.SYS_FSYNC, unix.SYS_WAITID}
+		unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_UTIMENSAT, unix.SYS_FSYNC, unix.SYS_SYNCFS, unix.SYS_WAITID}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cmd := w.command(kuleBinary, args...)
@@ -233,6 +233,24 @@ func TestFullDiskLosesNothing(t *testing.T) {
 			w.kule("commit", "--approve").ok().says("10 file changes")
 			wantTree(t, "in the end", treeState(t, w.folder), treeState(t, copyDir))
 		})
+	}
+}
+
+// A copy of a mounted disk's image is what a power cut would leave of it.
+func TestCommitOutlastsAPowerCut(t *testing.T) {
+	fullOnly(t)
+	w := newWorld(t)
+	w.sh("truncate -s 20M ~/../disk; " + needTool(t, "mkfs.ext4") + " -q ~/../disk").ok()
+	w.mountAt(w.folder, "-o", "loop", w.root+"/disk")
+	w.sh(firstCommit + "sync -f .").ok()
+	w.startTask().inside("echo task > a; echo task > new; rm b; git add -A; git commit -qm two")
+	for _, verb := range []string{"commit", "undo"} {
+		w.kule(verb).ok()
+		after := w.root + "/after-" + verb
+		w.sh("cp ~/../disk " + after + ".img").ok()
+		w.mountAt(after, "-o", "loop", after+".img")
+		const view = "cat a; ls; git log --format=%s; git status -s -uno"
+		w.sh("cd " + after + ";" + view).prints(w.sh(view).ok().stdout)
 	}
 }
 
