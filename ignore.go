@@ -105,8 +105,9 @@ func (l *ignoreList) with(dir, file string) *ignoreList {
 		return l
 	}
 	list := &ignoreList{dir: dir, next: l}
-	for _, line := range textLines(data) {
-		if p, _ := parseIgnorePattern(line); p.parts != nil {
+	// Lines end as git has it. macOS's usual "Icon\r\r" must not hide a folder called Icon.
+	for line := range strings.SplitSeq(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
+		if p, _ := parseIgnorePattern(strings.TrimSuffix(line, "\r")); p.parts != nil {
 			list.patterns = append(list.patterns, p)
 		}
 	}

@@ -265,3 +265,12 @@ func TestEnvFilesAreMaskedBothWays(t *testing.T) {
 		t.Fatal("--keep-env masked the file")
 	}
 }
+
+func TestCarriageReturnInAnIgnoreRuleIsPartOfTheName(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.write(".gitignore", "Icon\r\r\n")
+	k := w.startTask()
+	k.edit(`mkdir Icon; echo 1 > Icon/a; echo 1 > "$(printf 'Icon\r')"`)
+	k.wantChanges("created Icon/a pass")
+}
