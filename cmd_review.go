@@ -108,6 +108,10 @@ the folder conflicts. With paths, the task's git commits and branches stay behin
 // onPaths is onTask for a command that takes paths after --.
 func onPaths(paths *[]string, do func(*task) error) func(arguments) error {
 	return onTask(func(t *task, a arguments) error {
+		// A shell variable that is empty must not turn a few paths into everything.
+		if a.rest != nil && len(a.rest) == 0 {
+			return usageError("no path follows --")
+		}
 		for _, typed := range a.rest {
 			path, err := t.relativePath(typed)
 			if err != nil {

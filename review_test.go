@@ -274,3 +274,13 @@ func TestCarriageReturnInAnIgnoreRuleIsPartOfTheName(t *testing.T) {
 	k.edit(`mkdir Icon; echo 1 > Icon/a; echo 1 > "$(printf 'Icon\r')"`)
 	k.wantChanges("created Icon/a pass")
 }
+
+func TestNoPathAfterDashesIsNotEverything(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	k := w.startTask()
+	k.edit("echo 1 > a")
+	w.kule("rollback", "--").exits(2).says("no path")
+	w.kule("commit", "--").exits(2).says("no path")
+	k.wantChanges("created a pass")
+}
