@@ -3,8 +3,10 @@
 package main
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Deletions are a mass from this many files, or from the smaller number if they are most of the folder.
@@ -20,10 +22,11 @@ type pathJudge struct {
 	includeIgnored bool
 	mass           bool
 	newHeads       map[string]bool // folders in which the task has made a file called HEAD, case-folded
+	links          func() map[string][]string
 }
 
 func (r *review) judge(j pathJudge, deletions map[string]bool) {
-	j.newHeads = map[string]bool{}
+	j.newHeads, j.links = map[string]bool{}, sync.OnceValue(j.linksByTarget)
 	var history []gitChange
 	for _, a := range r.arrivals {
 		for _, e := range slices.Concat(a.history, a.Index) {
@@ -127,7 +130,13 @@ func (j *pathJudge) judge(c *judged, path string, writes bool) {
 		c.kind = kind
 	}
 	c.decision = j.policy.judge(effect{kind: c.kind, path: path, traits: c.traits})
-	// Two things that only the folder knows of a path.
+	// The rest is what only the folder knows of a path.
+	for _, alias := range j.aliases(path) {
+		if d := j.policy.judge(effect{kind: c.kind, path: alias, traits: c.traits}); d.verdict > c.verdict {
+			d.why = strings.TrimSuffix("a link makes it "+alias+": "+d.why, ": ")
+			c.decision = d
+		}
+	}
 	switch {
 	case c.verdict != pass:
 	case j.rules.runByGit(path):
@@ -135,6 +144,52 @@ func (j *pathJudge) judge(c *judged, path string, writes bool) {
 	case writes && !j.includeIgnored && j.rules.ignored(path, false):
 		c.decision = decision{verdict: ask, rule: "ignored-files", why: "your ignore rules exclude it"}
 	}
+}
+
+// linksByTarget gives the folder's links by the case-folded path in it that they name.
+// The thousands in node_modules are left out: they only give packages their names.
+func (p *pair) linksByTarget() map[string][]string {
+	links, top := map[string][]string{}, p.task.folder
+	for dir, entries := range p.manifest.dirs {
+		for _, e := range entries {
+			if e.node.Kind != kindLink || strings.Contains("/"+dir+"/", "/node_modules/") {
+				continue
+			}
+			path := joinRel(dir, e.name)
+			text, err := p.trees[inFolder].readAt(path, kindLink, 0)
+			target := filepath.Clean(string(text))
+			if !filepath.IsAbs(target) {
+				target = filepath.Join(top, dir, target)
+			}
+			if err == nil && within(target, top) {
+				key := foldCase(strings.TrimPrefix(target[len(top):], "/"))
+				links[key] = append(links[key], path)
+			}
+		}
+	}
+	for _, paths := range links {
+		slices.Sort(paths)
+	}
+	return links
+}
+
+// maxAliases ends the search where links form a loop.
+const maxAliases = 100
+
+// aliases are the other names by which the folder's links reach a path, such as CLAUDE.md for docs/notes.md.
+func (j *pathJudge) aliases(path string) []string {
+	links, names := j.links(), []string{path}
+	for i := 0; len(links) > 0 && i < len(names) && len(names) <= maxAliases; i++ {
+		for target := names[i]; ; target = parentRel(target) {
+			for _, link := range links[foldCase(target)] {
+				names = append(names, filepath.Join(link, names[i][len(target):]))
+			}
+			if target == "" {
+				break
+			}
+		}
+	}
+	return names[1:]
 }
 
 // gitKind finds git's settings and hooks under any name. git takes every folder with a

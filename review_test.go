@@ -284,3 +284,13 @@ func TestNoPathAfterDashesIsNotEverything(t *testing.T) {
 	w.kule("commit", "--").exits(2).says("no path")
 	k.wantChanges("created a pass")
 }
+
+func TestChangesAreJudgedByTheNamesThatLinksGiveThem(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(`mkdir docs meta; echo 1 > docs/notes; ln -s docs d; ln -s d/notes CLAUDE.md; ln -s "$PWD/meta" .github; ln -s docs/later .envrc; ln -s . loop`).ok()
+	k := w.startTask()
+	k.edit("mkdir meta/workflows; for f in docs/notes docs/later docs/plain meta/workflows/ci; do echo 2 > $f; done")
+	k.wantChanges("created docs/later ask", "modified docs/notes ask", "created docs/plain pass", "created meta/workflows/ci ask")
+	w.kule("commit").exits(exitHeld).says("a link makes it CLAUDE.md")
+}
