@@ -152,6 +152,7 @@ const (
 	branchRefs = "refs/heads/"
 	tagRefs    = "refs/tags/"
 	remoteRefs = "refs/remotes/"
+	notesRefs  = "refs/notes/"
 
 	gitFileMode      = "100644"
 	gitProgramMode   = "100755"
@@ -204,7 +205,7 @@ func isRefName(s string) bool {
 var errGitOutput = errors.New("git printed something unexpected")
 
 func readRefs(g gitRunner) (map[string]string, error) {
-	out, err := g.output("", "for-each-ref", "--format=%(HEAD):%(objectname):%(symref):%(refname)", branchRefs, tagRefs, remoteRefs, stashRef)
+	out, err := g.output("", "for-each-ref", "--format=%(HEAD):%(objectname):%(symref):%(refname)", branchRefs, tagRefs, remoteRefs, notesRefs, stashRef)
 	if err != nil {
 		return nil, err
 	}

@@ -52,11 +52,14 @@ func (p *pair) reviewGit(r *review, found []string) {
 				p.unsaved.Store(true)
 			}
 		case dir != "" && p.rules.ignored(dir, true):
+			// Some tools mark their caches with an empty .git.
+			if info, _ := p.trees[inCopy].statAt(path); info.Kind == kindDir || info.Size > 0 {
+				r.newRepo(dir, path, "a new repository in an ignored folder")
+			}
 		case name == ".git" && real.Kind != kindAbsent && !p.rules.excluded(path, true):
 			p.reviewRepo(r, repoState{Dir: storedPath(dir), Refs: map[string]string{}})
 		default:
-			r.git = append(r.git, gitChange{judged: judged{kind: gitConfig}, repo: dir, name: path, change: "created", leftBehind: true, isWork: true,
-				detail: "a new repository; after git init in the folder, commit brings its history"})
+			r.newRepo(dir, path, "a new repository; after git init in the folder, commit brings its history")
 		}
 	}
 	for _, base := range p.manifest.Repos {
@@ -64,6 +67,10 @@ func (p *pair) reviewGit(r *review, found []string) {
 			r.git = append(r.git, gitChange{judged: judged{kind: gitConfig}, repo: string(base.Dir), name: path, change: "deleted", leftBehind: true})
 		}
 	}
+}
+
+func (r *review) newRepo(dir, path, detail string) {
+	r.git = append(r.git, gitChange{judged: judged{kind: gitConfig}, repo: dir, name: path, change: "created", detail: detail, leftBehind: true, isWork: true})
 }
 
 func (r *review) gitSettings(dir string, was, now map[string]digest) {
@@ -94,9 +101,14 @@ func (p *pair) receiveRepo(r *review, base repoState) error {
 	if err != nil {
 		return err
 	}
-	if stash := from.Refs[stashRef]; stash != "" && stash != base.Refs[stashRef] {
-		r.git = append(r.git, gitChange{judged: judged{kind: gitRef}, repo: dir, name: stashRef, change: "stashed", leftBehind: true, isWork: true,
-			detail: "git stash pop in the task makes files of it"})
+	for _, name := range newRepoMerge(base, from, notesRefs, stashRef).names {
+		c := gitChange{judged: judged{kind: gitRef}, repo: dir, name: name, change: changeWord(base.Refs[name] != "", true), leftBehind: true, isWork: true}
+		if name == stashRef {
+			c.change, c.detail = "stashed", "git stash pop in the task makes files of it"
+		}
+		if name != headRef && from.Refs[name] != "" {
+			r.git = append(r.git, c)
+		}
 	}
 	if newRepoMerge(base, from, branchRefs, tagRefs).isEmpty() {
 		return nil

@@ -243,3 +243,24 @@ func FuzzRawDiff(f *testing.F) {
 		}
 	})
 }
+
+func TestWorkThatStaysBehindIsNamedAndKeepsTheTask(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh("echo tmp > .gitignore;" + firstCommit).ok()
+	k := w.startTask()
+	for script, says := range map[string]string{
+		"echo 2 > a; git stash -q":         "refs/stash",
+		"git notes add -m note":            "refs/notes/commits",
+		"mkdir own; cd own;" + firstCommit: "own/.git",
+		"mkdir tmp; cd tmp;" + firstCommit: "tmp/.git",
+	} {
+		k.inside(script)
+		w.kule("commit").ok()
+		w.kule("status").ok().says(says, "left behind")
+		w.kule("rm", k.id).exits(2).says(says)
+		w.kule("rollback").ok()
+	}
+	k.edit("mkdir tmp; touch tmp/.git")
+	w.kule("rm", k.id).ok()
+}

@@ -445,5 +445,5 @@ func (u *updater) isUntouched(base repoState) bool {
 		return true
 	}
 	now, err := readRepoState(u.task.copyGit(dir), dir)
-	return err == nil && newRepoMerge(base, now, branchRefs, tagRefs, stashRef).isEmpty()
+	return err == nil && newRepoMerge(base, now, branchRefs, tagRefs, notesRefs, stashRef).isEmpty()
 }
