@@ -134,6 +134,8 @@ type repoState struct {
 	Refs   map[string]string `json:"refs"`   // to object ids; HEAD may name a branch instead
 	Staged []indexEdit       `json:"staged"` // how the index differs from HEAD
 
+	Midway bool `json:"midway,omitempty"` // it was copied in the middle of a merge or rebase
+
 	// These two describe the copy's .git, and let status do without git.
 	Settings map[string]digest `json:"settings"`
 	Stamp    digest            `json:"stamp"`
@@ -332,6 +334,25 @@ func findGitDirs(g gitRunner, dir string) (gitDirs, error) {
 	}
 	common, err := g.line("rev-parse", "--git-common-dir")
 	return gitDirs{own, configPath(common, dir)}, err
+}
+
+// isMidway reports whether a merge, a rebase or the like is under way in a git folder below top.
+func isMidway(top treeDir, gitDir string) bool {
+	return slices.ContainsFunc([]string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"}, func(name string) bool {
+		info, _ := top.statAt(joinRel(gitDir, name))
+		return info.Kind != kindAbsent
+	})
+}
+
+// folderIsMidway is true where it cannot tell.
+func (t *task) folderIsMidway(repo string) bool {
+	dirs, err := findGitDirs(t.folderGit(repo), filepath.Join(t.folder, repo))
+	if err != nil {
+		return true
+	}
+	own, err := openTree(dirs.own + "/.") // git's own folder may be a link
+	defer own.close()
+	return err != nil || isMidway(own, "")
 }
 
 // A gitSetting is one variable. Its section and name are in lower case.

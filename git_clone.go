@@ -48,7 +48,7 @@ func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
 	} else if err != nil {
 		return fmt.Errorf("cannot copy %s: %w", path, err)
 	}
-	state.Settings = gitSettingSums(stage, ".git")
+	state.Settings, state.Midway = gitSettingSums(stage, ".git"), isMidway(stage, ".git")
 	time.Sleep(clockTick) // for the stamps to settle
 	state.Stamp = gitStateStamp(stage, ".git")
 	m.setRepo(state)

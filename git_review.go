@@ -113,10 +113,8 @@ func (p *pair) receiveRepo(r *review, base repoState) error {
 	if newRepoMerge(base, from, branchRefs, tagRefs).isEmpty() {
 		return nil
 	}
-	for _, name := range []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"} {
-		if info, _ := p.trees[inCopy].statAt(joinRel(dir, ".git/"+name)); info.Kind != kindAbsent {
-			return errors.New("git is in the middle of a merge or rebase in the task; finish or abort it there")
-		}
+	if isMidway(p.trees[inCopy], joinRel(dir, ".git")) {
+		return errors.New("git is in the middle of a merge or rebase in the task; finish or abort it there")
 	}
 	if info, _ := p.folderInfo(joinRel(dir, ".git")); info.Kind == kindAbsent {
 		return errors.New("the folder has no repository there any more")
@@ -124,6 +122,10 @@ func (p *pair) receiveRepo(r *review, base repoState) error {
 	to, err := readRepoState(folder, dir)
 	if err != nil {
 		return err
+	}
+	// Aborting it would put the branch back, and drop what has arrived.
+	if p.task.folderIsMidway(dir) {
+		return errors.New("git is in the middle of a merge or rebase in the folder; finish or abort it there")
 	}
 	if base.Refs[headRef] == "" && to.head() == "" {
 		base.Refs[headRef] = to.Refs[headRef] // both sides ran git init

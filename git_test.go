@@ -264,3 +264,47 @@ func TestWorkThatStaysBehindIsNamedAndKeepsTheTask(t *testing.T) {
 	k.edit("mkdir tmp; touch tmp/.git")
 	w.kule("rm", k.id).ok()
 }
+
+const twoSides = firstCommit + "git switch -qc side; echo side > a; git commit -qam side; git switch -q main; echo main > a; git commit -qam main\n"
+
+func TestSyncFollowsTheFolderOutOfAMergeOrRebase(t *testing.T) {
+	t.Parallel()
+	for begin, end := range map[string]string{
+		"git merge side":       "echo both > a; git commit -qam merged",
+		"git cherry-pick side": "git cherry-pick --abort",
+		"git rebase side":      "echo both > a; git add a; GIT_EDITOR=true git rebase --continue",
+	} {
+		w := newUserWorld(t)
+		w.sh(twoSides + begin + " || true").ok()
+		k := w.startTask()
+		k.edit("echo task > b")
+		w.kule("sync").ok().says("up to date")
+		w.sh(end).ok()
+		w.kule("sync").ok()
+		k.inside("git status -sb; git commit -qam task").prints("## main\n M b\n")
+		w.kule("commit").ok()
+	}
+}
+
+func TestHistoryWaitsForARebaseInTheFolder(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh(twoSides).ok()
+	w.startTask().inside("echo task > b; git commit -qam task")
+	w.sh("GIT_SEQUENCE_EDITOR='echo break >>' git rebase -qi HEAD~").ok()
+	w.kule("commit").exits(exitHeld).says("rebase in the folder")
+	w.sh("git rebase --abort").ok()
+	w.kule("commit").ok()
+	w.sh("git log -1 --format=%s").prints("task\n")
+}
+
+func TestSyncRemovesARepositoryUnlessItHoldsWork(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh("for d in idle used; do (mkdir $d; cd $d;" + firstCommit + "); done").ok()
+	k := w.startTask()
+	k.inside("git -C used branch work")
+	w.sh("rm -rf idle used").ok()
+	w.kule("sync").ok()
+	k.edit("ls; git -C used branch --list work").prints("used\n  work\n")
+}

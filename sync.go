@@ -80,6 +80,13 @@ func (u *updater) sync() error {
 	if err != nil {
 		return err
 	}
+	for _, base := range slices.Clone(u.manifest.Repos) {
+		if u.isOutdated(base) && u.isUntouched(base) {
+			if err := u.renewRepo(string(base.Dir)); err != nil {
+				return err
+			}
+		}
+	}
 	var waiting, fresh []string
 	for _, path := range theirs.gitDirs {
 		dir, name := splitRel(path)
@@ -115,6 +122,42 @@ func (u *updater) sync() error {
 		}
 	}
 	return err
+}
+
+// isOutdated reports whether moving refs cannot bring a repository up to date: the folder's
+// is gone with its files, or has gone on from the merge or rebase in which it was copied.
+func (u *updater) isOutdated(base repoState) bool {
+	dir := string(base.Dir)
+	if info, err := u.folderInfo(dir); dir != "" && err == nil && info.Kind != kindDir {
+		return !u.rules.ignored(dir, true)
+	}
+	if !base.Midway || !isMidway(u.trees[inCopy], joinRel(dir, ".git")) {
+		return false
+	}
+	now, err := readRepoState(u.task.folderGit(dir), dir)
+	return err == nil && (!u.task.folderIsMidway(dir) || !newRepoMerge(base, now).isEmpty())
+}
+
+// renewRepo replaces a .git of the copy with the folder's, or with nothing.
+func (u *updater) renewRepo(dir string) error {
+	top, path := u.trees[inCopy], joinRel(dir, ".git")
+	if err := u.removeGit(path); err != nil {
+		return err
+	}
+	u.manifest.forgetRepo(dir)
+	u.unsaved.Store(true)
+	if info, _ := top.statAt(cmp.Or(dir, ".")); info.Kind != kindDir || u.rules.excluded(path, true) {
+		return nil
+	}
+	return u.cloner.cloneRepo(top, dir, u.manifest)
+}
+
+func (u *updater) removeGit(path string) error {
+	if err := u.trees[inCopy].editing(path, treeDir.removeAll); err != nil && !isMissing(err) {
+		return fmt.Errorf("cannot remove %s: %w", path, err)
+	}
+	u.refs++
+	return nil
 }
 
 // syncRepo reports whether the repository's files may follow.
@@ -402,29 +445,19 @@ func (u *updater) rollback(paths []string) error {
 
 // rollbackGit replaces each .git that the task has touched with a fresh one, which works however broken it is.
 func (u *updater) rollbackGit(found []string) error {
-	top := u.trees[inCopy]
 	for _, base := range u.manifest.Repos {
 		found = append(found, joinRel(string(base.Dir), ".git"))
 	}
 	slices.Sort(found)
 	for _, path := range slices.Compact(found) {
-		dir, name := splitRel(path)
-		if base := u.manifest.repo(dir); name == ".git" && base != nil && u.isUntouched(*base) {
-			continue
+		var err error
+		if dir, name := splitRel(path); name != ".git" {
+			err = u.removeGit(path)
+		} else if base := u.manifest.repo(dir); base == nil || !u.isUntouched(*base) {
+			err = u.renewRepo(dir)
 		}
-		if err := top.editing(path, treeDir.removeAll); err != nil && !isMissing(err) {
-			return fmt.Errorf("cannot remove %s: %w", path, err)
-		}
-		u.refs++
-		if name != ".git" {
-			continue
-		}
-		u.manifest.forgetRepo(dir)
-		u.unsaved.Store(true)
-		if info, _ := top.statAt(cmp.Or(dir, ".")); info.Kind == kindDir && !u.rules.excluded(path, true) {
-			if err := u.cloner.cloneRepo(top, dir, u.manifest); err != nil {
-				return err
-			}
+		if err != nil {
+			return err
 		}
 	}
 	if u.refs == 0 {
