@@ -22,8 +22,9 @@ type gitChange struct {
 	change     string // one word
 	detail     string
 	from, to   string
-	leftBehind bool // commit goes ahead without it
-	isWork     bool // rm would lose something
+	way        wayOut // of a conflict
+	leftBehind bool   // commit goes ahead without it
+	isWork     bool   // rm would lose something
 }
 
 // An arrival is what commit would do to one of the folder's repositories.
@@ -245,10 +246,12 @@ func (r *review) describeRepo(m *repoMerge, plan mergePlan, objects, folder gitR
 		r.git = append(r.git, c)
 	}
 	if plan.diverged {
-		add(gitChange{judged: judged{conflict: divergedReason(m.to)}, name: headRef, change: "diverged"})
+		c := gitChange{name: headRef, change: "diverged"}
+		c.conflict, c.way = divergence(m.base, m.to, m.from)
+		add(c)
 	}
 	for _, name := range plan.refClashes {
-		add(gitChange{judged: judged{conflict: "changed in the folder too"}, name: name, change: "diverged"})
+		add(gitChange{judged: judged{conflict: "changed in the folder too"}, name: name, change: "diverged", way: joinHistories})
 	}
 	for _, path := range plan.indexClashes {
 		add(gitChange{judged: judged{conflict: "staged differently in the folder"}, name: joinRel(dir, path), change: "staged"})
@@ -320,6 +323,12 @@ func folderBranch(ref string) string {
 	return "folder/" + shortRef(ref)
 }
 
-func divergedReason(folder repoState) string {
-	return "the folder has moved on too; after kule sync, rebase or merge " + folderBranch(folder.Refs[headRef]) + " in the task"
+// divergence explains why neither side's HEAD can follow the other's.
+func divergence(base, folder, task repoState) (string, wayOut) {
+	head := folder.Refs[headRef]
+	if was := base.Refs[headRef]; head != was && !isObjectID(was) && head != task.Refs[headRef] {
+		return fmt.Sprintf("the folder has switched from %s to %s, and the task has moved on; switch back, or after kule sync rebase onto %s in the task",
+			shortRef(was), shortRef(head), folderBranch(head)), asItSays
+	}
+	return "both sides have moved on; after kule sync, rebase or merge " + folderBranch(head) + " in the task", joinHistories
 }

@@ -308,3 +308,12 @@ func TestSyncRemovesARepositoryUnlessItHoldsWork(t *testing.T) {
 	w.kule("sync").ok()
 	k.edit("ls; git -C used branch --list work").prints("used\n  work\n")
 }
+
+func TestHintsFitTheConflict(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh(twoSides + "echo API_KEY=sk-abcdefghijklmnop123456 > .env").ok()
+	w.startTask().inside("echo task > b; git commit -qam task; echo A=1 >> .env")
+	w.sh("git switch -q side; echo B=1 >> .env").ok()
+	w.kule("commit").exits(exitHeld).says("switched from main to side", "placeholders").omits("join two histories", "the two files the same")
+}

@@ -258,12 +258,12 @@ func (r *review) markApproved() {
 func (r *review) conflicts() (all []conflict) {
 	for _, c := range r.changes {
 		if c.conflict != "" {
-			all = append(all, conflict{path: c.path, why: c.conflict})
+			all = append(all, conflict{c.path, c.conflict, fileWayOut(c.base)})
 		}
 	}
 	for _, c := range r.git {
 		if c.conflict != "" {
-			all = append(all, conflict{path: c.title(), why: c.conflict, inGit: true})
+			all = append(all, conflict{c.title(), c.conflict, cmp.Or(c.way, asItSays)})
 		}
 	}
 	return all
@@ -303,7 +303,24 @@ func (r *review) fingerprint() (string, error) {
 // A conflict is something that cannot be carried across, with the reason.
 type conflict struct {
 	path, why string
-	inGit     bool
+	way       wayOut
+}
+
+// A wayOut says which hint fits a conflict.
+type wayOut int
+
+const (
+	matchFiles  wayOut = iota
+	matchMasked        // copying the task's file would put placeholders over the secrets
+	joinHistories
+	asItSays
+)
+
+func fileWayOut(base *entry) wayOut {
+	if base.isMasked() {
+		return matchMasked
+	}
+	return matchFiles
 }
 
 func (c conflict) String() string { return c.path + " (" + c.why + ")" }
@@ -324,13 +341,16 @@ func nameConflicts(conflicts []conflict) string {
 // conflictError names the conflicts and the ways out.
 func conflictError(t *task, lead string, conflicts []conflict, otherWays ...string) error {
 	var ways []string
-	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return !c.inGit }); i >= 0 {
-		path := conflicts[i].path
+	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return c.way == matchFiles || c.way == matchMasked }); i >= 0 {
+		path, keep := conflicts[i].path, "make the two files the same; the task's is "
+		if conflicts[i].way == matchMasked {
+			keep = "first make its edits by hand, and do not copy its file, whose secrets are placeholders: "
+		}
 		ways = append(ways,
 			fmt.Sprintf("kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(path))),
-			fmt.Sprintf("to keep the task's work, make the two files the same; the task's is %s", shellQuote(t.copyDir()+"/"+path)))
+			"to keep the task's work, "+keep+shellQuote(t.copyDir()+"/"+path))
 	}
-	if slices.ContainsFunc(conflicts, func(c conflict) bool { return c.inGit }) {
+	if slices.ContainsFunc(conflicts, func(c conflict) bool { return c.way == joinHistories }) {
 		ways = append(ways, fmt.Sprintf("to join two histories: kule sync %s; kule exec %[1]s -- git rebase folder/BRANCH; kule sync %[1]s", t.label()))
 	}
 	err := fmt.Errorf("%s: %s: %s", lead, plural(len(conflicts), "conflict"), nameConflicts(conflicts))

@@ -163,8 +163,8 @@ func (u *updater) removeGit(path string) error {
 // syncRepo reports whether the repository's files may follow.
 func (u *updater) syncRepo(base repoState) bool {
 	dir := string(base.Dir)
-	clash := func(name, why string) {
-		u.conflicts = append(u.conflicts, conflict{gitChange{judged: judged{kind: gitRef}, repo: dir, name: name}.title(), why, true})
+	clash := func(name, why string, way wayOut) {
+		u.conflicts = append(u.conflicts, conflict{gitChange{judged: judged{kind: gitRef}, repo: dir, name: name}.title(), why, way})
 	}
 	from, err := readRepoState(u.task.folderGit(dir), dir)
 	m := newRepoMerge(base, from, branchRefs, tagRefs, remoteRefs)
@@ -177,14 +177,15 @@ func (u *updater) syncRepo(base repoState) bool {
 	}
 	switch {
 	case err != nil:
-		clash(joinRel(dir, ".git"), "its history cannot be brought: "+err.Error())
+		clash(joinRel(dir, ".git"), "its history cannot be brought: "+err.Error(), asItSays)
 		return false
 	case plan.diverged:
-		clash(headRef, "both sides have moved on; the task now has the folder's commits as "+folderBranch(from.Refs[headRef]))
+		why, way := divergence(base, from, m.to)
+		clash(headRef, why, way)
 		return false
 	}
 	for _, name := range plan.refClashes {
-		clash(name, "changed on both sides")
+		clash(name, "changed on both sides", joinHistories)
 	}
 	u.manifest.setRepo(m.merged(plan))
 	u.unsaved.Store(true)
@@ -296,7 +297,7 @@ func (u *updater) bring(path string) error {
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		return fmt.Errorf("cannot bring %s: %w", path, err)
 	case u.force || !u.rules.ignored(path, e.node.Kind == kindDir):
-		u.conflicts = append(u.conflicts, conflict{path: path, why: err.Error()})
+		u.conflicts = append(u.conflicts, conflict{path, err.Error(), fileWayOut(u.manifest.get(path))})
 	}
 	return nil
 }
