@@ -44,6 +44,9 @@ func (p *pair) reviewGit(r *review, found []string) {
 		switch {
 		case base != nil && name == ".git":
 			r.gitSettings(dir, base.Settings, gitSettingSums(p.trees[inCopy], path))
+			for _, name := range p.addedWorkTrees(path) {
+				r.newRepo(dir, path+"/worktrees/"+name, "a new work tree; only what is committed to a branch leaves it")
+			}
 			stamp, before := gitStateStamp(p.trees[inCopy], path), len(r.git)+len(r.arrivals)
 			if stamp.known() && stamp == base.Stamp {
 				continue
@@ -68,6 +71,12 @@ func (p *pair) reviewGit(r *review, found []string) {
 			r.git = append(r.git, gitChange{judged: judged{kind: gitConfig}, repo: string(base.Dir), name: path, change: "deleted", leftBehind: true})
 		}
 	}
+}
+
+// addedWorkTrees are all the task's own, since the folder's are not copied. They may lie in its /tmp or home.
+func (p *pair) addedWorkTrees(gitDir string) []string {
+	names, _ := p.trees[inCopy].namesAt(gitDir + "/worktrees")
+	return names
 }
 
 func (r *review) newRepo(dir, path, detail string) {

@@ -250,10 +250,11 @@ func TestWorkThatStaysBehindIsNamedAndKeepsTheTask(t *testing.T) {
 	w.sh("echo tmp > .gitignore;" + firstCommit).ok()
 	k := w.startTask()
 	for script, says := range map[string]string{
-		"echo 2 > a; git stash -q":         "refs/stash",
-		"git notes add -m note":            "refs/notes/commits",
-		"mkdir own; cd own;" + firstCommit: "own/.git",
-		"mkdir tmp; cd tmp;" + firstCommit: "tmp/.git",
+		"echo 2 > a; git stash -q":            "refs/stash",
+		"git worktree add -q --detach /tmp/w": "worktrees/w",
+		"git notes add -m note":               "refs/notes/commits",
+		"mkdir own; cd own;" + firstCommit:    "own/.git",
+		"mkdir tmp; cd tmp;" + firstCommit:    "tmp/.git",
 	} {
 		k.inside(script)
 		w.kule("commit").ok()
@@ -316,4 +317,14 @@ func TestHintsFitTheConflict(t *testing.T) {
 	w.startTask().inside("echo task > b; git commit -qam task; echo A=1 >> .env")
 	w.sh("git switch -q side; echo B=1 >> .env").ok()
 	w.kule("commit").exits(exitHeld).says("switched from main to side", "placeholders").omits("join two histories", "the two files the same")
+}
+
+func TestRollbackEndsAMergeInTheTask(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh(twoSides).ok()
+	k := w.startTask()
+	k.inside("git merge side || true")
+	w.kule("rollback").ok()
+	k.inside("git status -s; test ! -e .git/MERGE_HEAD").prints("")
 }

@@ -472,7 +472,7 @@ func (u *updater) rollbackGit(found []string) error {
 func (u *updater) isUntouched(base repoState) bool {
 	dir := string(base.Dir)
 	path := joinRel(dir, ".git")
-	if !maps.Equal(base.Settings, gitSettingSums(u.trees[inCopy], path)) {
+	if !maps.Equal(base.Settings, gitSettingSums(u.trees[inCopy], path)) || isMidway(u.trees[inCopy], path) != base.Midway || u.addedWorkTrees(path) != nil {
 		return false
 	}
 	if base.Stamp.known() && base.Stamp == gitStateStamp(u.trees[inCopy], path) {
