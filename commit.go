@@ -278,10 +278,22 @@ func (tx *transaction) planUndo(made journal) (conflicts []conflict, err error) 
 			conflicts = append(conflicts, conflict{path: joinRel(string(moves.Dir), name), why: "changed in git since the commit"})
 		}
 		tx.Git = append(tx.Git, back)
-		tx.manifest.forgetRepo(string(moves.Dir))
-	}
-	for _, old := range made.Repos {
-		tx.manifest.setRepo(old)
+		tx.manifest.rewindRepo(moves, made.Repos)
 	}
 	return append(conflicts, tx.spareFullDirs()...), nil
+}
+
+// rewindRepo takes back only what moves did to a repository's base, which a sync may have added to since.
+func (m *manifest) rewindRepo(moves gitMoves, before []repoState) {
+	base, i := m.repo(string(moves.Dir)), slices.IndexFunc(before, func(s repoState) bool { return s.Dir == moves.Dir })
+	if base == nil || i < 0 {
+		m.forgetRepo(string(moves.Dir))
+		return
+	}
+	base.Staged, base.Stamp = before[i].Staged, digest{}
+	for _, r := range moves.Refs {
+		if base.Refs[r.Name] = before[i].Refs[r.Name]; base.Refs[r.Name] == "" {
+			delete(base.Refs, r.Name)
+		}
+	}
 }

@@ -328,3 +328,16 @@ func TestRollbackEndsAMergeInTheTask(t *testing.T) {
 	w.kule("rollback").ok()
 	k.inside("git status -s; test ! -e .git/MERGE_HEAD").prints("")
 }
+
+func TestUndoRemembersWhatSyncBrought(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh(firstCommit).ok()
+	w.startTask().inside("echo 2 > a; git commit -qam two")
+	w.kule("commit").ok()
+	w.sh("git branch mine").ok()
+	w.kule("sync").ok()
+	w.sh("git branch -qD mine").ok()
+	w.kule("undo").ok()
+	w.kule("status").ok().says("branch main: forward").omits("mine")
+}
