@@ -341,3 +341,12 @@ func TestUndoRemembersWhatSyncBrought(t *testing.T) {
 	w.kule("undo").ok()
 	w.kule("status").ok().says("branch main: forward").omits("mine")
 }
+
+func TestRepositoryInAnIgnoredFolderGetsItsOwnTask(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh("echo .trees > .gitignore;" + firstCommit + "git worktree add -q .trees/fix; mkdir own; cd own;" + firstCommit).ok()
+	k := w.startTask()
+	w.sh("cd own; " + kuleBinary + " path").prints(k.copy + "\n")
+	w.sh("cd .trees/fix; echo today > a; " + kuleBinary + " exec -- cat a").ok().prints("today\n")
+}

@@ -163,11 +163,21 @@ func findTask(h *home, ref string) (*task, error) {
 // taskAround gives the newest task of the nearest folder that holds dir.
 func taskAround(tasks []*task, dir string) (nearest *task) {
 	for _, t := range tasks {
-		if within(dir, t.folder) && (nearest == nil || len(t.folder) > len(nearest.folder)) {
+		if within(dir, t.folder) && (nearest == nil || len(t.folder) > len(nearest.folder)) && !t.ignoresRepoAround(dir) {
 			nearest = t
 		}
 	}
 	return nearest
+}
+
+// ignoresRepoAround finds a repository such as .worktrees/fix, which the task would never sync and so needs its own.
+func (t *task) ignoresRepoAround(dir string) bool {
+	if dir == t.folder {
+		return false
+	}
+	repo, inside := strings.CutPrefix(enclosingWorkTree(dir), t.folder+"/")
+	rules, err := newFolderRules(t)
+	return inside && err == nil && rules.ignored(repo, true)
 }
 
 // folderFor gives the folder that a run without TASK would work on.
