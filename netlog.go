@@ -159,6 +159,9 @@ func (e *netEntry) finish() {
 	switch tally := l.tallies[line]; {
 	case tally != nil:
 		tally.count++
+		if e.Time.Before(tally.first) { // connections end in any order
+			tally.first = e.Time
+		}
 	case len(l.tallies) == maxReportLines:
 		l.untallied++
 	case l.tallies == nil:
