@@ -216,7 +216,7 @@ func (r *run) readHost() (err error) {
 		logPath:      filepath.Join(r.task.dir(), "network.jsonl"),
 	}
 	if r.options.ask {
-		r.questions = newQuestions(r.home, r.task, r.options.wait, r.freeTerminal())
+		r.startQuestions()
 		config.ask = r.questions.ask
 	}
 	if r.proxy, err = newProxy(config); err != nil {
@@ -227,6 +227,18 @@ func (r *run) readHost() (err error) {
 		r.onClose(r.questions.close) // first, since it releases the connections that wait
 	}
 	return nil
+}
+
+// startQuestions prompts at the terminal where it can, and otherwise says that a connection waits.
+func (r *run) startQuestions() {
+	terminal := r.freeTerminal()
+	r.questions = newQuestions(r.home, r.task, r.options.wait, terminal)
+	if notify := r.questions.announce; terminal == nil {
+		r.questions.announce = func(q question) {
+			r.say("question", fmt.Sprintf("%s waits for kule answer %s approve, remember or deny", q.target(), q.ID))
+			notify(q)
+		}
+	}
 }
 
 // freeTerminal is the user's terminal if the command does not read from it.

@@ -85,8 +85,7 @@ func (r *run) planNetwork() error {
 	files, env := r.proxy.trust(p.FilesDir)
 	system := systemBundle()
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		data := files[name]
-		file := planFile{Name: name, Data: data}
+		file := planFile{Name: name, Data: files[name]}
 		if name == bundleFile && system != "" { // wget and others built on GnuTLS heed no variable
 			file.Over, _ = filepath.EvalSymlinks(system)
 		}

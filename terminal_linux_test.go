@@ -127,6 +127,16 @@ func TestARunStartedInTheBackgroundGetsSaneModes(t *testing.T) {
 	term.typeUntil("keys\r", "got keys.")
 }
 
+func TestAQuestionIsSaidWhereTheCommandHasTheKeyboard(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.withProbe()
+	term := w.openTerminal()
+	id, _, _ := strings.Cut(term.typeUntil("$kule exec --ask -- probe fetch waiting.example.test:22\n", "question: waiting.example.test:22 waits for kule answer "), " ")
+	w.kule("answer", id, "deny").ok()
+	term.await("denied by the user")
+}
+
 func TestInAPipelineTheKeyboardGoesToWhoeverAsks(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t)
