@@ -35,12 +35,12 @@ const (
 )
 
 type proxyConfig struct {
-	policy       func() (*policy, error)
-	secrets      []secret
-	gainedSecret func(target) bool // whether a secret for it was stored since secrets were read; may be nil
-	caFiles      []string          // authorities that the user's tools trust, beside those in the environment
-	logPath      string
-	password     string // "" needs no Proxy-Authorization
+	policy        func() (*policy, error)
+	secrets       []secret
+	secretChanged func(target) bool // whether it has gained or lost its secret since secrets were read; may be nil
+	caFiles       []string          // authorities that the user's tools trust, beside those in the environment
+	logPath       string
+	password      string // "" needs no Proxy-Authorization
 	// ask puts a connection to the user. With nil it is refused at once. ctx ends with the run.
 	ask func(ctx context.Context, t target, d decision) answer
 }
@@ -209,6 +209,7 @@ type passage struct {
 	target
 	decision
 	secrets []secret // those for this target
+	echoes  echoes
 	entry   *netEntry
 }
 
@@ -220,12 +221,12 @@ func (p *proxy) connect(c net.Conn, early []byte, t target, established string) 
 	if r != nil {
 		return way.entry.refuse(r)
 	}
-	switch inspected := way.readOnly || len(way.secrets) > 0; {
-	case inspected && p.authority.covers(t.host):
+	inspected := way.readOnly || len(way.secrets) > 0
+	if inspected && !p.authority.covers(t.host) {
+		return way.entry.refuse(changedMidRun("its read-only rule was added"))
+	}
+	if inspected {
 		return p.inspect(c, early, way, established)
-	case inspected || p.gainedSecret != nil && p.gainedSecret(t):
-		return way.entry.refuse(&refusal{outcomeRefused, http.StatusForbidden,
-			"its secret or read-only rule was added after this run began", "run the command again"})
 	}
 	return p.tunnel(c, early, way, established)
 }
@@ -253,6 +254,10 @@ func (p *proxy) admit(t target) (*passage, *refusal) {
 	case p.ask == nil:
 		return refuse("would wait for approval; the command line asks no one", allow)
 	default:
+		// No answer could let it pass.
+		if err := p.dialer.checkLiteral(t, way.private); err != nil {
+			return way, way.dialRefusal(err)
+		}
 		switch p.ask(p.ending, t, way.decision) {
 		case answerApprove:
 			way.entry.Why = "approved by the user"
@@ -269,11 +274,15 @@ func (p *proxy) admit(t target) (*passage, *refusal) {
 			return refuse("not answered: the run ended, or too many questions were open", allow)
 		}
 	}
+	if p.secretChanged != nil && p.secretChanged(t) {
+		return way, changedMidRun("its secret was added or removed")
+	}
 	for _, s := range p.secrets {
 		if slices.Contains(s.hosts, t) {
 			way.secrets = append(way.secrets, s)
 		}
 	}
+	way.echoes = newEchoes(way.secrets)
 	if err := p.dialer.checkLiteral(t, way.private); err != nil {
 		return way, way.dialRefusal(err)
 	}
@@ -293,6 +302,16 @@ func (p *proxy) judge(way *passage) error {
 		way.private = way.verdict == ask || slices.ContainsFunc(policy.passingHosts(false), named)
 	}
 	return nil
+}
+
+// stillPasses reports whether the rule that admitted a connection, or one as wide, holds yet.
+func (p *proxy) stillPasses(way *passage) bool {
+	policy, err := p.policy()
+	if err != nil {
+		return false
+	}
+	now := policy.judgeConnection(way.target)
+	return now.verdict <= way.verdict && (way.readOnly || !now.readOnly)
 }
 
 // unreadable logs a request from which no target can be taken.

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"compress/gzip"
+	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -19,30 +20,41 @@ import (
 // echoes are the spellings in which a server may give a secret back.
 type echoes [][]byte
 
-func newEchoes(secrets []secret, credentials http.Header) (e echoes) {
-	add := func(spelling string) {
+// The base64 of a shorter value would turn up by chance.
+const minEncodedEcho = 8
+
+func newEchoes(secrets []secret) (e echoes) {
+	for _, s := range secrets {
+		escaped, quoted := url.QueryEscape(s.value), strconv.Quote(s.value)
+		inPath, inJSON := strings.ReplaceAll(escaped, "+", "%20"), quoted[1:len(quoted)-1]
+		e = e.with(s.value, escaped, inPath, strings.ReplaceAll(inPath, "%2F", "/"), inJSON, strings.ReplaceAll(inJSON, "/", `\/`))
+		// Inside any base64, such as an earlier request's Basic credential, a value has one of three spellings.
+		for skip := 0; skip < 3 && len(s.value) >= minEncodedEcho; skip++ {
+			rest := s.value[skip:]
+			e = e.with(base64.StdEncoding.EncodeToString([]byte(rest[:len(rest)/3*3])))
+		}
+	}
+	return e
+}
+
+// withBasic adds a request's own Basic credentials, whole.
+func (e echoes) withBasic(credentials http.Header) echoes {
+	for _, value := range credentials["Authorization"] {
+		if scheme, login, _ := strings.Cut(value, " "); strings.EqualFold(scheme, "Basic") {
+			e = e.with(strings.TrimRight(login, "="))
+		}
+	}
+	return e
+}
+
+// with keeps the longest first, or an echo that holds another would keep its other part.
+func (e echoes) with(spellings ...string) echoes {
+	e = slices.Clone(e)
+	for _, spelling := range spellings {
 		if spelling != "" && !slices.ContainsFunc(e, func(b []byte) bool { return string(b) == spelling }) {
 			e = append(e, []byte(spelling))
 		}
 	}
-	for _, s := range secrets {
-		add(s.value)
-		if escaped := url.QueryEscape(s.value); escaped != s.value {
-			quoted := strconv.Quote(s.value)
-			inJSON := quoted[1 : len(quoted)-1]
-			add(escaped)
-			add(inJSON)
-			add(strings.ReplaceAll(inJSON, "/", `\/`))
-		}
-	}
-	for _, values := range credentials {
-		for _, value := range values {
-			if scheme, login, _ := strings.Cut(value, " "); strings.EqualFold(scheme, "Basic") {
-				add(strings.TrimRight(login, "="))
-			}
-		}
-	}
-	// The longest first, or a secret that holds another would keep its other part.
 	slices.SortFunc(e, func(a, b []byte) int { return len(b) - len(a) })
 	return e
 }

@@ -161,10 +161,16 @@ func TestSecretAddedMidRunRefusesItsHost(t *testing.T) {
 	first, _ := bufio.NewReader(stdout).ReadString('\n')
 	w.addSecret("API_KEY", apiKey, host)
 	resume.Close()
-	if cmd.Wait() == nil || first != "hello\n" || !strings.Contains(stderr.String(), "added after this run began (allowed-for-this-run)\nhint: run the command again") {
+	if cmd.Wait() == nil || first != "hello\n" || !strings.Contains(stderr.String(), "added or removed after this run began (allowed-for-this-run)\nhint: run the command again") {
 		t.Errorf("got %q, then:\n%s", first, &stderr)
 	}
 	w.box("curl -sS https://"+host, "--allow", host).prints("hello\n")
+
+	changed := watchSecretHosts(&home{w.kuleHome}, w.folder)
+	before := changed(target{host, httpsPort})
+	if w.kule("secrets", "remove", "API_KEY").ok(); before || !changed(target{host, httpsPort}) {
+		t.Error("the secret's removal was not noticed")
+	}
 }
 
 // gitSite serves a repository at /r.git to whoever gives the token, or with none to anyone.

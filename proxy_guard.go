@@ -56,8 +56,9 @@ func (way *passage) guard(req *http.Request, secure bool) (http.Header, *refusal
 
 // isRead reports whether a request only fetches: GET and HEAD, and the POSTs of a git fetch and an npm audit.
 func isRead(req *http.Request) bool {
-	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
-		if _, ok := req.Header[name]; ok {
+	for name := range req.Header {
+		switch asServersRead(name) {
+		case "X-Http-Method-Override", "X-Http-Method", "X-Method-Override":
 			return false
 		}
 	}
@@ -81,13 +82,17 @@ func isRead(req *http.Request) bool {
 	return audit == "advisories/bulk" || audit == "audits" || audit == "audits/quick"
 }
 
+// asServersRead gives a header's name for the servers to which X_Api_Key is X-Api-Key.
+func asServersRead(name string) string {
+	return http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
+}
+
 func isStandardCredentialHeader(name string) bool {
 	return name == "Authorization" || name == "X-Api-Key" || name == "X-Goog-Api-Key"
 }
 
 func (way *passage) isCredentialHeader(name string) bool {
-	// Some servers read X_Api_Key as X-Api-Key.
-	return isStandardCredentialHeader(http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))) ||
+	return isStandardCredentialHeader(asServersRead(name)) ||
 		slices.ContainsFunc(way.secrets, func(s secret) bool { return strings.EqualFold(s.header, name) })
 }
 
@@ -110,7 +115,7 @@ func (way *passage) fill(name, value string) (filled, used string) {
 		case !isStandardCredentialHeader(name) && !strings.EqualFold(s.header, name):
 		case token == s.placeholder, subtle.ConstantTimeCompare([]byte(token), []byte(s.value)) == 1: // --keep-env leaves it real
 			return scheme + s.value, s.name
-		case password == s.placeholder:
+		case password == s.placeholder && !hasTokenPrefix(user): // some servers take the user name for the key
 			return scheme + basicCredentials(user, s.value), s.name
 		case user == s.placeholder && len(password) <= maxCredentialLabel:
 			return scheme + basicCredentials(s.value, password), s.name
@@ -122,7 +127,7 @@ func (way *passage) fill(name, value string) (filled, used string) {
 // maxCredentialLabel fits a scheme, or a dummy password such as x-oauth-basic, and no one's token.
 const maxCredentialLabel = 16
 
-// watchSecretHosts gives a proxy its gainedSecret. It reads only the store's labels, which need no key.
+// watchSecretHosts gives a proxy its secretChanged. It reads only the store's labels, which need no key.
 func watchSecretHosts(h *home, folder string) func(target) bool {
 	read := func() (hosts []target) {
 		labels, _, _ := listSecrets(h)
@@ -134,5 +139,5 @@ func watchSecretHosts(h *home, folder string) func(target) bool {
 		return hosts
 	}
 	before := read()
-	return func(t target) bool { return !slices.Contains(before, t) && slices.Contains(read(), t) }
+	return func(t target) bool { return slices.Contains(before, t) != slices.Contains(read(), t) }
 }

@@ -140,6 +140,9 @@ func (w *web) ServeHTTP(out http.ResponseWriter, req *http.Request) {
 		w.servePlain(out, req, c)
 	} else if named, _ := parseTarget(req.Host, c.way.port); named != c.way.target {
 		c.way.entry.refuse(cutRefusal(fmt.Sprintf("the request names another host, %.253s", req.Host))).respond(out, req)
+	} else if !w.proxy.stillPasses(c.way) {
+		out.Header().Set("Connection", "close")
+		c.way.entry.refuse(cutRefusal("the rule that let it pass is gone")).respond(out, req)
 	} else {
 		w.forward(out, req, c.way, req.TLS != nil)
 	}
@@ -188,7 +191,7 @@ func (w *web) forward(out http.ResponseWriter, req *http.Request, way *passage, 
 	} else if way.private {
 		transport = w.private
 	}
-	echoes := newEchoes(way.secrets, credentials)
+	echoes := way.echoes.withBasic(credentials)
 	reverse := httputil.ReverseProxy{
 		Transport:  transport,
 		BufferPool: bodyBuffers{},

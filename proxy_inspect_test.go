@@ -114,6 +114,7 @@ func TestProxySecretGoesOnlyIntoCredentialHeaders(t *testing.T) {
 		{"Authorization", theirs + " " + apiPlaceholder},
 		{"Authorization", basic("them", theirs)},
 		{"Authorization", basic(apiPlaceholder, theirs)},
+		{"Authorization", basic("sk_"+"live_someone_elses_key_0123456789", apiPlaceholder)},
 		{"Authorization", "Bearer " + apiPlaceholder, "Authorization", "Bearer " + theirs},
 		{"Authorization", "Bearer " + apiPlaceholder, "X-Api-Key", theirs},
 		{"X_api_key", theirs},
@@ -248,6 +249,30 @@ func TestProxyEchoesAreBlanked(t *testing.T) {
 	}
 }
 
+func TestProxyBlanksOtherSpellings(t *testing.T) {
+	t.Parallel()
+	spellings := []string{basicCredentials(apiKey, ""), basicCredentials("", apiKey), basicCredentials("u", apiKey), strings.ReplaceAll(apiKey, "+", "%2B")}
+	newSite(t, "api.spelling.test").https(443, replyWith(strings.Join(spellings, "\n")))
+	body := wantResponse(t, startSecretProxy(t, "api.spelling.test").do("GET", "https://api.spelling.test/", ""), 200)
+	for line := range strings.Lines(body) {
+		if strings.Count(line, "*") < len(apiKey) {
+			t.Errorf("%q came through", line)
+		}
+	}
+}
+
+func TestProxyJudgesEachRequestOfAConnection(t *testing.T) {
+	t.Parallel()
+	newSite(t, "kept.alive.test").https(443, replyWith("ok"))
+	p := startProxy(t, "pass net.connect kept.alive.test --read-only", proxyConfig{})
+	c := p.secure("kept.alive.test", "kept.alive.test")
+	defer c.Close()
+	const get = "GET / HTTP/1.1\r\nHost: kept.alive.test\r\n\r\n"
+	wantResponse(t, exchange(t, c, get), 200)
+	p.setRules("")
+	wantResponse(t, exchange(t, c, get), 403, "the rule that let it pass is gone")
+}
+
 // unevenReader gives its data in pieces whose sizes come from cuts.
 type unevenReader struct{ data, cuts []byte }
 
@@ -266,7 +291,7 @@ func (r *unevenReader) Read(b []byte) (int, error) {
 func FuzzBlanking(f *testing.F) {
 	f.Add("x sk-sk-secret-sk sk-sk-sk-secret-sksk-sk-secret-sk aaaaaaab sk-sk-s", []byte{0, 1, 2, 3, 0, 0, 0, 5, 9, 1})
 	f.Add("sk-sk-secret-sk", make([]byte, 20))
-	e := newEchoes([]secret{{value: "sk-sk-secret-sk"}, {value: "aaaaab"}}, nil)
+	e := newEchoes([]secret{{value: "sk-sk-secret-sk"}, {value: "aaaaab"}})
 	f.Fuzz(func(t *testing.T, text string, cuts []byte) {
 		var out strings.Builder
 		_, err := io.Copy(&out, &blankingReader{echoes: e, src: &unevenReader{[]byte(text), cuts}})
@@ -493,6 +518,7 @@ func TestProxyReadOnlyHostsAreOnlyRead(t *testing.T) {
 		{false, "get /a", nil},
 		{false, "GET /a body", nil},
 		{false, "GET /a", []string{"X-HTTP-Method-Override", "DELETE"}},
+		{false, "GET /a", []string{"X_HTTP_Method_Override", "DELETE"}},
 		{false, "GET /a?_method=DELETE", nil},
 		{false, "GET /a?x=%zz&%5fmethod=DELETE", nil},
 		{false, "GET /a", []string{"Connection", "Upgrade", "Upgrade", "WebSocket"}},

@@ -27,6 +27,10 @@ func needsPassword() *refusal {
 
 func cutRefusal(why string) *refusal { return &refusal{outcomeCut, http.StatusForbidden, why, ""} }
 
+func changedMidRun(what string) *refusal {
+	return &refusal{outcomeRefused, http.StatusForbidden, what + " after this run began", "run the command again"}
+}
+
 // dialRefusal words a failure to reach the passage's host.
 func (way *passage) dialRefusal(err error) *refusal {
 	if private, ok := errors.AsType[privateAddressError](err); ok {

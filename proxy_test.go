@@ -495,12 +495,13 @@ func TestProxyLogsEachAnswer(t *testing.T) {
 		}})
 		p.listen()
 		p.refuses("never.answer.test:443", 403, "denies")
+		p.refuses(p.addr, 403, "is a private address")
 		if why, refused := strings.CutPrefix(want, "refused, "); refused {
 			p.refuses("asked.answer.test:443", 403, why[:12])
 		} else {
 			p.tunnelTo("asked.answer.test:443").Close()
 		}
-		if p.reports(want); !strings.Contains(netRecords(t, p.logPath)[1].String(), want) {
+		if p.reports(want); !strings.Contains(netRecords(t, p.logPath)[2].String(), want) {
 			t.Errorf("the log lacks %q", want)
 		}
 	}

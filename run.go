@@ -209,11 +209,11 @@ func (r *run) readHost() (err error) {
 	})
 	r.secrets = r.registries.secretsWith(slices.Concat(r.secrets, stored))
 	config := proxyConfig{
-		policy:       r.policy,
-		secrets:      r.secrets,
-		caFiles:      r.registries.caFiles,
-		gainedSecret: watchSecretHosts(r.home, r.task.folder),
-		logPath:      filepath.Join(r.task.dir(), "network.jsonl"),
+		policy:        r.policy,
+		secrets:       r.secrets,
+		caFiles:       r.registries.caFiles,
+		secretChanged: watchSecretHosts(r.home, r.task.folder),
+		logPath:       filepath.Join(r.task.dir(), "network.jsonl"),
 	}
 	if r.options.ask {
 		r.startQuestions()
