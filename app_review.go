@@ -100,7 +100,11 @@ func (a *app) commit(t *task, request appRequest) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("Committed %s to %s.", plural(len(r.outcomes()), "change"), shortFolder(t.folder)), nil
+	message := fmt.Sprintf("Committed %s to %s.", plural(len(r.outcomes()), "change"), shortFolder(t.folder))
+	for _, note := range r.notes {
+		message += " " + escape(note) + "."
+	}
+	return message, nil
 }
 
 func (a *app) undo(t *task, _ appRequest) (string, error) {

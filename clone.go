@@ -298,6 +298,11 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 			return e, err
 		}
 	}
+	if info.Kind == kindLink && c.rules != nil && c.rules.masks(path) {
+		if target, err := from.read(name, kindLink, 0); err == nil && !isMaskable(string(target)) {
+			c.note("not masked: %s is a link to %s; --exclude keeps that out of the copy", path, target)
+		}
+	}
 	// Only a new copy, in which nothing runs yet, has stamps that can stand in for a sum.
 	hash := c.rules != nil && (info.Size <= maxHashedAtCopy || !c.keepTimes || e.stamps[inFolder] == stamp{})
 	made, err := c.copy(from, name, info, to, toName, hash)

@@ -223,6 +223,7 @@ func commitCommand(t *task, o commitOptions) error {
 		r.markApproved()
 	}
 	printReview(os.Stdout, r, briefReport)
+	printNotes(os.Stderr, r.notes)
 	switch {
 	case err != nil:
 	case len(r.outcomes()) == 0:

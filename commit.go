@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -54,7 +55,10 @@ func commitTask(t *task, o commitOptions) (*review, error) {
 	} else if len(conflicts) > 0 {
 		return r, heldError(conflictError(t, "nothing was committed", conflicts))
 	}
-	return r, tx.run()
+	if err = tx.run(); err == nil {
+		r.notes = tx.notes
+	}
+	return r, err
 }
 
 // checkPaths refuses a path that selects nothing, which is likely misspelt.
@@ -180,6 +184,9 @@ func (tx *transaction) stageUnmasked(i int, parent treeDir, name string, c *file
 	data, err := unmaskFile(c.path, edited, original)
 	if err != nil {
 		return entry{}, err
+	}
+	if lost := lostKeys(c.path, original, data); len(lost) > 0 {
+		tx.notes = append(tx.notes, fmt.Sprintf("%s no longer has your value of %s; kule undo brings it back", c.path, strings.Join(lost, ", ")))
 	}
 	return entry{node: fileNode(data, c.now.Mode), twin: &twin{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
 }

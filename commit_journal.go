@@ -73,6 +73,7 @@ type transaction struct {
 	prepare func(i int) (entry, error) // stages step i's file or link, and gives its entry for the manifest
 	work    treeDir
 	copier  leafCopier
+	notes   []string
 }
 
 func (p *pair) newTransaction(commit string) *transaction {

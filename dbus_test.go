@@ -23,6 +23,9 @@ func startInBackground(t testing.TB, cmd *exec.Cmd) (stop func()) {
 
 // startSessionBus gives the world a real bus of its own, which starts no services.
 func startSessionBus(w *world) (address string) {
+	if w.run(w.command("id", "-un")).code != 0 {
+		w.t.Skip("the bus admits only users with an account")
+	}
 	w.write(w.root+"/bus.conf", `<busconfig><type>session</type><listen>unix:path=`+w.root+`/bus</listen><auth>EXTERNAL</auth>
 <policy context="default"><allow user="*"/><allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy></busconfig>`)
 	cmd := w.command("dbus-daemon", "--nofork", "--print-address", "--config-file", w.root+"/bus.conf")

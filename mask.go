@@ -95,6 +95,21 @@ func unmaskFile(relPath string, edited, original []byte) ([]byte, error) {
 	return after.rewrite(edits), nil
 }
 
+// lostKeys names the secrets of original that committed no longer holds.
+func lostKeys(relPath string, original, committed []byte) (keys []string) {
+	before, err := parseEnvFile(relPath, original)
+	after, afterErr := parseEnvFile(relPath, committed)
+	if err != nil || afterErr != nil {
+		return nil
+	}
+	for _, h := range before.maskedValues() {
+		if start, end := secretSpan(h.key, h.text); !strings.Contains(after.text, h.text[start:end]) && !slices.Contains(keys, h.key) {
+			keys = append(keys, h.key)
+		}
+	}
+	return keys
+}
+
 // A maskedValue is a value that looks secret, and what stands for it.
 type maskedValue struct {
 	envValue

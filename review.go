@@ -60,6 +60,7 @@ type review struct {
 	specials []string
 	agreed   []difference // the folder has changed in the same way
 	arrivals []arrival
+	notes    []string // of the commit that was made of it
 	cleanup  []func()
 }
 

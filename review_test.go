@@ -266,6 +266,16 @@ func TestEnvFilesAreMaskedBothWays(t *testing.T) {
 	}
 }
 
+func TestWhatMaskingCannotKeepIsSaid(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.write(".env", "KEPT_TOKEN=4f9a8b7c6d5e4f3a2b1c0d9e\nDATABASE_URL=postgres://app:correct-horse@db/app\n")
+	w.write("settings", "TOKEN=4f9a8b7c6d5e4f3a2b1c0d9e\n")
+	w.sh("ln -s settings .env.local; ln -s .env .env.test").ok()
+	w.box("sed 's|/app$|/other|' .env > n; mv n .env").ok().says("not masked: .env.local is a link to settings").omits("not masked: .env.test")
+	w.kule("commit", "--approve").ok().says(".env no longer has your value of DATABASE_URL; kule undo").omits("correct-horse")
+}
+
 func TestCarriageReturnInAnIgnoreRuleIsPartOfTheName(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
