@@ -80,7 +80,7 @@ func (e echoes) blank(data []byte) {
 
 func (e echoes) blankString(s string) string {
 	for _, echo := range e {
-		if strings.Contains(s, string(echo)) {
+		if len(s) >= len(echo) && strings.Contains(s, string(echo)) {
 			s = strings.ReplaceAll(s, string(echo), strings.Repeat("*", len(echo)))
 		}
 	}
