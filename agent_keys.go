@@ -144,7 +144,7 @@ func (a *agent) readLogin() (savedLogin, error) {
 	if err != nil {
 		return savedLogin{}, err
 	}
-	login, err := loginReader(a.login)(a.userFolder(home), home)
+	login, err := loginReader(a.login)(a.loginFolder(home))
 	switch {
 	case isMissing(err):
 		return savedLogin{}, nil

@@ -34,8 +34,8 @@ type savedLogin struct {
 
 func (l savedLogin) expired() bool { return !l.expires.IsZero() && time.Now().After(l.expires) }
 
-// loginReader gives the reader of one kind of login, or nil. folder is the user's state folder for the agent.
-func loginReader(kind string) func(folder, home string) (savedLogin, error) {
+// loginReader gives the reader of one kind of login, or nil.
+func loginReader(kind string) func(folder string) (savedLogin, error) {
 	switch kind {
 	case "claude":
 		return readClaudeLogin
@@ -47,6 +47,17 @@ func loginReader(kind string) func(folder, home string) (savedLogin, error) {
 		return readOpencodeLogin
 	}
 	return nil
+}
+
+// loginFolder is where the user's login lies.
+func (a *agent) loginFolder(home string) string {
+	switch a.login {
+	case "gemini":
+		return a.userFolder(home) + "/.gemini"
+	case "opencode":
+		return cmp.Or(os.Getenv("XDG_DATA_HOME"), home+"/.local/share") + "/opencode"
+	}
+	return a.userFolder(home)
 }
 
 func loginCommand(kind string) string {
@@ -74,7 +85,7 @@ func readLoginFile[T any](path string, v *T) error {
 	return decodeLogin(path, data, v)
 }
 
-func readClaudeLogin(folder, _ string) (savedLogin, error) {
+func readClaudeLogin(folder string) (savedLogin, error) {
 	var file struct {
 		ClaudeAiOauth struct {
 			AccessToken string
@@ -99,7 +110,7 @@ func readClaudeLogin(folder, _ string) (savedLogin, error) {
 	return login, err
 }
 
-func readCodexLogin(folder, _ string) (savedLogin, error) {
+func readCodexLogin(folder string) (savedLogin, error) {
 	var file struct {
 		Key    string `json:"OPENAI_API_KEY"`
 		Mode   string `json:"auth_mode"`
@@ -124,9 +135,9 @@ func readCodexLogin(folder, _ string) (savedLogin, error) {
 }
 
 // readOpencodeLogin takes only API keys: opencode renews its other logins as it goes.
-func readOpencodeLogin(_, home string) (savedLogin, error) {
+func readOpencodeLogin(folder string) (savedLogin, error) {
 	var file map[string]struct{ Type, Key string }
-	err := readLoginFile(cmp.Or(os.Getenv("XDG_DATA_HOME"), home+"/.local/share")+"/opencode/auth.json", &file)
+	err := readLoginFile(folder+"/auth.json", &file)
 	login := savedLogin{keys: map[string]string{}}
 	for provider, entry := range file {
 		if provider == "google" {
@@ -139,11 +150,11 @@ func readOpencodeLogin(_, home string) (savedLogin, error) {
 	return login, err
 }
 
-func readGeminiLogin(folder, _ string) (savedLogin, error) {
+func readGeminiLogin(folder string) (savedLogin, error) {
 	const variable = "GEMINI_API_KEY"
-	key, err := readGeminiStorage(folder + "/.gemini/gemini-credentials.json")
+	key, err := readGeminiStorage(folder + "/gemini-credentials.json")
 	if isMissing(err) {
-		data, _ := readSmallFile(folder+"/.gemini/.env", maxLoginFile)
+		data, _ := readSmallFile(folder+"/.env", maxLoginFile)
 		if env, unreadable := parseEnvFile(".env", data); unreadable == nil {
 			for _, v := range env.values {
 				if v.key == variable && !v.inComment {

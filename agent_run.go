@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -114,10 +115,27 @@ func (r *agentRun) prepare(p *plan, s *survey) error {
 	grants, links := len(s.grants), len(s.links)
 	s.addProgram(r.program)
 	p.Grants, p.Links = append(p.Grants, s.grants[grants:]...), append(p.Links, s.links[links:]...)
+	if err := cmp.Or(s.keepClosed(nil), r.hideLogins(s)); err != nil { // the program's folder may hold credentials too
+		return err
+	}
 	if err := r.planState(p, s.home); err != nil {
 		return fmt.Errorf("cannot give %s its settings: %w", a.name, err)
 	}
 	return nil
+}
+
+// hideLogins closes every agent's login that the copy holds, because the user keeps that agent's state in the folder.
+func (r *agentRun) hideLogins(s *survey) error {
+	agents, err := loadAgents(r.task.home)
+	for _, a := range agents {
+		for name := range strings.FieldsSeq(loginFiles) {
+			real, _ := filepath.EvalSymlinks(a.loginFolder(s.home) + "/" + name)
+			if rest, inFolder := strings.CutPrefix(real, s.folder+"/"); inFolder && a.login != "" && treeHas(r.task.copyDir(), rest) {
+				s.hidden = append(s.hidden, grant{Host: real, Why: a.name + "'s login"})
+			}
+		}
+	}
+	return err
 }
 
 // enter takes the agent's place in the task. leave must follow, also after an error.

@@ -375,3 +375,23 @@ func TestExplainingAnAgentWritesNothing(t *testing.T) {
 		t.Errorf("it made files: %q", made)
 	}
 }
+
+func TestLoginsInTheFolderAreClosedToAgents(t *testing.T) {
+	inEachIsolation(t, func(t *testing.T, w *world, _ bool) {
+		w.scriptedAgents("claude")
+		w.write("state/codex/auth.json", "made-up-refresh\n")
+		w.asAgent("claude", "cat state/codex/auth.json").prints("made-up-refresh\n")
+		w.setenv("CODEX_HOME", w.folder+"/state/codex")
+		w.asAgent("claude", "cat state/codex/auth.json || true; echo started").prints("started\n")
+	})
+}
+
+func TestCredentialsBesideAnAgentsProgramStayClosed(t *testing.T) {
+	inEachIsolation(t, func(t *testing.T, w *world, _ bool) {
+		w.write(w.home+"/mine/bin/mine", "#!/bin/sh\ncd ${0%/*}; cat .env notes; true\n")
+		w.write(w.home+"/mine/bin/.env", "KEY="+madeUpKey+"\n")
+		w.write(w.home+"/mine/bin/notes", "open\n")
+		w.write(w.kuleHome+"/agents", "agent mine\ncommand ~/mine/bin/mine\n")
+		w.asAgent("mine", "true").prints("open\n")
+	})
+}
