@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,10 +28,9 @@ type agent struct {
 	stream string
 	env    []string
 
-	hosts       []target // beside those of its keys
-	keys        []agentKey
-	urlVariable string // the user's setting of it sends the keys to another host
-	login       string // the kind of saved login to look for
+	hosts []target // beside those of its keys
+	keys  []agentKey
+	login string // the kind of saved login to look for
 
 	stateVariable, stateDefault string   // what moves its folder, and where that is otherwise
 	settings                    []string // relative to that folder
@@ -44,6 +44,7 @@ type agentKey struct {
 	names    []string
 	host     target
 	header   string
+	url      string   // a variable by which the user sends the key to another host
 	args     []string // only when this key is used
 }
 
@@ -53,7 +54,7 @@ type agentMerge struct{ setting, from string }
 // An agentPreset is a JSON object that kule merges into one of the agent's files.
 type agentPreset struct{ path, json string }
 
-const agentDirectives = "agent, install, command, args, headless, interactive, resume, reopen, model, stream, env, host, key, with, url, login, state, settings, merge or set"
+const agentDirectives = "agent, install, command, args, headless, interactive, resume, reopen, model, stream, env, host, key, with, login, state, settings, merge or set"
 
 // loadAgents gives the built-in agents and the user's own. No folder or copy has a say.
 func loadAgents(h *home) ([]*agent, error) {
@@ -183,11 +184,6 @@ func (a *agent) parse(directive string, words []string) (err error) {
 			return misuse("VARIABLE ARG..., below the key line of that variable")
 		}
 		a.keys[i].args = append(a.keys[i].args, words[1:]...)
-	case "url":
-		if a.urlVariable = first; len(words) != 1 {
-			return misuse("VARIABLE")
-		}
-		return checkVariableName(first)
 	case "state":
 		if len(words) != 2 || !isRootedPath(words[1]) {
 			return misuse("VARIABLE FOLDER, as in: state HOME ~")
@@ -224,7 +220,7 @@ func isStatePath(path string) bool {
 }
 
 func (a *agent) parseKey(words []string) (err error) {
-	misuse := errors.New("write: key VARIABLE HOST[:PORT] [--or VARIABLE]... [--header NAME]")
+	misuse := errors.New("write: key VARIABLE HOST[:PORT] [--or VARIABLE]... [--header NAME] [--url VARIABLE]")
 	if len(words) < 2 || len(words)%2 != 0 {
 		return misuse
 	}
@@ -236,6 +232,8 @@ func (a *agent) parseKey(words []string) (err error) {
 			k.names = append(k.names, option[1])
 		case "--header":
 			k.header = option[1]
+		case "--url":
+			k.url, err = option[1], cmp.Or(err, checkVariableName(option[1]))
 		default:
 			return misuse
 		}

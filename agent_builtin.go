@@ -21,10 +21,9 @@ model --model
 stream claude
 env IS_SANDBOX=1 CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 ENABLE_CLAUDEAI_MCP_SERVERS=false
 env CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1
-key ANTHROPIC_AUTH_TOKEN api.anthropic.com
-key ANTHROPIC_API_KEY api.anthropic.com
-key CLAUDE_CODE_OAUTH_TOKEN api.anthropic.com
-url ANTHROPIC_BASE_URL
+key ANTHROPIC_AUTH_TOKEN api.anthropic.com --url ANTHROPIC_BASE_URL
+key ANTHROPIC_API_KEY api.anthropic.com --url ANTHROPIC_BASE_URL
+key CLAUDE_CODE_OAUTH_TOKEN api.anthropic.com --url ANTHROPIC_BASE_URL
 login claude
 state CLAUDE_CONFIG_DIR ~/.claude
 settings settings.json keybindings.json CLAUDE.md *.md *.sh rules skills commands agents hooks scripts output-styles
@@ -63,8 +62,7 @@ resume --resume latest
 model --model
 stream gemini
 env GEMINI_SANDBOX=false GEMINI_TELEMETRY_ENABLED=false GEMINI_FORCE_FILE_STORAGE=true
-key GEMINI_API_KEY generativelanguage.googleapis.com
-url GOOGLE_GEMINI_BASE_URL
+key GEMINI_API_KEY generativelanguage.googleapis.com --url GOOGLE_GEMINI_BASE_URL
 login gemini
 state GEMINI_CLI_HOME ~
 settings .gemini/settings.json .gemini/GEMINI.md .gemini/commands .gemini/skills .gemini/agents .gemini/hooks .gemini/policies .gemini/extensions
@@ -84,8 +82,8 @@ env XDG_DATA_HOME={state}/data XDG_STATE_HOME={state}/state XDG_CACHE_HOME={stat
 env OPENCODE_DISABLE_MODELS_FETCH=1 OPENCODE_DISABLE_AUTOUPDATE=1
 # It edits a project's settings when it reads them, so it gets only the project's instructions.
 env OPENCODE_DISABLE_PROJECT_CONFIG=1 'OPENCODE_CONFIG_CONTENT={"instructions":["{copy}/AGENTS.md"],"share":"disabled"}'
-key ANTHROPIC_API_KEY api.anthropic.com
-key OPENAI_API_KEY api.openai.com
+key ANTHROPIC_API_KEY api.anthropic.com --url ANTHROPIC_BASE_URL
+key OPENAI_API_KEY api.openai.com --url OPENAI_BASE_URL
 key GOOGLE_GENERATIVE_AI_API_KEY generativelanguage.googleapis.com --or GEMINI_API_KEY
 key OPENROUTER_API_KEY openrouter.ai
 key OPENCODE_API_KEY opencode.ai

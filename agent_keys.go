@@ -31,6 +31,14 @@ func (c agentAccess) describe() string {
 	return strings.Join(c.sources, ", ")
 }
 
+// give tells the agent to sign in with k, as value.
+func (c *agentAccess) give(k agentKey, value string) {
+	c.env, c.args = append(c.env, k.variable+"="+value), append(c.args, k.args...)
+	if address := os.Getenv(k.url); address != "" {
+		c.env = append(c.env, k.url+"="+address)
+	}
+}
+
 // findAccess takes one key for each host. It opens the agent's saved login only if the user gave no key.
 func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 	c.hosts = slices.Clone(a.hosts)
@@ -39,32 +47,28 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 	}
 	keys := slices.Clone(a.keys)
 	// A gateway's key must not go to the maker's own host.
-	if address := os.Getenv(a.urlVariable); address != "" {
-		host, err := gatewayHost(a.urlVariable, address)
-		if err != nil {
-			return c, err
+	for i, k := range keys {
+		if address := os.Getenv(k.url); address != "" {
+			if keys[i].host, err = gatewayHost(k.url, address); err != nil {
+				return c, err
+			}
 		}
-		for i := range keys {
-			keys[i].host = host
-		}
-		c.env = append(c.env, a.urlVariable+"="+address)
 	}
 	stored, _, err := listSecrets(h)
 	if err != nil {
 		return c, err
 	}
 
-	var signedIn []target
+	var signedIn []agentKey
 	use := func(k agentKey, name, value, source string) {
-		if slices.Contains(signedIn, k.host) {
+		if slices.ContainsFunc(signedIn, func(used agentKey) bool { return used.host == k.host && used.url == k.url }) {
 			return
 		}
-		signedIn = append(signedIn, k.host)
+		signedIn, c.hosts = append(signedIn, k), append(c.hosts, k.host)
 		if value != "" { // the run unseals a stored one itself
 			c.secrets = append(c.secrets, secret{name: name, value: value, placeholder: newPlaceholder(name), header: k.header, hosts: []target{k.host}})
 		}
-		c.env = append(c.env, k.variable+"="+newPlaceholder(name))
-		c.args = append(c.args, k.args...)
+		c.give(k, newPlaceholder(name))
 		c.sources = append(c.sources, source)
 	}
 	for _, k := range keys {
@@ -94,7 +98,6 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 			return c, fmt.Errorf("%s holds a line break or another invisible character, which no key does", s.name)
 		}
 	}
-	c.hosts = append(c.hosts, signedIn...)
 	return c, nil
 }
 
@@ -189,12 +192,9 @@ func (a *agent) handedOver(passed []string) (c agentAccess, ok bool) {
 	for _, k := range a.keys {
 		for _, name := range k.names {
 			if value := os.Getenv(name); value != "" && slices.Contains(passed, name) {
-				c.env, c.args = append(c.env, k.variable+"="+value), append(c.args, k.args...)
+				c.give(k, value)
 			}
 		}
-	}
-	if address := os.Getenv(a.urlVariable); address != "" && len(c.env) > 0 {
-		c.env = append(c.env, a.urlVariable+"="+address)
 	}
 	return c, len(c.env) > 0
 }

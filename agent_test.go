@@ -222,15 +222,17 @@ func TestModelAPIAndKeyAreTheAgentsAlone(t *testing.T) {
 func TestGatewayKeyGoesOnlyToTheGateway(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t).withModelKeys()
-	w.scriptedAgents("claude")
+	w.scriptedAgents("claude", "opencode")
 	w.trustInternet()
 	needTool(t, "curl")
 	gateway := newSite(t, "gateway.agent.test").https(443, func(rw http.ResponseWriter, r *http.Request) {
 		fmt.Fprintln(rw, r.URL.Path, r.Header.Get("X-Api-Key") == madeUpKey)
 	})
 	w.setenv("ANTHROPIC_BASE_URL", "https://"+gateway.name+"/llm")
-	w.asAgent("claude", `curl -fsS -H "X-Api-Key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL`).prints("/llm true\n")
-	w.asAgent("claude", `curl -fsS https://api.anthropic.com`).exits(1).says("403")
+	for _, name := range []string{"claude", "opencode"} {
+		w.asAgent(name, `curl -fsS -H "X-Api-Key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL`).prints("/llm true\n")
+		w.asAgent(name, `curl -fsS https://api.anthropic.com`).exits(1).says("403")
+	}
 	w.setenv("ANTHROPIC_BASE_URL", "http://"+gateway.name)
 	w.asAgent("claude", "true").exits(exitKuleFailed).says("only over HTTPS")
 }
