@@ -5,6 +5,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -25,7 +26,7 @@ const (
 	maxSettingDepth   = 32
 )
 
-// loginFiles are never carried, wherever a link or a wildcard leads to them.
+// loginFiles and their backups are never carried, wherever a link or a wildcard leads to them.
 const loginFiles = ".credentials.json .claude.json auth.json oauth_creds.json gemini-credentials.json mcp-auth.json mcp-oauth-tokens.json"
 
 // A setting is a file or folder in an agent's state folder that is the user's to decide.
@@ -45,7 +46,8 @@ type settingsSurvey struct {
 	from, home, folder, kuleHome string
 	settings                     []setting
 	presets                      []agentPreset
-	version                      io.Writer // takes whatever the copy depends on
+	realPlaces                   map[string]string // where each known place of credentials leads
+	version                      io.Writer         // takes whatever the copy depends on
 	notes                        []string
 }
 
@@ -75,8 +77,10 @@ func (s *settingsSurvey) find(patterns []string, merges []agentMerge) {
 			continue
 		}
 		one := setting{path: path}
-		if parent, err := filepath.EvalSymlinks(filepath.Join(s.from, parentRel(path))); err == nil {
+		if parent, err := s.resolve(filepath.Join(s.from, parentRel(path))); err == nil {
 			s.walk(&one, path, filepath.Join(parent, filepath.Base(path)), nil)
+		} else if !isMissing(err) {
+			s.leaveOut(path, err)
 		}
 		for _, m := range merges {
 			if m.setting == path {
@@ -96,7 +100,7 @@ func (s *settingsSurvey) find(patterns []string, merges []agentMerge) {
 
 // merge adds those of a folder's entries whose names the setting does not have yet.
 func (s *settingsSurvey) merge(one *setting, from string) {
-	real, _ := filepath.EvalSymlinks(from)
+	real, _ := s.follow(from, nil)
 	entries, _ := os.ReadDir(real)
 	if len(entries) > 0 && len(one.entries) == 0 {
 		one.entries = []settingEntry{{path: one.path, mode: fs.ModeDir}}
@@ -127,7 +131,7 @@ func (s *settingsSurvey) walk(one *setting, path, real string, above []string) {
 	case isMissing(err), name == ".git", len(one.entries) > maxSettingEntries:
 		return
 	case err != nil:
-	case kind == kindSpecial, strings.Contains(" "+loginFiles+" ", " "+name+" "):
+	case kind == kindSpecial, slices.ContainsFunc(strings.Fields(loginFiles), func(login string) bool { return strings.HasPrefix(name, login) }):
 		return
 	case st.Size > maxSettingFile:
 		err = fmt.Errorf("it is larger than %s", humanSize(maxSettingFile))
@@ -154,22 +158,36 @@ func (s *settingsSurvey) walk(one *setting, path, real string, above []string) {
 	}
 }
 
-// follow refuses a link that a skill from a stranger, or a task's commit, could use to bring in something else.
-func (s *settingsSurvey) follow(link string, above []string) (string, error) {
-	real, err := filepath.EvalSymlinks(link)
-	target, _ := os.Readlink(link)
-	if !filepath.IsAbs(target) {
-		target = filepath.Join(filepath.Dir(link), target)
+// resolve refuses a way out through the task's folder, whose links a task's commit may have made.
+func (s *settingsSurvey) resolve(path string) (string, error) {
+	real, err := filepath.EvalSymlinks(path)
+	if reached, _, _ := (&survey{folder: s.folder, hostFacts: hostFacts{kuleHome: s.kuleHome}}).follow(path); err == nil && !within(real, reached) {
+		return "", errors.New("it leads through a link in the task's folder")
 	}
-	kind := credentialKind(real, s.home)
-	holdsCredentials := findCredentials(s.home, func(place string) bool { return within(place, real) }) != ""
-	switch {
-	case err != nil:
+	return real, err
+}
+
+// credentials is findCredentials behind links, since ~/.aws may be one too.
+func (s *settingsSurvey) credentials(match func(place string) bool) string {
+	return findCredentials(s.home, func(place string) bool {
+		if _, known := s.realPlaces[place]; !known {
+			s.realPlaces[place], _ = filepath.EvalSymlinks(place)
+		}
+		return match(cmp.Or(s.realPlaces[place], place))
+	})
+}
+
+// follow refuses a link that a skill from a stranger could use to bring in something else.
+func (s *settingsSurvey) follow(link string, above []string) (string, error) {
+	real, err := s.resolve(link)
+	if err != nil {
 		return "", err
+	}
+	kind := s.credentials(func(place string) bool { return within(real, place) })
+	holdsCredentials := s.credentials(func(place string) bool { return within(place, real) }) != ""
+	switch {
 	case slices.ContainsFunc(above, func(dir string) bool { return within(dir, real) }):
 		return "", errors.New("it is a link to a folder that holds it")
-	case (within(link, s.folder) || within(target, s.folder)) && !within(real, s.folder):
-		return "", errors.New("it leads through a link in the task's folder")
 	case kind != "" && kind != "agent", holdsCredentials, within(real, s.kuleHome), within(s.kuleHome, real), within(real, "/proc"):
 		return "", errors.New("it is a link to a place that holds credentials")
 	}
@@ -290,7 +308,7 @@ func plainJSON(data []byte) (plain []byte) {
 // surveySettings also gives the name of the copy that holds these settings for state.
 func surveySettings(h *home, a *agent, home, folder, state string) (s *settingsSurvey, name string) {
 	version := sha256.New()
-	s = &settingsSurvey{from: a.userFolder(home), home: home, folder: folder, kuleHome: h.dir, presets: a.presets, version: version}
+	s = &settingsSurvey{from: a.userFolder(home), home: home, folder: folder, kuleHome: h.dir, presets: a.presets, version: version, realPlaces: map[string]string{}}
 	fmt.Fprintf(version, "%q %q %q %q %q\n", versionString(), s.from, state, a.settings, a.presets)
 	s.find(a.settings, a.merges)
 	return s, fmt.Sprintf("%s.%x", a.name, version.Sum(nil)[:12])

@@ -368,6 +368,21 @@ func TestLinksInSettingsBringInNoCredentials(t *testing.T) {
 	w.asAgent("codex", `find $CODEX_HOME/skills -type f | sort | xargs cat`).prints("borrowed\nmerged\nproject's\n").says("skills/a/config is not carried")
 }
 
+func TestLinksInSettingsAreJudgedAllTheWay(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t).withModelKeys()
+	w.scriptedAgents("codex")
+	for _, name := range []string{"vault/aws/config", "diary", ".ssh/config", ".claude/backups/.claude.json.backup.1"} {
+		w.write(w.home+"/"+name, "private "+name+"\n")
+	}
+	w.write(w.home+"/.codex/skills/SKILL.md", "own\n")
+	w.sh(`ln -s ~/diary committed; cd; ln -s vault/aws .aws; ln -s project linked-project; mkdir .agents; ln -s ~/.ssh .agents/skills
+		ln -s ~/.aws/config ~/linked-project/committed ~/.claude/backups .codex/skills/; ln -s ~/.aws .codex/prompts`).ok()
+	w.asAgent("codex", `find $CODEX_HOME -type f | xargs cat`).prints("own\n")
+	w.sh("rm ~/.codex/skills/config").ok()
+	w.asAgent("codex", `find $CODEX_HOME -type f | xargs cat`).prints("own\n")
+}
+
 func TestExplainingAnAgentWritesNothing(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t).withModelKeys()
