@@ -41,7 +41,7 @@ func maskWords(text string, strict bool) string {
 			continue
 		}
 		if text[start] == '"' && strict && start > stringEnd {
-			stringEnd = start + 1 + quotedLength(text[start+1:], `"`, len(text))
+			stringEnd = start + 1 + quotedLength(text[start+1:], `"`)
 		}
 		end := start
 		for end < len(text) && isWordByte(text[end]) {
@@ -72,7 +72,8 @@ func isWordByte(c byte) bool {
 }
 
 const (
-	maxSettingValue = 4 << 10 // how far one value is followed
+	maxSettingValue = 4 << 10 // how far a value without quotes is followed
+	maxPrivateKey   = 16 << 10
 	addressEnds     = "\"'\\ \t\r\n)`"
 	bareValueEnds   = addressEnds + ",;&|([]{}<>"
 )
@@ -89,6 +90,13 @@ func secretAt(text string, n int, strict bool) (from int, secret, name string) {
 			return n + len("://") + from, address[from:to], "password in a URL"
 		}
 		return 0, "", ""
+	}
+	// A private key need not open its file. Prose that only names its markers has no such body.
+	if word == "PRIVATE" && strings.HasPrefix(text[n:], " KEY") {
+		_, rest, _ := strings.Cut(text[:min(len(text), maxPrivateKey)], "-----")
+		if body, _, ok := strings.Cut(rest, "-----END"); ok && !strings.Contains(body, "-----") && hasSecretShape(body) {
+			return strings.Index(text, "-----") + len("-----"), body, "private key"
+		}
 	}
 	// Hooks often notify a chat through an address that is itself the secret.
 	for _, prefix := range []string{"hooks.slack.com/services/", "discord.com/api/webhooks/", "api.telegram.org/bot"} {
@@ -126,12 +134,12 @@ func assignedValue(key, after string) (value, rest string) {
 		}
 		return value, rest
 	}
-	return rest[:max(0, quotedLength(rest, quote, maxSettingValue))], rest
+	return rest[:max(0, quotedLength(rest, quote))], rest
 }
 
-// quotedLength measures text up to its closing quote, or gives -1 if the line or the limit comes first.
-func quotedLength(text, quote string, limit int) int {
-	for i := 0; i < min(len(text), limit) && text[i] != '\n'; i++ {
+// quotedLength measures text up to its closing quote, or gives -1 if there is none. Only a triple one spans lines.
+func quotedLength(text, quote string) int {
+	for i := 0; i < len(text) && (text[i] != '\n' || len(quote) == 3); i++ {
 		if strings.HasPrefix(text[i:], quote) {
 			return i
 		} else if text[i] == '\\' {

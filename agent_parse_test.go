@@ -170,6 +170,10 @@ var maskedSettings = [][2]string{
 	{"config.toml", "env_key = \"MY_KEY\"\nbearer_token_env_var = \"MY_TOKEN\"\nexperimental_bearer_token = '«abc»'\r\nenv = { \"SLACK_TOKEN\" = \"«abc»\" }\nmax_output_tokens = 5"},
 	{"hooks/start", "#!/bin/bash\nTOKEN=«abc»\nKEY_FILE=x\nSECRET=\"$1\"\nPASSWORD=$(pass show x)\ncurl -H \"Authorization: Bearer $TOKEN\" https://hooks.slack.com/services/«T0/B0/x9Yk2Lm4Qp7Zr1Vb8Nc3Ws5D»"},
 	{"hooks/check.py", "token = next(tokens)\nkey = \"name\"\nAPI_KEY = \"«abcd1234»\"\nprint('«ghp_Zq8Lm2Xv7Bn4Kd9Ws1Rt»')"},
+	{"settings.json", `{"SERVICE_CREDENTIALS": "«` + strings.Repeat("long", maxSettingValue) + `»"}`},
+	{"config.toml", "password = \"\"\"«\nabc\n»\"\"\""},
+	{"hooks/deploy.pem", "Bag Attributes\n-----BEGIN RSA PRIVATE KEY-----«\nZq8Lm2Xv7Bn4Kd9Ws1Rt\n»-----END RSA PRIVATE KEY-----\n"},
+	{"SKILL.md", "Look for -----BEGIN PRIVATE KEY----- and then -----END PRIVATE KEY-----."},
 	{"SKILL.md", "Use sk-learn-pipelines and hf_hub_download. Password: ask first. Bearer tokens expire. Mine is «sk-ant-api03-Zq8Lm2Xv7Bn4Kd9W»."},
 }
 
