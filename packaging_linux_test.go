@@ -180,6 +180,18 @@ func TestMakeInstallFromVendoredSource(t *testing.T) {
 	}
 }
 
+func TestMakeInstallReadsItsVariables(t *testing.T) {
+	t.Parallel()
+	needTool(t, "make")
+	if got := builder(t, ".", `HOME=/home/me make -n install 'PREFIX=~/.local'`); !strings.Contains(got, `"/home/me/.local"`) {
+		t.Errorf("it would run %s", got)
+	}
+	stage := t.TempDir()
+	if got := builder(t, ".", "make -s install VERSION=latest DESTDIR="+shellQuote(stage)+" 2>&1 || true"); pathExists(stage + "/usr") {
+		t.Errorf("it installed after %s", got)
+	}
+}
+
 func TestOtherArchitecturesBuildAndRefuse(t *testing.T) {
 	t.Parallel()
 	fullOnly(t)

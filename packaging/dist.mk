@@ -4,6 +4,8 @@ NFPM = github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 ACTIONLINT = github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 
 PREFIX ?= /usr/local
+# zsh and fish leave the ~ in PREFIX=~/.local as it is.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
 .PHONY: dist install uninstall lint-workflow dist-test-setup
 
@@ -12,7 +14,7 @@ dist: .tools/nfpm
 
 # sudo's PATH often lacks go, so `make && sudo make install` takes the binary that is there.
 install:
-	if command -v go >/dev/null || test ! -x kule; then go build -trimpath -ldflags "-X main.version=$$(packaging/version)" -o kule .; fi
+	if command -v go >/dev/null || test ! -x kule; then version=$$(packaging/version) && go build -trimpath -ldflags "-X main.version=$$version" -o kule .; fi
 	packaging/stage kule ./kule "$(DESTDIR)$(PREFIX)"
 
 uninstall:
