@@ -100,7 +100,10 @@ func (s *settingsSurvey) find(patterns []string, merges []agentMerge) {
 
 // merge adds those of a folder's entries whose names the setting does not have yet.
 func (s *settingsSurvey) merge(one *setting, from string) {
-	real, _ := s.follow(from, nil)
+	real, err := s.follow(from, nil)
+	if err != nil && !isMissing(err) {
+		s.notes = append(s.notes, fmt.Sprintf("%s is not carried into the task: %v", from, err))
+	}
 	entries, _ := os.ReadDir(real)
 	if len(entries) > 0 && len(one.entries) == 0 {
 		one.entries = []settingEntry{{path: one.path, mode: fs.ModeDir}}

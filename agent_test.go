@@ -378,9 +378,7 @@ func TestLinksInSettingsAreJudgedAllTheWay(t *testing.T) {
 	w.write(w.home+"/.codex/skills/SKILL.md", "own\n")
 	w.sh(`ln -s ~/diary committed; cd; ln -s vault/aws .aws; ln -s project linked-project; mkdir .agents; ln -s ~/.ssh .agents/skills
 		ln -s ~/.aws/config ~/linked-project/committed ~/.claude/backups .codex/skills/; ln -s ~/.aws .codex/prompts`).ok()
-	w.asAgent("codex", `find $CODEX_HOME -type f | xargs cat`).prints("own\n")
-	w.sh("rm ~/.codex/skills/config").ok()
-	w.asAgent("codex", `find $CODEX_HOME -type f | xargs cat`).prints("own\n")
+	w.asAgent("codex", `find $CODEX_HOME -type f | xargs cat`).prints("own\n").says(".agents/skills is not carried")
 }
 
 func TestExplainingAnAgentWritesNothing(t *testing.T) {
