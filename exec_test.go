@@ -169,6 +169,7 @@ func TestToolchainsWorkWithoutTheirCredentials(t *testing.T) {
 		script(".local/share/mise/installs/t/1/bin/t", "echo mise")
 		script(".cargo/bin/crab", `cat $RUSTUP_HOME/settings.toml`)
 		script(".local/share/pipx/venvs/v/bin/linked", "cat "+w.home+"/.local/share/pipx/venvs/v/lib/text")
+		script(".codex/packages/1/bin/packaged", "echo packaged")
 		script("Documents/loose", "echo loose")
 		for path, text := range map[string]string{
 			".nvm/versions/node/v1/lib/text": "nvm\n", ".rustup/settings.toml": "rustup\n", ".local/share/pipx/venvs/v/lib/text": "pipx\n",
@@ -177,19 +178,19 @@ func TestToolchainsWorkWithoutTheirCredentials(t *testing.T) {
 			w.write(w.home+"/"+path, text)
 		}
 		secrets := []string{".ssh/id", ".npmrc", ".cargo/credentials.toml", ".nvm/versions/node/v1/etc/npmrc", ".pyenv/pip.conf",
-			"Documents/taxes", ".local/share/keyrings/login", ".config/mise/env", "top"}
+			"Documents/taxes", ".local/share/keyrings/login", ".config/mise/env", ".codex/auth.json", "top"}
 		for _, path := range secrets {
 			w.write(w.home+"/"+path, "# secret\n")
 		}
 		w.sh(`ln -s ~/.ssh bin; cd; mkdir .local/bin; ln -s ../share/pipx/venvs/v/bin/linked ~/.ssh/id .local/bin; ln -s versions/node/v1 .nvm/current`).ok()
 		path := "."
-		for dir := range strings.FieldsSeq(". .ssh project/bin .nvm/current/bin .pyenv/shims .local/share/mise/shims .cargo/bin .local/bin Documents") {
+		for dir := range strings.FieldsSeq(". .ssh project/bin .nvm/current/bin .pyenv/shims .local/share/mise/shims .cargo/bin .local/bin Documents .codex/packages/1/bin") {
 			path += ":" + w.home + "/" + dir
 		}
 		w.setenv("PATH", path+":"+systemPath)
 		w.setenv("JAVA_HOME", w.home)
 
-		w.box("tool; snake; shimmed; crab; linked; loose").prints("nvm\npyenv\n[tools]\nt = '1'\nmise\nrustup\npipx\nloose\n")
+		w.box("tool; snake; shimmed; crab; linked; loose; packaged").prints("nvm\npyenv\n[tools]\nt = '1'\nmise\nrustup\npipx\nloose\npackaged\n")
 		read := "cd " + w.home + "; cat " + strings.Join(secrets, " ")
 		w.sh(read).prints(strings.Repeat("# secret\n", len(secrets)))
 		w.box(read + " || true").prints("")

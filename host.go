@@ -104,10 +104,13 @@ func (s *survey) add(path string, a access, why string) (real string, ok bool) {
 	return real, true
 }
 
+// tooBroad reports whether a path holds more than a toolchain would, so that only the user may open it.
 func (s *survey) tooBroad(path string) bool {
 	shared := []string{".local", ".local/share", ".config", ".cache", "Library", "Desktop", "Documents", "Downloads"}
 	rest, inHome := strings.CutPrefix(path, s.home+"/")
-	return within(s.home, path) || inHome && slices.Contains(shared, rest) || credentialKind(path, s.home) != "" && !within(path, s.home+"/.claude/local") ||
+	// Two agents install themselves beside their logins.
+	installed := inHome && (within(rest, ".claude/local") || within(rest, ".codex/packages"))
+	return within(s.home, path) || inHome && slices.Contains(shared, rest) || credentialKind(path, s.home) != "" && !installed ||
 		slices.Contains([]string{"/tmp", "/var", "/var/tmp", "/run", "/opt", "/srv", "/mnt", "/media", "/home", "/dev", "/proc"}, path)
 }
 
