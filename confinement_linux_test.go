@@ -204,6 +204,18 @@ func TestComputersWithoutNamespacesRunNothingUntilAccepted(t *testing.T) {
 	}
 }
 
+func TestWhereKuleCannotActOnTheTasksSocketsItCannotListen(t *testing.T) {
+	t.Parallel()
+	newSite(t, "unbrokered.example.test").tcp(7, func(c net.Conn) { c.Write([]byte("through")) })
+	w := newUserWorld(t)
+	w.withoutNamespaces()
+	w.refusing(fmt.Sprint(unix.SYS_MOUNT), fmt.Sprint(unix.SYS_PIDFD_GETFD))
+	w.checkTrials([]trial{{name: "own-tcp", operand: ":0"}, {name: "tcp", operand: listenFor(t, "tcp4", "127.0.0.1:0").Addr().String()}}, nil, "--no-publish")
+	needTool(t, "curl")
+	w.box("curl -sS --proxytunnel --http0.9 http://unbrokered.example.test:7 || true", "--allow", "unbrokered.example.test:7").
+		prints("through").says("any host at the proxy's port number")
+}
+
 func TestARefusedPivotCountsAsNoNamespaces(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t)

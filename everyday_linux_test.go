@@ -114,6 +114,43 @@ func TestNodeAndJavaConnectThoughTheyIgnoreTheProxy(t *testing.T) {
 	w.box(clients).prints("reached\nreached\n")
 }
 
+func TestGradleDownloadsAndReadsThroughTheUsersCache(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "gradle")
+	w.trustInternet()
+	const at = "/maven2/test/lib/1/lib-1"
+	newSite(t, "repo1.maven.org").https(443, (&testRegistry{files: map[string]string{
+		at + ".pom": "<project><modelVersion>4.0.0</modelVersion><groupId>test</groupId><artifactId>lib</artifactId><version>1</version></project>",
+		at + ".jar": zipOf("empty", ""),
+	}}).ServeHTTP)
+	w.write("build.gradle", `plugins { id 'java' }
+		repositories { maven { url = 'https://repo1.maven.org/maven2' } }
+		dependencies { implementation 'test:lib:1' }`)
+	w.write("src/main/java/App.java", "class App {}")
+	const build = "gradle --quiet compileJava; ls build/classes/java/main"
+	w.reported(build).prints("App.class\n").says("net: repo1.maven.org:443 · tunneled (package-registries)")
+
+	w.sh("mkdir -p ~/.gradle/caches; cp -r ~/.kule/tasks/*/home/.gradle/caches/modules-2 ~/.gradle/caches").ok()
+	const listing = "find ~/.gradle -type f | sort | xargs cksum"
+	before := w.sh(listing).stdout
+	w.kule("exec", "--new", "--", "sh", "-ec", build).prints("App.class\n").omits("net: ")
+	w.sh(listing).prints(before)
+}
+
+func TestMavenReadsThroughTheUsersRepository(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "mvn39")
+	const parent = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>"
+	pom := func(body string) string {
+		return "<project><modelVersion>4.0.0</modelVersion>" + body + "<packaging>pom</packaging></project>"
+	}
+	w.write(w.home+"/.m2/repository/test/parent/1/parent-1.pom", pom(parent))
+	w.write(w.home+"/.m2/settings.xml", "<settings><!-- hunter2 --></settings>")
+	w.write("pom.xml", pom("<parent>"+parent+"</parent><artifactId>app</artifactId>"))
+	w.box("mvn39 -B validate; cat ~/.m2/settings.xml || true", "--no-network").ok().says("BUILD SUCCESS").omits("hunter2")
+	w.box("mvn39 -B validate", "--no-network", "--hide", "~/.m2").fails()
+}
+
 func TestYarn4Installs(t *testing.T) {
 	fullOnly(t)
 	w := everydayWorld(t, "yarn4")

@@ -48,6 +48,7 @@ var internet struct {
 	freed   *sync.Cond
 	names   map[string][]netip.Addr
 	taken   map[netip.Addr]bool
+	sites   int
 	queries map[string]int
 }
 
@@ -163,9 +164,11 @@ func newSiteIn(t testing.TB, name, network string) *site {
 	for internet.names[name] != nil {
 		internet.freed.Wait()
 	}
-	addr := netip.MustParseAddr(network).Next()
-	for internet.taken[addr] {
-		addr = addr.Next()
+	// In turn, since another test's fork may hold a closed listener for a moment more.
+	var addr netip.Addr
+	for octets := netip.MustParseAddr(network).As4(); !addr.IsValid() || internet.taken[addr]; internet.sites++ {
+		octets[3] = byte(2 + internet.sites%250)
+		addr = netip.AddrFrom4(octets)
 	}
 	internet.taken[addr], internet.names[name] = true, []netip.Addr{addr}
 	t.Cleanup(func() {

@@ -58,7 +58,7 @@ func (r *run) makePlan() error {
 func (r *run) planNetwork() error {
 	p := r.plan
 	p.setenv(r.registries.env...)
-	r.planGoCache()
+	r.shareCaches()
 	if p.Network == openNetwork {
 		p.useHostProxy(r.survey.environ)
 	}
@@ -98,21 +98,35 @@ func (r *run) planNetwork() error {
 	return r.startNetwork()
 }
 
-// planGoCache lets Go read the modules that the user already has, as a proxy before the real one.
-func (r *run) planGoCache() {
-	p, s := r.plan, r.survey
-	proxies := p.getenv("GOPROXY")
-	gopath, _, _ := strings.Cut(cmp.Or(os.Getenv("GOPATH"), s.home+"/go"), ":")
-	cache, _, ok := s.follow(cmp.Or(os.Getenv("GOMODCACHE"), gopath+"/pkg/mod") + "/cache/download")
-	if !ok || proxies == "" || proxies == "off" {
+// shareCaches lets the tools that can read through a read-only cache use what the user has downloaded. They write to the task's own.
+func (r *run) shareCaches() {
+	p, home := r.plan, r.survey.home
+	if r.sealed {
 		return
 	}
-	g := grant{Host: cache, Path: cache, Access: accessRead, Why: "the user's Go modules", Optional: true}
-	if p.Isolation.mounts() {
-		g.Path = mountedFilesDir + "/go-modules" // its own path is the task's cache
+	if proxies := p.getenv("GOPROXY"); proxies != "" && proxies != "off" {
+		gopath, _, _ := strings.Cut(cmp.Or(os.Getenv("GOPATH"), home+"/go"), ":")
+		if path, ok := r.shareCache("Go", cmp.Or(os.Getenv("GOMODCACHE"), gopath+"/pkg/mod")+"/cache/download"); ok {
+			p.setenv("GOPROXY=file://" + path + "," + proxies)
+		}
 	}
-	if !strings.ContainsAny(g.Path, ",|%#?") {
-		p.Grants = append(p.Grants, g)
-		p.setenv("GOPROXY=file://" + g.Path + "," + proxies)
+	if path, ok := r.shareCache("Gradle", cmp.Or(os.Getenv("GRADLE_USER_HOME"), home+"/.gradle")+"/caches/modules-2"); ok {
+		p.setenv("GRADLE_RO_DEP_CACHE=" + filepath.Dir(path))
 	}
+	if path, ok := r.shareCache("Maven", home+"/.m2/repository"); ok {
+		p.setenv("MAVEN_OPTS=-Dmaven.repo.local.tail=" + path) // from Maven 3.9
+	}
+}
+
+func (r *run) shareCache(tool, dir string) (taskPath string, ok bool) {
+	host, _, ok := r.survey.follow(dir)
+	if taskPath = host; r.plan.Isolation.mounts() {
+		taskPath = filepath.Join(mountedFilesDir, strings.ToLower(tool), filepath.Base(dir)) // at its own path lies the task's cache
+	}
+	// The variables that name it have no quoting.
+	if !ok || r.survey.tooBroad(host) || strings.ContainsAny(taskPath, ",|%#? ") {
+		return "", false
+	}
+	r.plan.Grants = append(r.plan.Grants, grant{Host: host, Path: taskPath, Access: accessRead, Why: "the user's " + tool + " downloads", Optional: true})
+	return taskPath, true
 }
