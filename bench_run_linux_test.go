@@ -84,7 +84,7 @@ func BenchmarkNpmCi(b *testing.B) {
 		needs = append(needs, fmt.Sprintf(`"p%d":"1.0.0"`, i))
 	}
 	newSite(b, host).https(443, registry.ServeHTTP)
-	w.write(w.home+"/.npmrc", "registry=https://"+host+"/\n")
+	w.write(w.home+"/.npmrc", "registry=https://"+host+"/\ncafile="+internet.caFile+"\n")
 	w.write("package.json", `{"dependencies":{`+strings.Join(needs, ",")+`}}`)
 	w.sh("npm install --package-lock-only").ok()
 	w.kule("new", "--name", "bench").ok()
