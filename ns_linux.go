@@ -103,7 +103,7 @@ func openDoor() ([]int, error) {
 	}
 	return []int{listener, dns}, errors.Join(
 		addLoopbackAddress(dns, "lo:names", standIns()),
-		unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}),
+		unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: insideProxyPort}),
 		unix.Listen(listener, unix.SOMAXCONN),
 		unix.Bind(dns, &unix.SockaddrInet4{Addr: netip.MustParseAddr(stubResolver).As4(), Port: 53}))
 }
@@ -139,9 +139,17 @@ func (k socketKind) open() (int, error) {
 	return unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
 }
 
+func (w *walls) mountGrants(p *plan) error {
+	if !p.Isolation.mounts() {
+		return nil
+	}
+	return w.root.fill(p)
+}
+
+// build completes the walls, once kule has written the plan's files.
 func (w *walls) build(p *plan) (err error) {
 	if p.Isolation.mounts() {
-		if err := w.root.fill(p); err != nil {
+		if err := w.root.mountStandIns(); err != nil {
 			return err
 		}
 		if err := w.root.leaveHost(); err != nil {

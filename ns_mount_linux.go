@@ -75,17 +75,6 @@ func (r *taskRoot) fill(p *plan) error {
 			return stepError("mount "+g.Path+" ("+g.Why+")", err)
 		}
 	}
-	for _, f := range p.Files {
-		if f.Over == "" {
-			continue
-		}
-		if g, _ := deepestGrant(p.Grants, f.Over); g.Access == accessHidden {
-			continue
-		}
-		if err := r.cover(f.Over, mountedFilesDir+"/"+f.Name); err != nil && !isMissing(err) {
-			return stepError("mount "+f.Over, err)
-		}
-	}
 	links := append(p.Links, hostLink{"/dev/ptmx", "pts/ptmx"}, hostLink{"/dev/fd", "/proc/self/fd"},
 		hostLink{"/dev/stdin", "fd/0"}, hostLink{"/dev/stdout", "fd/1"}, hostLink{"/dev/stderr", "fd/2"})
 	for _, l := range links {
@@ -98,6 +87,22 @@ func (r *taskRoot) fill(p *plan) error {
 		err = r.attach(terminals, "/dev/pts")
 	}
 	return stepError("mount /dev/pts", err)
+}
+
+// mountStandIns puts the plan's files over the system's.
+func (r *taskRoot) mountStandIns() error {
+	for _, f := range r.plan.Files {
+		if f.Over == "" {
+			continue
+		}
+		if g, _ := deepestGrant(r.plan.Grants, f.Over); g.Access == accessHidden {
+			continue
+		}
+		if err := r.cover(f.Over, mountedFilesDir+"/"+f.Name); err != nil && !isMissing(err) {
+			return stepError("mount "+f.Over, err)
+		}
+	}
+	return nil
 }
 
 // makeFilesDir opens the folder that kule fills with the plan's files.

@@ -55,6 +55,7 @@ type run struct {
 	plan       *plan
 	survey     *survey
 	box        *sandbox
+	awaitWalls func() error // until the supervisor has its namespaces; it sets handed
 	handed     handedOut
 	registries registries
 	policy     func() (*policy, error)
@@ -86,21 +87,26 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 		return runResult{}, err
 	}
 	r.box.enforce(r.plan)
-	for _, note := range r.survey.notes {
-		printNote(r.notes, note)
-	}
-	if r.options.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, r.options.timeout, errTimedOut)
-		defer cancel()
-	}
 	signals := make(chan os.Signal, 16)
 	if !r.sealed {
 		var release func()
 		ctx, release = catchSignals(ctx, signals, r.interruptStops)
 		defer func() { go release() }() // each signal is a round trip to another thread
+	}
+	if err := r.furnish(); err != nil {
+		return runResult{}, err
+	}
+	for _, note := range r.survey.notes {
+		printNote(r.notes, note)
+	}
+	if !r.sealed {
 		r.poll()
 		r.keepPolling(stop)
+	}
+	if r.options.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, r.options.timeout, errTimedOut)
+		defer cancel()
 	}
 	code, err := r.box.run(ctx, signals, r.watch)
 	if context.Cause(ctx) == errTimedOut {
@@ -114,7 +120,10 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 func planRun(h *home, spec runSpec) (*run, error) {
 	r := newRun(h, spec)
 	defer r.close()
-	return r, r.prepareRun()
+	if err := r.prepareRun(); err != nil {
+		return nil, err
+	}
+	return r, r.awaitWalls()
 }
 
 func newRun(h *home, spec runSpec) *run {
@@ -163,11 +172,22 @@ func (r *run) prepareRun() error {
 	if err := r.survey.keepClosed(private); err != nil {
 		return err
 	}
-	if sandboxErr == nil {
-		r.handed, sandboxErr = r.box.ready()
+	chosen, err := r.home.settings()
+	if err != nil {
+		return err
 	}
-	if sandboxErr != nil {
-		if err := r.weaken(sandboxErr); err != nil {
+	r.awaitWalls = sync.OnceValue(func() error {
+		if sandboxErr == nil {
+			r.handed, sandboxErr = r.box.ready()
+		}
+		if sandboxErr != nil {
+			return r.weaken(sandboxErr, chosen.AcceptWeaker)
+		}
+		return nil
+	})
+	// The plan waits for the namespaces only where their failure would mean another plan.
+	if sandboxErr != nil || chosen.AcceptWeaker {
+		if err := r.awaitWalls(); err != nil {
 			return err
 		}
 	}
@@ -254,21 +274,33 @@ func (r *run) freeTerminal() *os.File {
 	return tty
 }
 
-// occupyTask lets others see the run, and writes the plan's files.
-func (r *run) occupyTask() (err error) {
-	if !r.sealed {
-		release, err := r.task.markRunning()
-		if err != nil {
-			return err
-		}
-		r.onClose(release)
-		if r.record, err = newRunRecord(r.task, r.describe()); err != nil {
-			return err
-		}
-		r.onClose(r.record.remove)
-		r.onClose(r.removeStubs)
+// occupyTask lets others see the run.
+func (r *run) occupyTask() error {
+	if r.sealed {
+		return nil
 	}
-	return stepError("write the run's settings", r.writeFiles())
+	release, err := r.task.markRunning()
+	if err != nil {
+		return err
+	}
+	r.onClose(release)
+	if r.record, err = newRunRecord(r.task, r.describe()); err != nil {
+		return err
+	}
+	r.onClose(r.record.remove)
+	r.onClose(r.removeStubs)
+	return nil
+}
+
+// furnish gives the sandbox the plan's files and its network, while the supervisor mounts the rest.
+func (r *run) furnish() error {
+	if err := r.awaitWalls(); err != nil {
+		return err
+	}
+	if err := r.writeFiles(); err != nil {
+		return stepError("write the run's settings", err)
+	}
+	return r.serveInside()
 }
 
 func (r *run) writeFiles() (err error) {

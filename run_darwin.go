@@ -42,8 +42,10 @@ func (r *run) checkPlatform() error {
 	return nil
 }
 
+func (r *run) serveInside() error { return nil }
+
 // weaken has nothing weaker to offer.
-func (r *run) weaken(cause error) error { return cause }
+func (r *run) weaken(cause error, _ bool) error { return cause }
 
 func (r *run) startNetwork() error {
 	rules, err := r.policy()

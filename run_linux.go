@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 )
 
@@ -52,12 +53,8 @@ func checkLandlock(abi int, network networkMode) error {
 }
 
 // weaken starts again without namespaces, if the user has accepted that.
-func (r *run) weaken(cause error) error {
-	s, err := r.home.settings()
-	if err != nil {
-		return err
-	}
-	if !s.AcceptWeaker {
+func (r *run) weaken(cause error, accepted bool) (err error) {
+	if !accepted {
 		return withHint(fmt.Errorf("this computer gives kule no usable namespaces: %w", cause),
 			strings.Join(append(namespaceFixes(cause), "or run with less protection: kule isolation --accept-weaker on"), "\n"))
 	}
@@ -66,18 +63,28 @@ func (r *run) weaken(cause error) error {
 	p.Brokered = p.Network == proxiedNetwork && canBroker()
 	printNote(r.notes, "weaker isolation, with no namespaces: "+strings.Join(weakerGaps(p.ABI, canBroker()), "; ")+" (kule isolation)")
 	if r.box, err = startSandbox(p.Isolation, p.Network, r.stdio); err == nil {
-		_, err = r.box.ready()
+		r.handed, err = r.box.ready()
 	}
 	return err
 }
 
-// startNetwork serves what does not come through the proxy's own listener.
+// startNetwork stands in for a network namespace where there is none.
 func (r *run) startNetwork() (err error) {
-	switch {
-	case r.plan.Isolation.mounts():
-		r.inside, err = newInsideNetwork(r)
-	case r.plan.Brokered:
+	if r.plan.Brokered {
 		r.broker, err = newBroker(r)
+	}
+	return stepError("set up the task's network", err)
+}
+
+// serveInside takes up the sockets that the supervisor made in the task's network namespace.
+func (r *run) serveInside() error {
+	if r.handed.proxy < 0 {
+		return nil
+	}
+	door, err := adopt(r.handed.proxy, net.FileListener)
+	if err == nil {
+		go r.proxy.serve(door)
+		r.inside, err = newInsideNetwork(r)
 	}
 	return stepError("set up the task's network", err)
 }

@@ -13,6 +13,9 @@ import (
 	"strings"
 )
 
+// insideProxyPort is the proxy's in a network namespace. It is an ephemeral one, which no server asks for.
+const insideProxyPort = 47813
+
 func (r *run) makePlan() error {
 	p, s, t := r.plan, r.survey, r.task
 	places := taskPlaces{t.id, t.folder, t.copyDir(), t.homeDir(), t.tmpDir()}
@@ -66,21 +69,17 @@ func (r *run) planNetwork() error {
 		return nil
 	}
 
-	var door net.Listener
-	var err error
-	if p.Isolation.mounts() {
-		door, err = adopt(r.handed.proxy, net.FileListener)
-	} else {
+	if p.ProxyPort = insideProxyPort; !p.Isolation.mounts() {
 		// On the host's loopback, other users and other tasks can connect too.
 		r.proxy.password = rand.Text()
-		door, err = net.Listen("tcp4", "127.0.0.1:0")
+		door, err := net.Listen("tcp4", "127.0.0.1:0")
+		if err != nil {
+			return stepError("open the proxy", err)
+		}
+		p.ProxyPort = portOf(door)
+		go r.proxy.serve(door)
 	}
-	if err != nil {
-		return stepError("open the proxy", err)
-	}
-	p.ProxyPort = portOf(door)
 	p.useProxy(r.proxy.password)
-	go r.proxy.serve(door)
 
 	files, env := r.proxy.trust(p.FilesDir)
 	system := systemBundle()

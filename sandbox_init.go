@@ -76,14 +76,17 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 	}
 	built, started := make(chan struct{}), make(chan error, 1)
 	go func() { started <- s.confineAndSpawn(l, built) }()
+	if err := s.walls.mountGrants(l.Plan); err != nil {
+		return err
+	}
+	if _, err := s.await(msgStart); err != nil {
+		return err
+	}
 	if err := s.walls.build(l.Plan); err != nil {
 		return err
 	}
 	if err := s.replaceTerminal(l.Foreground); err != nil {
 		return stepError("give the command a terminal", err)
-	}
-	if _, err := s.await(msgStart); err != nil {
-		return err
 	}
 	close(built)
 	if err := <-started; err != nil {

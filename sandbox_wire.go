@@ -18,7 +18,7 @@ type messageKind uint32
 const (
 	// From kule.
 	msgPlan        messageKind = iota + 1 // data: the plan
-	msgStart                              // kule is ready for the command to start
+	msgStart                              // the plan's files are written, and the command may start
 	msgSignal                             // value: a signal for the command
 	msgSignalGroup                        // value: a signal for its process group
 	msgSignalAll                          // value: a signal for everything in the run

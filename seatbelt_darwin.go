@@ -35,6 +35,8 @@ func prepareWalls(isolation, networkMode) (*walls, []int, error) {
 
 func (socketKind) open() (int, error) { return -1, errors.ErrUnsupported }
 
+func (w *walls) mountGrants(*plan) error { return nil }
+
 func (w *walls) build(p *plan) error {
 	w.family.tag = p.Tag
 	return nil
