@@ -7,9 +7,11 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -298,3 +300,10 @@ func sockaddrOf(addr netip.AddrPort) unix.Sockaddr {
 }
 
 func loopback4() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
+
+// adopt turns a socket's descriptor into one of package net's values, and closes it.
+func adopt[T io.Closer](fd int, convert func(*os.File) (T, error)) (T, error) {
+	f := os.NewFile(uintptr(fd), "socket")
+	defer f.Close()
+	return convert(f)
+}

@@ -128,10 +128,3 @@ func failure(err error) message {
 	}
 	return message{kind: msgFailed, value: code, data: []byte(err.Error() + "\x00" + hintOf(err))}
 }
-
-// adopt turns a socket's descriptor into one of package net's values, and closes it.
-func adopt[T io.Closer](fd int, convert func(*os.File) (T, error)) (T, error) {
-	f := os.NewFile(uintptr(fd), "socket")
-	defer f.Close()
-	return convert(f)
-}
