@@ -184,7 +184,7 @@ func execute(flags *runFlags, a arguments, spec runSpec) error {
 			printHint(os.Stderr, "if the sandbox was in the way, --trace lists what it refused")
 		}
 		// The command's exit code stands, whatever becomes of the report.
-		if err := reportChanges(os.Stderr, h, spec.task); err != nil {
+		if err := reportChanges(os.Stderr, spec.task); err != nil {
 			printError(os.Stderr, fmt.Errorf("cannot list the changes: %w", err))
 		}
 	} else if flags.trace {

@@ -240,7 +240,7 @@ func runAndReport(r *agentRun, spec runSpec, quiet bool) (err error) {
 	log.add(activityNote, summary)
 	if !quiet {
 		result.report(os.Stderr)
-		if err := reportChanges(os.Stderr, h, r.task); err != nil {
+		if err := reportChanges(os.Stderr, r.task); err != nil {
 			printError(os.Stderr, fmt.Errorf("cannot list the changes: %w", err))
 		}
 		fmt.Fprintln(os.Stderr, summary)

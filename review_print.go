@@ -15,7 +15,7 @@ import (
 const briefReport = 20
 
 // reportChanges ends a run.
-func reportChanges(w io.Writer, _ *home, t *task) error {
+func reportChanges(w io.Writer, t *task) error {
 	r, err := reviewTask(t, reviewOptions{})
 	if err == nil {
 		printReview(w, r, briefReport)
