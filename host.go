@@ -155,7 +155,9 @@ func rootsOwnSettings(folder string) (hidden []grant) {
 
 // keepClosed hides what kule found to close, except where the user has named it. Naming a folder above does not open it.
 func (s *survey) keepClosed(more []grant) error {
-	for _, h := range append(s.closed, more...) {
+	found := append(s.closed, more...)
+	s.closed = nil
+	for _, h := range found {
 		if slices.Contains(s.named, h.Host) {
 			continue
 		}

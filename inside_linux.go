@@ -42,7 +42,7 @@ type insideNetwork struct {
 }
 
 func newInsideNetwork(r *run) (*insideNetwork, error) {
-	dns, err := adopt(r.handed.dns, net.FilePacketConn)
+	dns, err := adopt(r.box.handed.dns, net.FilePacketConn)
 	if err != nil {
 		return nil, err
 	}

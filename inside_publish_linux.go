@@ -141,7 +141,7 @@ func joinConns(near, far net.Conn, err error) {
 			to.Close()
 			from.Close()
 		}
-		to.(*net.TCPConn).CloseWrite()
+		closeWrite(to)
 	}
 	done := make(chan struct{})
 	go func() {

@@ -83,8 +83,7 @@ func tryNamespaces() error {
 		return err
 	}
 	defer box.close()
-	_, err = box.ready()
-	return err
+	return box.ready()
 }
 
 // trySeccomp installs the real program on a thread that then ends.

@@ -6,12 +6,10 @@
 package main
 
 import (
-	"crypto/rand"
 	"errors"
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -247,7 +245,7 @@ func (r *taskRoot) create(taskPath string, make func(dir int, name string) error
 	if above, ok := deepestGrant(r.plan.Grants, path.Clean(parent)); !ok || !above.Own || above.Path == r.plan.Copy {
 		return unix.EEXIST
 	}
-	if err := unix.Renameat(dir, name, dir, name+".moved-"+strings.ToLower(rand.Text()[:6])); err != nil {
+	if err := unix.Renameat(dir, name, dir, name+".moved-"+randomID()); err != nil {
 		return err
 	}
 	return make(dir, name)

@@ -27,6 +27,9 @@ const (
 	answerPoll       = 40 * time.Millisecond
 )
 
+// How long a question may wait for its answer.
+const minWait, defaultWait, maxWait = time.Minute, 15 * time.Minute, 8 * time.Hour
+
 // An answer is how a question ended. The zero value refuses.
 type answer int
 

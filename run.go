@@ -11,7 +11,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -55,8 +54,7 @@ type run struct {
 	plan       *plan
 	survey     *survey
 	box        *sandbox
-	awaitWalls func() error // until the supervisor has its namespaces; it sets handed
-	handed     handedOut
+	awaitWalls func() error // until the supervisor has its namespaces
 	registries registries
 	policy     func() (*policy, error)
 	proxy      *proxy
@@ -178,7 +176,7 @@ func (r *run) prepareRun() error {
 	}
 	r.awaitWalls = sync.OnceValue(func() error {
 		if sandboxErr == nil {
-			r.handed, sandboxErr = r.box.ready()
+			sandboxErr = r.box.ready()
 		}
 		if sandboxErr != nil {
 			return r.weaken(sandboxErr, chosen.AcceptWeaker)
@@ -303,49 +301,6 @@ func (r *run) furnish() error {
 	return r.serveInside()
 }
 
-func (r *run) writeFiles() (err error) {
-	dir := treeDir(r.handed.files)
-	if !r.plan.Isolation.mounts() {
-		scratch := filepath.Dir(r.plan.FilesDir)
-		r.onClose(func() { removeTree(scratch) })
-		for _, name := range []string{"files", "home", "tmp"} {
-			err = errors.Join(err, os.MkdirAll(filepath.Join(scratch, name), 0o700))
-		}
-		if err == nil {
-			dir, err = openTree(r.plan.FilesDir)
-		}
-		if err != nil {
-			return err
-		}
-		defer dir.close()
-	}
-	for _, f := range r.plan.Files {
-		err = errors.Join(err, dir.create(f.Name, f.Data, 0o444))
-	}
-	return err
-}
-
-// removeStubs clears away the empty files that revealed ones were mounted on, which
-// a later run would take for the user's. Another run's mount would go with them.
-func (r *run) removeStubs() {
-	if len(r.survey.named) == 0 || !r.plan.Isolation.mounts() || len(listRuns(r.task)) > 1 {
-		return
-	}
-	for _, path := range r.survey.named {
-		g, _ := deepestGrant(r.plan.Grants, filepath.Dir(path))
-		top, err := openTree(g.Host)
-		if err == nil && g.Own {
-			top.at(strings.TrimPrefix(path, g.Path+"/"), func(parent treeDir, name string) error {
-				if info, err := parent.stat(name); err != nil || info.Kind != kindFile || info.Size > 0 {
-					return err
-				}
-				return unix.Unlinkat(int(parent), name, 0)
-			})
-		}
-		top.close()
-	}
-}
-
 func (r *run) describe() string {
 	if r.label != "" {
 		return r.label
@@ -421,6 +376,3 @@ func (res runResult) report(w io.Writer) {
 	}
 	res.run.refusals.report(w)
 }
-
-// How long a question may wait for its answer.
-const minWait, defaultWait, maxWait = time.Minute, 15 * time.Minute, 8 * time.Hour

@@ -63,7 +63,7 @@ func (r *run) weaken(cause error, accepted bool) (err error) {
 	p.Brokered = p.Network == proxiedNetwork && canBroker()
 	printNote(r.notes, "weaker isolation, with no namespaces: "+strings.Join(weakerGaps(p.ABI, canBroker()), "; ")+" (kule isolation)")
 	if r.box, err = startSandbox(p.Isolation, p.Network, r.stdio); err == nil {
-		r.handed, err = r.box.ready()
+		err = r.box.ready()
 	}
 	return err
 }
@@ -78,10 +78,10 @@ func (r *run) startNetwork() (err error) {
 
 // serveInside takes up the sockets that the supervisor made in the task's network namespace.
 func (r *run) serveInside() error {
-	if r.handed.proxy < 0 {
+	if r.box.handed.proxy < 0 {
 		return nil
 	}
-	door, err := adopt(r.handed.proxy, net.FileListener)
+	door, err := adopt(r.box.handed.proxy, net.FileListener)
 	if err == nil {
 		go r.proxy.serve(door)
 		r.inside, err = newInsideNetwork(r)

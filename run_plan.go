@@ -24,7 +24,7 @@ func (r *run) makePlan() error {
 		places.home, places.tmp = "", ""
 	}
 	if !p.Isolation.mounts() {
-		scratch := filepath.Join(runsDir(t), rand.Text()[:8])
+		scratch := filepath.Join(runsDir(t), randomID())
 		p.FilesDir = scratch + "/files"
 		places.home, places.tmp = cmp.Or(places.home, scratch+"/home"), cmp.Or(places.tmp, scratch+"/tmp")
 	}

@@ -4,13 +4,11 @@ package main
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -48,7 +46,7 @@ type runRecord struct {
 }
 
 func newRunRecord(t *task, label string) (*runRecord, error) {
-	id := strings.ToLower(rand.Text()[:8])
+	id := randomID()
 	r := &runRecord{info: runInfo{ID: id, Label: label, Started: time.Now(), path: filepath.Join(runsDir(t), id+".json")}}
 	if err := os.Mkdir(runsDir(t), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err

@@ -20,13 +20,12 @@ import (
 const stopGrace = 2 * time.Second
 
 type sandbox struct {
-	isolation isolation
-	stdio     [3]*os.File
-	tty       *terminalRelay
-	wire      *wire
-	files     int
-	events    chan message // closed when the supervisor is gone
-	sockets   chan message // answers to msgSocket
+	stdio   [3]*os.File
+	tty     *terminalRelay
+	wire    *wire
+	handed  handedOut    // set by ready
+	events  chan message // closed when the supervisor is gone
+	sockets chan message // answers to msgSocket
 }
 
 // startSandbox starts the supervisor, which sets up its namespaces while kule makes the plan.
@@ -49,7 +48,7 @@ func startSandbox(i isolation, network networkMode, stdio [3]*os.File) (*sandbox
 		unix.Close(ours.fd)
 		return nil, stepError("start the sandbox", err)
 	}
-	s := &sandbox{isolation: i, stdio: stdio, wire: ours, files: -1, events: make(chan message, 8), sockets: make(chan message, 1)}
+	s := &sandbox{stdio: stdio, wire: ours, handed: handedOut{-1, -1, -1}, events: make(chan message, 8), sockets: make(chan message, 1)}
 	go s.listen(pid)
 	return s, nil
 }
@@ -94,8 +93,8 @@ func (s *sandbox) close() {
 	s.wire.sending.Lock()
 	defer s.wire.sending.Unlock()
 	unix.Shutdown(s.wire.fd, unix.SHUT_WR)
-	unix.Close(s.files)
-	s.files = -1
+	unix.Close(s.handed.files)
+	s.handed.files = -1
 }
 
 // asEvent turns the supervisor's failure or death into an error.
@@ -117,12 +116,12 @@ type handedOut struct {
 }
 
 // ready waits until the namespaces are known to work.
-func (s *sandbox) ready() (handedOut, error) {
+func (s *sandbox) ready() error {
 	m, alive := <-s.events
 	m, err := asEvent(m, alive)
 	fds := append(m.fds, -1, -1, -1)
-	s.files = fds[0]
-	return handedOut{fds[0], fds[1], fds[2]}, err
+	s.handed = handedOut{fds[0], fds[1], fds[2]}
+	return err
 }
 
 // A socketKind is one of the sockets that the supervisor makes on request.

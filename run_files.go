@@ -1,0 +1,55 @@
+// The files that a run is given, and those that its mounts leave behind.
+
+package main
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+func (r *run) writeFiles() (err error) {
+	dir := treeDir(r.box.handed.files)
+	if !r.plan.Isolation.mounts() {
+		scratch := filepath.Dir(r.plan.FilesDir)
+		r.onClose(func() { removeTree(scratch) })
+		for _, name := range []string{"files", "home", "tmp"} {
+			err = errors.Join(err, os.MkdirAll(filepath.Join(scratch, name), 0o700))
+		}
+		if err == nil {
+			dir, err = openTree(r.plan.FilesDir)
+		}
+		if err != nil {
+			return err
+		}
+		defer dir.close()
+	}
+	for _, f := range r.plan.Files {
+		err = errors.Join(err, dir.create(f.Name, f.Data, 0o444))
+	}
+	return err
+}
+
+// removeStubs clears away the empty files that revealed ones were mounted on, which
+// a later run would take for the user's. Another run's mount would go with them.
+func (r *run) removeStubs() {
+	if len(r.survey.named) == 0 || !r.plan.Isolation.mounts() || len(listRuns(r.task)) > 1 {
+		return
+	}
+	for _, path := range r.survey.named {
+		g, _ := deepestGrant(r.plan.Grants, filepath.Dir(path))
+		top, err := openTree(g.Host)
+		if err == nil && g.Own {
+			top.at(strings.TrimPrefix(path, g.Path+"/"), func(parent treeDir, name string) error {
+				if info, err := parent.stat(name); err != nil || info.Kind != kindFile || info.Size > 0 {
+					return err
+				}
+				return unix.Unlinkat(int(parent), name, 0)
+			})
+		}
+		top.close()
+	}
+}
