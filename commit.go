@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -125,7 +124,7 @@ func (p *pair) planCommit(r *review) (*transaction, []conflict, error) {
 		}
 		p.manifest.setRepo(a.base)
 		if !a.isEmpty() {
-			tx.Git, tx.packs = append(tx.Git, a.gitMoves), append(tx.packs, a.pack)
+			tx.Git, tx.arrivals = append(tx.Git, a.gitMoves), append(tx.arrivals, a)
 		}
 	}
 	tx.prepare = func(i int) (entry, error) { return tx.stageFromCopy(i, r.all[i]) }
@@ -168,23 +167,4 @@ func (tx *transaction) stageFromCopy(i int, c *fileChange) (e entry, err error) 
 	}
 	e.stamps[inCopy] = c.stamp.settled(tx.began)
 	return e, err
-}
-
-func (tx *transaction) stageUnmasked(i int, c *fileChange) (entry, error) {
-	edited, err := tx.trees[inCopy].read(c.path, kindFile, maxMaskedFile)
-	if err != nil {
-		return entry{}, err
-	}
-	original, err := tx.trees[inFolder].read(c.path, kindFile, 4*maxMaskedFile)
-	if err != nil {
-		return entry{}, err
-	}
-	data, err := unmaskFile(c.path, edited, original)
-	if err != nil {
-		return entry{}, err
-	}
-	if lost := lostKeys(c.path, original, data); len(lost) > 0 {
-		tx.notes = append(tx.notes, fmt.Sprintf("%s no longer has your value of %s; kule undo brings it back", c.path, strings.Join(lost, ", ")))
-	}
-	return entry{node: fileNode(data, c.now.Mode), twin: &twin{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
 }

@@ -68,12 +68,12 @@ func journalPath(h *home, folderKey string) string { return h.path("journal", fo
 type transaction struct {
 	*pair
 	journal
-	packs   []string                   // for each of Git, where objects must arrive first
-	prepare func(i int) (entry, error) // stages step i's file or link, and gives its entry for the manifest
-	work    treeDir
-	copier  leafCopier
-	signals chan os.Signal
-	notes   []string
+	arrivals []arrival                  // whose objects must be stored first
+	prepare  func(i int) (entry, error) // stages step i's file or link, and gives its entry for the manifest
+	work     treeDir
+	copier   leafCopier
+	signals  chan os.Signal
+	notes    []string
 }
 
 func (p *pair) newTransaction(commit string) *transaction {
@@ -163,8 +163,8 @@ func (tx *transaction) stage() (err error) {
 			return err
 		}
 	}
-	for i, pack := range tx.packs {
-		if err := tx.task.folderGit(string(tx.Git[i].Dir)).receivePack(pack, "--strict"); err != nil {
+	for _, a := range tx.arrivals {
+		if err := a.storeObjects(tx.task); err != nil {
 			return err
 		}
 	}

@@ -70,6 +70,7 @@ The way back:
 # The rest
 
 	task* clone* manifest* ignore*       tasks, making the copy, and what it had in common with the folder
+	generated.go                         directories that tools fill by themselves
 	mask* git_config.go                  keeping secrets and git's credentials out of the copy
 	git* sync* commit* review* diff*     history in both directions, sync, undo, conflicts, showing changes
 	agent* activity.go                   agents as data: their keys, logins, settings and streams

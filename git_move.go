@@ -341,3 +341,16 @@ func (m *repoMerge) merged(p mergePlan) repoState {
 	}
 	return next
 }
+
+// rewindRepo takes back only what moves did to a repository's base, which a sync may have added to since.
+func (m *manifest) rewindRepo(moves gitMoves, before []repoState) {
+	base, i := m.repo(string(moves.Dir)), slices.IndexFunc(before, func(s repoState) bool { return s.Dir == moves.Dir })
+	if base == nil || i < 0 {
+		m.forgetRepo(string(moves.Dir))
+		return
+	}
+	base.Staged, base.Stamp = before[i].Staged, digest{}
+	for _, r := range moves.Refs {
+		base.setRef(r.Name, before[i].Refs[r.Name])
+	}
+}

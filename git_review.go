@@ -35,6 +35,11 @@ type arrival struct {
 	base repoState // afterwards
 }
 
+// storeObjects gives the folder's repository what the moves will name.
+func (a arrival) storeObjects(t *task) error {
+	return t.folderGit(string(a.Dir)).receivePack(a.pack, "--strict")
+}
+
 // A repoReport is what asking git has shown of one repository.
 type repoReport struct {
 	Lines   []refLine `json:"lines"`

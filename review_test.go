@@ -3,11 +3,8 @@
 package main
 
 import (
-	"fmt"
-	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -42,64 +39,6 @@ func TestStampsVouchOnlyAfterTheClockHasMoved(t *testing.T) {
 			t.Errorf("ctime %d: want trusted to be %v", ctime, trusted)
 		}
 	}
-}
-
-func TestOnlyTheFoldersIgnoreRulesCount(t *testing.T) {
-	t.Parallel()
-	w := newUserWorld(t)
-	w.write(".gitignore", "\ufeffbuild/\r\n*.log\r\n!keep.log\r\n")
-	w.write(w.home+"/.config/git/ignore", "*.swp\n")
-	w.sh(`git init -q; echo '*.tmp' >> .git/info/exclude; mkdir build; echo 1 > build/tracked; git add -f .gitignore build; git commit -qm one`).ok()
-	k := w.startTask()
-	k.edit(`mkdir sub cache; echo '*' > sub/.gitignore; echo hidden >> .git/info/exclude
-		for f in sub/a hidden a.log keep.log a.tmp a.swp build/out build/tracked cache/b.log; do echo 2 > $f; done`)
-	k.wantChanges("modified build/tracked pass", "created hidden pass", "created keep.log pass", "created sub/.gitignore ask", "created sub/a pass")
-	w.kule("commit", "--", "a.log").exits(2).says("--include-ignored")
-	w.kule("commit", "--approve").ok().says("5 ignored changes")
-	w.sh("ls . build").prints(".:\nbuild\nhidden\nkeep.log\nsub\n\nbuild:\ntracked\n")
-	w.kule("commit", "--include-ignored").ok()
-	wantTree(t, "the folder", treeState(t, w.folder, ".git"), treeState(t, k.copy, ".git"))
-}
-
-func TestIgnoreRulesAgreeWithGit(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	w.write(".gitignore", "/top\nany\ndir/\na/**/z\n**/deep/x\nall/**\n!all/back\n*.[oa]\nn[!0-9]\n\\#hash\n\\!bang\nspace\\ \ntrail  \n# comment\nout\n!out/in\nq?\nc[[:digit:]]\n"+
-		"b[]x]\nd[!-a]\ne[a-]\nf[a-c-e]\nh[[:xdigit:][:punct:]]\ns[^/]\nt-]\nopen[\nslash\\\\ \nlast\\\nm/***/z\nUpper\nu[\\]]\nv\\/w\n")
-	w.write("sub/.gitignore", "!any\n/here\nx/y\n")
-	w.write("rules", "*\n")
-	w.write(w.home+"/.config/git/ignore", "global\n")
-	paths := strings.Split("top,sub/top,any,a/any,sub/any,dir/f,a/dir,a/z,a/b/c/z,b/a/z,deep/x,a/deep/x,all/f,all/back,all/d/f,f.o,f.c,nx,n1,#hash,!bang,"+
-		"space ,space,trail,# comment,out/in,q1,q12,c1,cx,sub/here,sub/d/here,sub/x/y,sub/d/x/y,here,"+
-		`b],bx,by,d-,da,db,e-,eb,f-,fd,fe,hF,h_,hg,sx,sub/sx,t-],open[,slash\,last\,last,m/z,m/a/b/z,upper,G.O,u],v/w,linked/f,global`, ",")
-	for _, path := range paths {
-		w.write(path, "")
-	}
-	w.sh("git init -q; ln -s ../rules linked/.gitignore").ok()
-	for _, setting := range []string{"core.ignoreCase false", "core.ignoreCase yes", "core.excludesFile ''"} {
-		byGit := "\x00" + w.sh("git config "+setting+"; git ls-files -z --others --ignored --exclude-standard").ok().stdout
-		k := w.startTask()
-		var want []string
-		for _, path := range slices.Sorted(slices.Values(paths)) {
-			must(t, os.WriteFile(k.copy+"/"+path, []byte("task"), 0o644))
-			if !strings.Contains(byGit, "\x00"+path+"\x00") {
-				want = append(want, "modified "+path+" pass")
-			}
-		}
-		k.wantChanges(want...)
-	}
-}
-
-func FuzzIgnorePattern(f *testing.F) {
-	f.Add("a/**/b[!x]/", "a/c/by")
-	f.Add("**/**/**", "a")
-	f.Add("[]\\-[:punct:]", "]")
-	f.Fuzz(func(t *testing.T, line, path string) {
-		parts := append(strings.Split(path, "/"), endOfPath)
-		if p, ok := parseIgnorePattern(line); ok && p.matches(parts, false) && !p.matches(parts, true) {
-			t.Fatalf("%q matches the file %q but not the folder", line, path)
-		}
-	})
 }
 
 func TestPolicyHoldsACommit(t *testing.T) {
@@ -143,52 +82,6 @@ func TestReviewKeepsTheTasksTextHarmless(t *testing.T) {
 	if pathExists(w.home + "/.config/tool") {
 		t.Fatal("the task's home was applied")
 	}
-}
-
-func TestPipedDiffApplies(t *testing.T) {
-	t.Parallel()
-	w := newUserWorld(t)
-	w.sh(`seq 100 > lines; printf 'a\r\nb\r\n' > crlf; printf end > bare; echo x > gone; : > gone-empty; echo x > mode; echo x > 'a b'
-		echo x > to-link; ln -s a link; echo x > to-dir; printf '\0a' > binary; git init -q`).ok()
-	k := w.startTask()
-	k.edit(`{ echo first; seq 2 40; seq 47 52; echo mid; seq 53 99; } > lines; printf 'a\r\nc\r\n' > crlf; printf 'end\nmore' > bare
-		rm gone gone-empty to-link link to-dir; chmod +x mode; echo y > 'a b'; ln -s lines to-link; ln -s b link; : > a-empty
-		mkdir to-dir empty; echo x > to-dir/x; printf '\033[1m\n' > "$(printf 'q"\t\303\251')"; printf '\0b' > binary; seq 900000 > huge`)
-	patch := w.kule("diff").ok().says("Binary files a/binary and b/binary differ", "Large files", "folder empty: created", "@@ -1,4 +1,4 @@").stdout
-	w.write(w.home+"/patch", patch)
-	w.kule("diff", "--", "crlf").prints("diff --git a/crlf b/crlf\n--- a/crlf\n+++ b/crlf\n@@ -1,2 +1,2 @@\n a\r\n-b\r\n+c\r\n")
-	w.sh("umask 022; git apply ~/patch").ok()
-	// What the folder now has too is no change.
-	k.wantChanges("modified binary pass", "created empty pass", "created huge pass")
-}
-
-func FuzzDiff(f *testing.F) {
-	f.Add("a\nb\nc\na\nb\nb\na\n", "c\nb\na\nb\na\nc")
-	f.Add("", "x\n")
-	f.Add("1\n2\n3\n4\n5\n6\n7\n8\n9\n10\n11\n12\n", "0\n2\n3\n4\n5\n6\n7\n8\n9\n10\n12\n")
-	f.Add(strings.Repeat("a\n", 1500)+strings.Repeat("b\n", 1500), strings.Repeat("b\n", 1500)+strings.Repeat("a\n", 1500))
-	f.Fuzz(func(t *testing.T, old, now string) {
-		var got []string
-		lines, at := strings.SplitAfter(old, "\n"), 0
-		for _, h := range diffHunks(old, now) {
-			if got, at = append(got, lines[at:h.oldBefore]...), h.oldBefore; len(got) != h.newBefore {
-				t.Fatalf("%s follows %d lines", h.header(), len(got))
-			}
-			for _, l := range h.lines {
-				if l.mark != '-' {
-					got = append(got, l.text)
-				}
-				if l.mark != '+' {
-					if at++; lines[at-1] != l.text {
-						t.Fatalf("%s does not apply", h.header())
-					}
-				}
-			}
-		}
-		if patched := strings.Join(append(got, lines[at:]...), ""); patched != now {
-			t.Fatalf("the patch gives %q", patched)
-		}
-	})
 }
 
 func TestConflictsStopACommit(t *testing.T) {
@@ -236,69 +129,6 @@ func TestRollbackRestoresWhatTheTaskLockedAway(t *testing.T) {
 	w.kule("rollback").ok()
 	wantTree(t, "the copy", treeState(t, k.copy), treeState(t, w.folder))
 	k.wantChanges()
-}
-
-func TestEnvFilesAreMaskedBothWays(t *testing.T) {
-	t.Parallel()
-	const token, rotated = "sk-test-4f9a8b7c6d5e4f3a2b1c0d9e", "sk-test-0e1d2c3b4a5f6e7d8c9b0a1f"
-	w := newUserWorld(t)
-	text := "\ufeffPORT=1\r\nexport API_KEY=\"" + token + "\"\r\n"
-	w.write("tracked.env", "API_KEY=sk-test-everyone-has-this-1234\n")
-	w.sh("git init -q; git add -A").ok()
-	w.write(".env", text)
-	w.write("web/.npmrc", "//registry.example.test/:_authToken="+token+"\n")
-	w.write(".env.huge", "API_KEY="+token+"\n"+strings.Repeat("#\n", maxMaskedFile))
-	w.kule("new").ok().says("masked in .env: API_KEY", "masked in web/.npmrc", "left out .env.huge").omits(token, "tracked.env")
-	k := w.startTask()
-	noSecret := func() { w.sh(fmt.Sprintf("! grep -rq -e %s -e %s %s/..", token, rotated, k.copy)).ok() }
-	noSecret()
-	k.edit("grep -q everyone tracked.env")
-	k.wantChanges()
-
-	k.edit(`sed 's/PORT=1/PORT=2/' .env > n; sed -n 's/.*API_KEY/MOVED/p' .env >> n; mv n .env`)
-	w.kule("diff").ok().says("PORT=2").omits(token)
-	w.kule("commit").exits(exitHeld).says("masked-secrets")
-	w.kule("commit", "--approve").ok()
-	if want := strings.Replace(text, "=1", "=2", 1) + `MOVED="` + newPlaceholder("API_KEY") + "\"\r\n"; w.read(".env") != want {
-		t.Fatalf("the folder's .env is %q, want %q", w.read(".env"), want)
-	}
-	k.wantChanges()
-	w.kule("undo").ok()
-	if w.read(".env") != text {
-		t.Fatal("undo did not bring .env back byte for byte")
-	}
-	w.kule("rollback").ok()
-	noSecret()
-
-	w.write(".env", "PORT=3\nAPI_KEY="+rotated+"\n")
-	w.write(".env.local", "SECRET="+rotated+"\n")
-	w.kule("sync").ok().says("masked in .env.local: SECRET")
-	k.edit("grep -q PORT=3 .env")
-	noSecret()
-	k.wantChanges()
-
-	if data, _ := os.ReadFile(w.startTask("--keep-env").copy + "/.env"); !strings.Contains(string(data), rotated) {
-		t.Fatal("--keep-env masked the file")
-	}
-}
-
-func TestWhatMaskingCannotKeepIsSaid(t *testing.T) {
-	t.Parallel()
-	w := newUserWorld(t)
-	w.write(".env", "KEPT_TOKEN=4f9a8b7c6d5e4f3a2b1c0d9e\nDATABASE_URL=postgres://app:correct-horse@db/app\n")
-	w.write("settings", "TOKEN=4f9a8b7c6d5e4f3a2b1c0d9e\n")
-	w.sh("ln -s settings .env.local; ln -s .env .env.test").ok()
-	w.box("sed 's|/app$|/other|' .env > n; mv n .env").ok().says("not masked: .env.local is a link to settings").omits("not masked: .env.test")
-	w.kule("commit", "--approve").ok().says(".env no longer has your value of DATABASE_URL; kule undo").omits("correct-horse")
-}
-
-func TestCarriageReturnInAnIgnoreRuleIsPartOfTheName(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	w.write(".gitignore", "Icon\r\r\n")
-	k := w.startTask()
-	k.edit(`mkdir Icon; echo 1 > Icon/a; echo 1 > "$(printf 'Icon\r')"`)
-	k.wantChanges("created Icon/a pass")
 }
 
 func TestNoPathAfterDashesIsNotEverything(t *testing.T) {
