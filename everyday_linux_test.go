@@ -29,23 +29,6 @@ func TestPythonVirtualenvImportsTheCopy(t *testing.T) {
 		.venv/bin/python -c 'import module, multiprocessing; print(module.value, multiprocessing.Pool(2).map(abs, [-1]))'`).prints("edited [1]\n")
 }
 
-func TestGoReadsTheUsersModulesAndWritesItsOwnCaches(t *testing.T) {
-	w := everydayWorld(t, "go")
-	const mod = "module example.test/lib\n"
-	versions := w.home + "/go/pkg/mod/cache/download/example.test/lib/@v/"
-	w.write(versions+"v1.0.0.info", `{"Version":"v1.0.0"}`)
-	w.write(versions+"v1.0.0.mod", mod)
-	w.write(versions+"v1.0.0.zip", zipOf("example.test/lib@v1.0.0/go.mod", mod, "example.test/lib@v1.0.0/lib.go", "package lib\n"))
-	w.write("go.mod", "module app\n\ngo 1.21\n\nrequire example.test/lib v1.0.0\n")
-	w.write("app.go", "package app\n\nimport _ \"example.test/lib\"\n")
-	w.sh("go telemetry off; go env -w GOPROXY=https://unreachable.test GOSUMDB=off").ok()
-	const caches = "cd; find go .cache 2>/dev/null | sort"
-	before := w.sh(caches).stdout
-	w.box("go mod tidy; go vet ./...; ls ~/go/pkg/mod/example.test", "--no-network").prints("lib@v1.0.0\n")
-	w.sh(caches).prints(before)
-	w.box("ls ~/go/pkg/mod/example.test", "--new").fails()
-}
-
 func TestCargoBuildsWithAToolchainInTheHome(t *testing.T) {
 	t.Parallel()
 	fullOnly(t)
@@ -114,7 +97,7 @@ func TestNodeAndJavaConnectThoughTheyIgnoreTheProxy(t *testing.T) {
 	w.box(clients).prints("reached\nreached\n")
 }
 
-func TestGradleDownloadsAndReadsThroughTheUsersCache(t *testing.T) {
+func TestGradleDownloads(t *testing.T) {
 	fullOnly(t)
 	w := everydayWorld(t, "gradle")
 	w.trustInternet()
@@ -129,26 +112,6 @@ func TestGradleDownloadsAndReadsThroughTheUsersCache(t *testing.T) {
 	w.write("src/main/java/App.java", "class App {}")
 	const build = "gradle --quiet compileJava; ls build/classes/java/main"
 	w.reported(build).prints("App.class\n").says("net: repo1.maven.org:443 · tunneled (package-registries)")
-
-	w.sh("mkdir -p ~/.gradle/caches; cp -r ~/.kule/tasks/*/home/.gradle/caches/modules-2 ~/.gradle/caches").ok()
-	const listing = "find ~/.gradle -type f | sort | xargs cksum"
-	before := w.sh(listing).stdout
-	w.kule("exec", "--new", "--", "sh", "-ec", build).prints("App.class\n").omits("net: ")
-	w.sh(listing).prints(before)
-}
-
-func TestMavenReadsThroughTheUsersRepository(t *testing.T) {
-	fullOnly(t)
-	w := everydayWorld(t, "mvn39")
-	const parent = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>"
-	pom := func(body string) string {
-		return "<project><modelVersion>4.0.0</modelVersion>" + body + "<packaging>pom</packaging></project>"
-	}
-	w.write(w.home+"/.m2/repository/test/parent/1/parent-1.pom", pom(parent))
-	w.write(w.home+"/.m2/settings.xml", "<settings><!-- hunter2 --></settings>")
-	w.write("pom.xml", pom("<parent>"+parent+"</parent><artifactId>app</artifactId>"))
-	w.box("mvn39 -B validate; cat ~/.m2/settings.xml || true", "--no-network").ok().says("BUILD SUCCESS").omits("hunter2")
-	w.box("mvn39 -B validate", "--no-network", "--hide", "~/.m2").fails()
 }
 
 func TestYarn4Installs(t *testing.T) {

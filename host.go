@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // A survey gathers the host's facts for one run.
@@ -22,6 +20,8 @@ type survey struct {
 	named    []string // paths that the user has opened
 	closed   []grant  // what kule itself would keep closed
 	notes    []string // each widening, to be said
+
+	privateSettings func() []grant // waits for findPrivateSettings
 }
 
 // surveyHost looks at the system and at the user's toolchains. program is the command's first word.
@@ -34,6 +34,9 @@ func surveyHost(h *home, folder, program string) (*survey, error) {
 		return nil, withHint(errors.New("HOME is /, so the task's own home has nowhere to stand"), "export HOME=/path/to/your/home")
 	}
 	s := &survey{hostFacts: hostFacts{home: user, kuleHome: h.dir, environ: os.Environ()}, folder: folder}
+	private := make(chan []grant, 1)
+	go func() { private <- findPrivateSettings(folder) }()
+	s.privateSettings = func() []grant { return <-private }
 	if _, links, ok := s.follow(os.Getenv("HOME")); ok {
 		s.addLinks(links)
 	}
@@ -128,39 +131,6 @@ func (s *survey) tooBroad(path string) bool {
 func (s *survey) visible(path string) bool {
 	g, ok := deepestGrant(s.grants, path)
 	return ok && (!within(path, s.home) || within(g.Path, s.home))
-}
-
-// rootsOwnSettings lists what in /etc is not world-readable. Without capabilities, root is still its owner.
-func rootsOwnSettings(folder string) (hidden []grant) {
-	var walk func(dir string)
-	walk = func(dir string) {
-		entries, err := os.ReadDir(dir)
-		if err != nil {
-			hidden = append(hidden, grant{Host: dir, Why: "not-world-readable"})
-		}
-		for _, entry := range entries {
-			path := dir + "/" + entry.Name()
-			if entry.Type() == fs.ModeSymlink || path == folder {
-				continue
-			}
-			public := uint32(0o004)
-			if entry.IsDir() {
-				public = 0o005
-			}
-			var st unix.Stat_t
-			if unix.Lstat(path, &st) == nil && uint32(st.Mode)&public != public {
-				hidden = append(hidden, grant{Host: path, Why: "not-world-readable"})
-			} else if entry.IsDir() {
-				walk(path)
-			}
-		}
-	}
-	for _, top := range []string{"/etc", "/usr/local/etc"} {
-		if real, err := filepath.EvalSymlinks(top); err == nil {
-			walk(real)
-		}
-	}
-	return hidden
 }
 
 // keepClosed hides what kule found to close, except where the user has named it. Naming a folder above does not open it.

@@ -158,14 +158,7 @@ func (r *run) prepareRun() error {
 	go func() { read <- r.readHost() }()
 	var sandboxErr error
 	r.box, sandboxErr = startSandbox(r.plan.Isolation, r.plan.Network, r.stdio)
-	var private []grant
-	if os.Geteuid() == 0 {
-		private = rootsOwnSettings(r.task.folder)
-	}
 	if err := <-read; err != nil {
-		return err
-	}
-	if err := r.survey.keepClosed(private); err != nil {
 		return err
 	}
 	chosen, err := r.home.settings()

@@ -67,7 +67,6 @@ func (r *run) startNetwork() error {
 // poll is first called just before the command starts.
 func (r *run) poll() {
 	r.begun.Do(func() {
-		thisMac().cloneCaches(r.task, r.survey.home)
 		if !r.options.quiet || r.options.trace {
 			finish := thisMac().followRefusals(r.plan.Tag)
 			r.onClose(func() { r.keepRefusals(finish()) })

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"os/exec"
 	"path/filepath"
@@ -19,7 +18,6 @@ type macSystem struct {
 
 	processes  func() ([]macProcess, error) // the user's
 	startBlock func(pid int) []byte         // a process's arguments and variables, each ended by NUL
-	cloneTree  func(from, to string) error  // fails where it would have to copy
 }
 
 // confinedArgv gives the command line that runs the plan's command under its profile.
@@ -92,26 +90,4 @@ func (m macSystem) isolation(p *plan) isolationReport {
 		report.Isolation = seatbeltIsolation
 	}
 	return report
-}
-
-// macCaches are relative to a home. They hold packages, and no login.
-const macCaches = ".npm/_cacache .cargo/registry"
-
-// cloneCaches starts a task's caches as clones of the user's, once. Where that fails, the tools download as usual.
-func (m macSystem) cloneCaches(t *task, userHome string) {
-	// They are built beside the task's home, whose links are not to be followed.
-	staging := t.dir() + "/caches"
-	if unix.Mkdir(staging, 0o700) != nil {
-		return
-	}
-	for cache := range strings.FieldsSeq(macCaches) {
-		top := "/" + filepath.Dir(cache)
-		from, err := filepath.EvalSymlinks(userHome + "/" + cache)
-		if err != nil || pathExists(t.homeDir()+top) {
-			continue
-		}
-		if cmp.Or(unix.Mkdir(staging+top, 0o700), m.cloneTree(from, staging+"/"+cache)) != nil || unix.Rename(staging+top, t.homeDir()+top) != nil {
-			removeTree(staging + top)
-		}
-	}
 }

@@ -18,7 +18,7 @@ import (
 
 // Only macOS's own files call these.
 var _, _, _ = (*run).followServers, (*run).explainRefusal, (*processFamily).watch
-var _, _, _ = macSystem.isolation, macSystem.cloneCaches, macSystem.followRefusals
+var _, _ = macSystem.isolation, macSystem.followRefusals
 var _, _ = (*plan).useMacProxy, (*plan).pointServersAtLoopback
 
 var standInBinary = sync.OnceValues(func() (string, error) {
@@ -90,8 +90,8 @@ func TestMacLaunch(t *testing.T) {
 	m.write(m.home+"/.npm/_cacache/entry", "cached")
 	m.write(m.home+"/.cargo/credentials.toml", "login")
 	m.write(m.home+"/.cargo/registry/crate", "cached")
-	r := m.exec(`echo "$PWD"; echo "$HTTPS_PROXY"; echo "$GODEBUG/$NO_PROXY"; cat ~/.npm/_cacache/entry ~/.cargo/*/*; ls ~/.cargo
-		rm -r ~/.npm; echo x >made; exit 7`, "--allow", "localhost:5432").exits(7).says("cachedcachedregistry\n", "+ made", "x509sslcertoverrideplatform=1/\n")
+	r := m.exec(`echo "$PWD"; echo "$HTTPS_PROXY"; echo "$GODEBUG/$NO_PROXY"; cat ~/.npm/_cacache/entry ~/.cargo/*/* || true
+		echo x >made; exit 7`, "--allow", "localhost:5432").exits(7).omits("cached").says("+ made", "x509sslcertoverrideplatform=1/\n")
 	lines := strings.Split(r.stdout, "\n")
 	login, proxy, _ := strings.Cut(lines[1], "@127.0.0.1")
 	if password := strings.TrimPrefix(login, "http://kule:"); len(password) < 20 || strings.Contains(m.read(m.bin+"/sandbox-exec.args"), password) {
@@ -102,10 +102,6 @@ func TestMacLaunch(t *testing.T) {
 	p.want(false, sbReads+" "+sbWrites, m.folder+"/plain", m.kuleHome+"/settings.json")
 	p.want(true, "network-outbound", "tcp4 localhost"+proxy, "tcp4 localhost:5432")
 	p.want(false, "network-outbound network-bind", "tcp4 localhost:3000")
-	m.exec("test ! -e ~/.npm").ok() // they start as clones, once
-	if m.read(m.home+"/.npm/_cacache/entry") != "cached" {
-		t.Error("the user's cache changed")
-	}
 
 	m.kule("exec", "--", "no-such-program").exits(exitNotFound)
 	m.kule("exec", "--", "./plain").exits(exitNotExecutable)

@@ -20,9 +20,6 @@ func thisMac() macSystem {
 			block, _ := unix.SysctlRaw("kern.procargs2", pid)
 			return block
 		},
-		cloneTree: func(from, to string) error {
-			return unix.Clonefile(from, to, unix.CLONE_NOFOLLOW|unix.CLONE_NOOWNERCOPY)
-		},
 	}
 }
 
