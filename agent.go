@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // An agent is one profile. Its arguments, variables and JSON may hold the {names} that agentRun fills in.
@@ -108,6 +109,26 @@ func (t *task) lastAgentPath() string { return t.dir() + "/last-agent" }
 func readLastAgent(path string) string {
 	data, _ := os.ReadFile(path)
 	return strings.TrimSpace(string(data))
+}
+
+// lastConversation is when an agent last had a turn in the task, or zero if none has. It errs on the late side.
+func (t *task) lastConversation() (last time.Time) {
+	agents, err := openTree(t.dir() + "/agents")
+	if err != nil {
+		return time.Time{}
+	}
+	defer agents.close()
+	// Every run ends with a line in the activity log. One that was killed has left only the agent's own files.
+	if info, err := os.Stat(t.activityPath()); err == nil {
+		last = info.ModTime()
+	}
+	agents.walk("", func(_ treeDir, _ string, info nodeInfo) bool {
+		if written := time.Unix(info.times[1].Unix()); written.After(last) {
+			last = written
+		}
+		return true
+	})
+	return last
 }
 
 // defaultAgent is the one last used, if it is still installed, or else the first that is.

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -243,6 +244,7 @@ func (r *agentRun) enter() error {
 		return err
 	}
 	r.releases = append(r.releases, unlock)
+	os.Chtimes(t.agentDir(name), time.Time{}, time.Now()) // for lastConversation, should kule be killed
 	if r.resume {
 		r.last, _ = readJSONOrZero[lastConversation](r.conversationPath())
 	}

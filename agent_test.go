@@ -91,6 +91,24 @@ func TestAgentTurnIsShownAndReported(t *testing.T) {
 	})
 }
 
+func TestEveryTurnCountsAsAConversation(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.write(w.kuleHome+"/agents", "agent silent\ncommand true\n")
+	k := &task{home: &home{dir: w.kuleHome}, id: w.startTask().id}
+	if w.box("true").ok(); !k.lastConversation().IsZero() {
+		t.Error("a command counts as a conversation")
+	}
+	for _, mode := range [][]string{{"a prompt"}, {"a second prompt"}, {"--", "interactive"}} {
+		before := time.Now()
+		w.kule(append([]string{"run", "--agent", "silent"}, mode...)...).ok()
+		last := k.lastConversation()
+		if w.box("true").ok(); last.Before(before) || !k.lastConversation().Equal(last) {
+			t.Errorf("%q began at %v, and the last conversation is at %v", mode, before, last)
+		}
+	}
+}
+
 func TestAgentOutputArrivesAsItHappens(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t).withModelKeys()
