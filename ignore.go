@@ -4,12 +4,15 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 )
+
+const maxIgnoreFile = 4 << 20
 
 // folderRules answers for paths relative to the folder, and reads only what a question needs.
 type folderRules struct {
@@ -18,6 +21,7 @@ type folderRules struct {
 
 	mu     sync.Mutex
 	scopes map[string]*ignoreScope // by absolute path
+	unread error                   // the first ignore file that could not be read
 }
 
 // An ignoreScope is what holds inside one folder.
@@ -31,6 +35,26 @@ type ignoreScope struct {
 func newFolderRules(t *task) (*folderRules, error) {
 	excludes, err := parseExcludes(t.exclude)
 	return &folderRules{task: t, excludes: excludes, scopes: map[string]*ignoreScope{}}, err
+}
+
+// failure is an error if an ignore file that the answers so far needed could not be read. They may then be wrong.
+func (r *folderRules) failure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.unread
+}
+
+// withFile puts the patterns of an ignore file, if there is one, in front of list. The caller holds r.mu.
+func (r *folderRules) withFile(list *ignoreList, dir, file string) *ignoreList {
+	data, err := readSmallFile(file, maxIgnoreFile)
+	if err == nil {
+		return list.with(dir, data)
+	}
+	if !isMissing(err) && file != os.DevNull && r.unread == nil {
+		r.unread = withHint(fmt.Errorf("cannot tell which files are ignored: %w", err),
+			fmt.Sprintf("make %s a file of at most %s that you can read, or remove it", shellQuote(file), humanSize(maxIgnoreFile)))
+	}
+	return list
 }
 
 // excluded reports whether --exclude keeps a path, or a folder above it, out of the copy.
@@ -101,12 +125,12 @@ func (r *folderRules) scope(dir string) *ignoreScope {
 		s.matched = s.matches(dir, true)
 	}
 	if isRepo {
-		repo := newFolderRepo(r.task, dir)
+		repo := r.readRepo(dir)
 		s = &ignoreScope{list: repo.ignores, repo: repo, ignoredRepo: (s.ignoredRepo || s.matched) && !s.repo.tracks(dir)}
 	}
 	// git follows no link to a .gitignore.
 	if info, err := os.Lstat(dir + "/.gitignore"); !s.matched && err == nil && info.Mode().IsRegular() {
-		s.list = s.list.with(dir, dir+"/.gitignore")
+		s.list = r.withFile(s.list, dir, dir+"/.gitignore")
 	}
 	r.scopes[dir] = s
 	return s
@@ -133,21 +157,22 @@ type folderRepo struct {
 	tracked func() []string
 }
 
-func newFolderRepo(t *task, dir string) *folderRepo {
-	git := t.hostGit(dir)
+func (r *folderRules) readRepo(dir string) *folderRepo {
+	git := r.task.hostGit(dir)
 	settings, _ := readGitConfig(git)
-	global := settings.get("core.excludesfile", cmp.Or(os.Getenv("XDG_CONFIG_HOME"), "~/.config")+"/git/ignore")
-	r := &folderRepo{dir: dir, ignores: &ignoreList{anyCase: settings.isOn("core.ignorecase")}}
-	r.ignores = r.ignores.with(dir, configPath(global, dir))
-	if dirs, err := findGitDirs(git, dir); err == nil {
-		r.ignores = r.ignores.with(dir, dirs.common+"/info/exclude")
-		r.obeyed = settings.obeyedPaths(dir, dirs.common)
+	repo := &folderRepo{dir: dir, ignores: &ignoreList{anyCase: settings.isOn("core.ignorecase")}}
+	if global := settings.get("core.excludesfile", cmp.Or(os.Getenv("XDG_CONFIG_HOME"), "~/.config")+"/git/ignore"); global != "" {
+		repo.ignores = r.withFile(repo.ignores, dir, configPath(global, dir))
 	}
-	r.tracked = sync.OnceValue(func() []string {
+	if dirs, err := findGitDirs(git, dir); err == nil {
+		repo.ignores = r.withFile(repo.ignores, dir, dirs.common+"/info/exclude")
+		repo.obeyed = settings.obeyedPaths(dir, dirs.common)
+	}
+	repo.tracked = sync.OnceValue(func() []string {
 		out, _ := git.output("", "ls-files", "-z")
 		return splitNul(out)
 	})
-	return r
+	return repo
 }
 
 // trackedFrom gives the first tracked path that does not sort before abs, or "".

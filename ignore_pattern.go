@@ -10,8 +10,6 @@ import (
 	"unicode/utf8"
 )
 
-const maxIgnoreFile = 4 << 20
-
 // An ignorePattern is one line of a .gitignore.
 type ignorePattern struct {
 	parts    pathPattern
@@ -155,12 +153,8 @@ func (l *ignoreList) fold(s string) string {
 	return string(folded)
 }
 
-// with puts a file's patterns in front. As in git, a file or line that cannot be read ignores nothing.
-func (l *ignoreList) with(dir, file string) *ignoreList {
-	data, err := readSmallFile(file, maxIgnoreFile)
-	if err != nil {
-		return l
-	}
+// with puts a file's patterns in front. As in git, a malformed line ignores nothing.
+func (l *ignoreList) with(dir string, data []byte) *ignoreList {
 	list := &ignoreList{dir: dir, anyCase: l != nil && l.anyCase, next: l}
 	// Lines end as git has it. macOS's usual "Icon\r\r" must not hide a folder called Icon.
 	for line := range strings.SplitSeq(list.fold(strings.TrimPrefix(string(data), "\ufeff")), "\n") {

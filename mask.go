@@ -49,15 +49,12 @@ func maskFile(relPath string, data []byte) (masked []byte, keys []string, err er
 	var edits []envEdit
 	for _, h := range hidden {
 		edits = append(edits, envEdit{h.envValue, h.quote + h.masked + h.quote})
-		if !slices.Contains(keys, h.key) {
-			keys = append(keys, h.key)
-		}
 	}
 	masked = file.rewrite(edits)
 	if back, err := unmaskFile(relPath, masked, data); err != nil || !bytes.Equal(back, data) {
 		return nil, nil, fmt.Errorf("%s: its values could not be put back after masking", relPath)
 	}
-	return masked, keys, nil
+	return masked, keysOf(hidden), nil
 }
 
 // unmaskFile returns the task's edited version of a masked file, with the values of original put back. A value
@@ -95,15 +92,21 @@ func unmaskFile(relPath string, edited, original []byte) ([]byte, error) {
 	return after.rewrite(edits), nil
 }
 
-// lostKeys names the secrets of original that committed no longer holds.
-func lostKeys(relPath string, original, committed []byte) (keys []string) {
-	before, err := parseEnvFile(relPath, original)
-	after, afterErr := parseEnvFile(relPath, committed)
-	if err != nil || afterErr != nil {
+// secretsMissingFrom gives the secrets of the file data that other does not hold.
+func secretsMissingFrom(other []byte, relPath string, data []byte) []maskedValue {
+	file, err := parseEnvFile(relPath, data)
+	if err != nil {
 		return nil
 	}
-	for _, h := range before.maskedValues() {
-		if start, end := secretSpan(h.key, h.text); !strings.Contains(after.text, h.text[start:end]) && !slices.Contains(keys, h.key) {
+	var text envFile
+	text.decode(other)
+	return slices.DeleteFunc(file.maskedValues(), func(h maskedValue) bool { return strings.Contains(text.text, h.secret) })
+}
+
+// keysOf names each key once.
+func keysOf(values []maskedValue) (keys []string) {
+	for _, h := range values {
+		if !slices.Contains(keys, h.key) {
 			keys = append(keys, h.key)
 		}
 	}
@@ -113,7 +116,9 @@ func lostKeys(relPath string, original, committed []byte) (keys []string) {
 // A maskedValue is a value that looks secret, and what stands for it.
 type maskedValue struct {
 	envValue
-	masked string
+	masked      string // the value as the copy has it
+	placeholder string // the part of masked that stands for secret
+	secret      string
 }
 
 func (f *envFile) maskedValues() []maskedValue {
@@ -132,7 +137,8 @@ func (f *envFile) maskedValues() []maskedValue {
 		if seen[name]++; seen[name] > 1 {
 			name = fmt.Sprint(name, " ", seen[name])
 		}
-		hidden = append(hidden, maskedValue{v, v.text[:start] + newPlaceholder(name) + v.text[end:]})
+		placeholder := newPlaceholder(name)
+		hidden = append(hidden, maskedValue{v, v.text[:start] + placeholder + v.text[end:], placeholder, v.text[start:end]})
 	}
 	return hidden
 }

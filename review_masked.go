@@ -3,10 +3,270 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 )
 
+// A maskCheck finds the placeholders that a commit would add to the folder.
+type maskCheck struct {
+	*pair
+	values    map[string][]maskedValue // of the folder's masked files, by placeholder
+	originals map[string][]byte        // those files, by path
+}
+
+// checkMaskedValues sets a conflict on each change that would put a placeholder in the folder, in a file or in git, and
+// on each that would drop a value for which the task still holds a placeholder.
+func (p *pair) checkMaskedValues(r *review) {
+	if len(r.changes)+len(r.arrivals) == 0 {
+		return
+	}
+	m := p.newMaskCheck()
+	for _, a := range r.arrivals {
+		m.checkArrival(r, a)
+	}
+	if len(m.originals) == 0 {
+		return
+	}
+	for _, c := range r.changes {
+		if c.conflict != "" {
+			continue
+		}
+		added, dropped, err := m.inspect(&c.difference)
+		what := ""
+		if len(added) > 0 {
+			what = "holds a placeholder instead of " + m.describe(added)
+		} else if err != nil {
+			what = "cannot be checked for masked values: " + err.Error()
+		} else if len(dropped) > 0 {
+			what = m.movedElsewhere(dropped)
+		}
+		if what != "" {
+			c.conflict = fmt.Sprintf("%s; %s, then kule rollback %s -- %s", what, changeByHand, p.task.label(), shellQuote(p.task.typedPath(c.path)))
+		}
+	}
+}
+
+const changeByHand = "make the change in the folder by hand"
+
+func (p *pair) newMaskCheck() *maskCheck {
+	m := &maskCheck{pair: p, values: map[string][]maskedValue{}, originals: map[string][]byte{}}
+	for dir, entries := range p.manifest.dirs {
+		for _, e := range entries {
+			if !e.isMasked() {
+				continue
+			}
+			// If the folder's file is gone or unreadable, a change to it is a conflict already.
+			path := joinRel(dir, e.name)
+			m.originals[path], _ = p.trees[inFolder].read(path, kindFile, 4*maxMaskedFile)
+			for _, h := range secretsMissingFrom(nil, path, m.originals[path]) {
+				m.values[h.placeholder] = append(m.values[h.placeholder], h)
+			}
+		}
+	}
+	return m
+}
+
+func (m *maskCheck) describe(placeholders []string) string {
+	var values []maskedValue
+	for _, placeholder := range placeholders {
+		values = append(values, m.values[placeholder]...)
+	}
+	return "your value of " + cmp.Or(firstFew(slices.Sorted(slices.Values(keysOf(values)))), "a secret")
+}
+
+// inspect gives the placeholders that committing d would add to the folder, and the values that it would drop.
+func (m *maskCheck) inspect(d *difference) (added []string, dropped []maskedValue, err error) {
+	original := m.originals[d.path]
+	switch {
+	case d.now.Kind != kindFile:
+		return nil, secretsMissingFrom(nil, d.path, original), nil
+	case d.base.isMasked():
+		return m.inspectMasked(d, original)
+	case d.now.Size > maxDiffedFile && m.looksOnly:
+		return nil, nil, nil // only a commit reads files that large
+	}
+	after, err := countInFile(m.trees[inCopy], d.path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if d.now.Size <= maxDiffedFile {
+		d.now.Sum = after.sum // a commit takes only the bytes that were checked
+	}
+	var before placeholderCount
+	if len(after.times) > 0 {
+		before, _ = countInFile(m.trees[inFolder], d.path)
+	}
+	return m.added(d.path, before, after), nil, nil
+}
+
+func (m *maskCheck) inspectMasked(d *difference, original []byte) (added []string, dropped []maskedValue, err error) {
+	edited, err := m.trees[inCopy].read(d.path, kindFile, maxMaskedFile)
+	if err != nil {
+		return nil, nil, err
+	}
+	restored, err := unmaskFile(d.path, edited, original)
+	if err != nil {
+		return nil, nil, err
+	}
+	inEdited := countInBytes(edited)
+	d.now.Sum = inEdited.sum
+	added = m.added(d.path, countInBytes(original), countInBytes(restored))
+
+	// Files that have the same key share its placeholder. One that came from another file would get this file's value.
+	copied := false
+	for path := range m.originals {
+		copied = copied || d.now.Sum != d.base.twin.Sum && d.now.Sum == m.manifest.get(path).twin.Sum
+	}
+	for placeholder, times := range inEdited.times {
+		values := m.values[placeholder]
+		if (copied || times > 1) && slices.ContainsFunc(values, func(h maskedValue) bool { return h.secret != values[0].secret }) {
+			added = append(added, placeholder)
+		}
+	}
+	return added, secretsMissingFrom(restored, d.path, original), nil
+}
+
+// added gives the placeholders that after has more often than before. Outside .env files, only those of today's values
+// count. A copy of a file that the folder has as it is adds none.
+func (m *maskCheck) added(path string, before, after placeholderCount) (added []string) {
+	for placeholder, times := range after.times {
+		if times > before.times[placeholder] && (m.values[placeholder] != nil || isMaskable(path)) {
+			added = append(added, placeholder)
+		}
+	}
+	if added == nil {
+		return nil
+	}
+	for _, entries := range m.manifest.dirs {
+		if slices.ContainsFunc(entries, func(e *entry) bool { return e.node.Sum == after.sum }) {
+			return nil
+		}
+	}
+	return added
+}
+
+// movedElsewhere says where the task has put the placeholder of a dropped value, or gives "" if it was just deleted.
+// It looks at all of the task's changes, since that file may be ignored or left out of the commit.
+func (m *maskCheck) movedElsewhere(dropped []maskedValue) string {
+	found, err := m.scan(inCopy, false)
+	if err != nil {
+		return "cannot be checked for masked values: " + err.Error()
+	}
+	for _, d := range found.differences {
+		if generatedDirAround(d.path) != "" {
+			continue
+		}
+		added, _, _ := m.inspect(&d)
+		added = slices.DeleteFunc(added, func(placeholder string) bool {
+			return !slices.ContainsFunc(dropped, func(h maskedValue) bool { return h.placeholder == placeholder })
+		})
+		if len(added) > 0 {
+			return fmt.Sprintf("would lose %s, for which %s holds only a placeholder", m.describe(added), d.path)
+		}
+	}
+	return ""
+}
+
+// checkArrival looks at the staged contents, and at every version of a file in the arriving commits.
+func (m *maskCheck) checkArrival(r *review, a arrival) {
+	repo := string(a.Dir)
+	edits := slices.DeleteFunc(slices.Concat(a.Index, a.History), func(e indexEdit) bool { return e.To == "" })
+	counts, err := m.countInEdits(a, edits)
+	if err != nil {
+		r.git = append(r.git, refLine{Name: storedPath(joinRel(repo, ".git")), Change: "unreadable",
+			Conflict: "its history cannot be checked for masked values: " + err.Error()}.in(repo))
+		return
+	}
+	refused := map[string]bool{}
+	for _, e := range edits {
+		c := historyChange(repo, e)
+		if added := m.added(c.name, counts[blobOf(e.From)], counts[blobOf(e.To)]); len(added) > 0 {
+			c.conflict = "holds a placeholder instead of " + m.describe(added)
+		}
+		if c.conflict == "" || refused[c.name] {
+			continue
+		}
+		refused[c.name] = true
+		c.conflict += "; take it out of the task's index and commits, as with git rm --cached and git commit --amend"
+		if i := slices.IndexFunc(r.git, func(o gitChange) bool { return o.name == c.name && o.detail == c.detail }); i >= 0 {
+			r.git[i].conflict = c.conflict
+		} else {
+			r.git = append(r.git, c)
+		}
+	}
+}
+
+// blobOf gives the id in one side of an indexEdit, or "" if that is no file.
+func blobOf(side string) string {
+	if mode, id, _ := strings.Cut(side, " "); mode == gitFileMode || mode == gitProgramMode {
+		return id
+	}
+	return ""
+}
+
+// countInEdits counts the placeholders on both sides of each edit, by the blob's id.
+func (m *maskCheck) countInEdits(a arrival, edits []indexEdit) (map[string]placeholderCount, error) {
+	if len(m.originals) == 0 {
+		return nil, nil
+	}
+	var ids []string
+	for _, e := range edits {
+		ids = append(ids, blobOf(e.From), blobOf(e.To))
+	}
+	slices.Sort(ids)
+	ids = slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	// A commit reads the verified objects. A review from a kept report has none, and only shows what it finds.
+	objects := m.task.copyGit(string(a.Dir))
+	if a.pack != "" {
+		objects = m.task.hostGit(filepath.Dir(a.pack)).with("--git-dir=.")
+	}
+	out, in := io.Pipe()
+	defer out.Close()
+	go func() {
+		in.CloseWithError(objects(strings.NewReader(asLines(ids)), in, "cat-file", "--batch=%(objectsize)"))
+	}()
+	blobs, counts := bufio.NewReader(out), map[string]placeholderCount{}
+	for _, id := range ids {
+		header, err := blobs.ReadString('\n')
+		if err != nil {
+			return nil, err
+		} else if header == id+" missing\n" {
+			continue // a partial clone never fetched it
+		}
+		size, err := strconv.ParseInt(strings.TrimSpace(header), 10, 64)
+		if err != nil {
+			return nil, errGitOutput
+		}
+		if counts[id], err = countPlaceholders(io.LimitReader(blobs, size)); err != nil {
+			return nil, err
+		}
+		blobs.Discard(1)
+	}
+	_, err := io.Copy(io.Discard, blobs) // waits for git to end
+	return counts, err
+}
+
+func countInFile(top treeDir, path string) (placeholderCount, error) {
+	fd, info, err := top.openFile(path)
+	if err != nil {
+		return placeholderCount{}, err
+	}
+	f := os.NewFile(uintptr(fd), path)
+	defer f.Close()
+	return countPlaceholders(io.LimitReader(f, info.Size))
+}
+
+// stageUnmasked stages the task's version of a masked file, with the user's values put back.
 func (tx *transaction) stageUnmasked(i int, c *fileChange) (entry, error) {
 	edited, err := tx.trees[inCopy].read(c.path, kindFile, maxMaskedFile)
 	if err != nil {
@@ -20,7 +280,7 @@ func (tx *transaction) stageUnmasked(i int, c *fileChange) (entry, error) {
 	if err != nil {
 		return entry{}, err
 	}
-	if lost := lostKeys(c.path, original, data); len(lost) > 0 {
+	if lost := keysOf(secretsMissingFrom(data, c.path, original)); len(lost) > 0 {
 		tx.notes = append(tx.notes, fmt.Sprintf("%s no longer has your value of %s; kule undo brings it back", c.path, strings.Join(lost, ", ")))
 	}
 	return entry{node: fileNode(data, c.now.Mode), twin: &twin{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
