@@ -1,4 +1,4 @@
-// The copy: a folder cloned in parallel, with its manifest, and with the secrets of .env files masked.
+// The copy: a folder cloned in parallel, with its manifest, and without the secrets of its files.
 
 package main
 
@@ -59,7 +59,7 @@ func (c *cloner) cloneAll(from, to treeDir) error {
 // failed notes a name that is left out, or keeps the error that ends the copy.
 func (c *cloner) failed(path string, err error) bool {
 	if isLeftOut(err) && path != "" {
-		if !isMissing(err) {
+		if !isMissing(err) && !errors.Is(err, errLeftOutBefore) {
 			c.note("left out %s: %v", path, err)
 		}
 	} else if err != nil {
@@ -158,14 +158,14 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 	c.files.Add(1)
 	_, name := splitRel(path)
 	e := &entry{name: name, stamps: [2]stamp{inFolder: info.stamp.settled(c.began)}}
-	if info.Kind == kindFile && c.rules != nil && (wasMasked || c.rules.masks(path)) {
-		if err := c.cloneMasked(from, path, info, to, toName, e); err != nil || e.isMasked() {
-			return e, err
+	if info.Kind == kindFile && c.rules != nil {
+		if !wasMasked && c.rules.leavesOut(path) {
+			return nil, c.leaveOutCredentials(path, info)
 		}
-	}
-	if info.Kind == kindLink && c.rules != nil && c.rules.masks(path) {
-		if target, err := from.read(name, kindLink, 0); err == nil && !isMaskable(string(target)) {
-			c.note("not masked: %s is a link to %s; --exclude keeps that out of the copy", path, target)
+		if wasMasked || c.rules.masks(path) {
+			if err := c.cloneMasked(from, path, info, to, toName, e, wasMasked); err != nil || e.isMasked() {
+				return e, err
+			}
 		}
 	}
 	// Only a new copy, in which nothing runs yet, has stamps that can stand in for a sum.
@@ -175,10 +175,12 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 	return e, caseClash(err)
 }
 
-// cloneMasked does nothing to a file without secrets.
-func (c *cloner) cloneMasked(from treeDir, path string, info nodeInfo, to treeDir, toName string, e *entry) error {
+// cloneMasked does nothing to a file without secrets, or with only those that the task can read from git.
+func (c *cloner) cloneMasked(from treeDir, path string, info nodeInfo, to treeDir, toName string, e *entry, wasMasked bool) error {
 	data, err := from.read(e.name, kindFile, maxMaskedFile)
-	if err != nil {
+	if !wasMasked && c.rules.gitHasSecrets(path, data) {
+		return nil
+	} else if err != nil {
 		return leftOutError{err}
 	}
 	masked, keys, err := maskFile(path, data)

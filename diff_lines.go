@@ -10,8 +10,10 @@ import (
 
 const (
 	diffContext = 3
-	// maxDiffEdits bounds the search. Beyond it the patch is still right, but no longer the shortest.
+	// A search gives up on the shortest patch after maxDiffEdits, and in a long text after maxDiffWork / lines.
+	// That bounds its memory and its time. The patch is still right.
 	maxDiffEdits = 2000
+	maxDiffWork  = 100_000_000
 )
 
 type diffLine struct {
@@ -40,10 +42,14 @@ func (h diffHunk) header() string {
 	return fmt.Sprintf("@@ -%s +%s @@", span(h.oldBefore, '+'), span(h.newBefore, '-'))
 }
 
+func linesOf(text string) []string {
+	return slices.AppendSeq(make([]string, 0, strings.Count(text, "\n")+1), strings.Lines(text))
+}
+
 func diffHunks(oldText, newText string) (hunks []diffHunk) {
-	a, b := slices.Collect(strings.Lines(oldText)), slices.Collect(strings.Lines(newText))
+	a, b := linesOf(oldText), linesOf(newText)
 	keptA, keptB := commonLines(a, b)
-	var all []diffLine
+	all := make([]diffLine, 0, len(a)+len(b))
 	start, end := 0, -1 // of the last hunk, in all
 	flush := func() {
 		if end >= 0 {
@@ -82,27 +88,101 @@ func commonLines(a, b []string) (keptA, keptB []bool) {
 		keptA[endA-1], keptB[endB-1] = true, true
 	}
 	// Only lines that both texts have can match, which makes a rewrite cheap.
-	shared := func(lines, other []string) (at []int, ids []int) {
+	ids := map[string]int{}
+	for _, line := range a[first:endA] {
+		if _, ok := ids[line]; !ok {
+			ids[line] = len(ids)
+		}
+	}
+	shared := func(lines []string, wanted func(id int) bool) []numberedLine {
+		found := make([]numberedLine, 0, len(lines))
 		for i, line := range lines {
-			if id, ok := slices.BinarySearch(other, line); ok {
-				at, ids = append(at, first+i), append(ids, id)
+			if id, ok := ids[line]; ok && wanted(id) {
+				found = append(found, numberedLine{int32(first + i), int32(id)})
 			}
 		}
-		return at, ids
+		return found
 	}
-	inA := slices.Sorted(slices.Values(a[first:endA]))
-	inBoth := slices.DeleteFunc(slices.Sorted(slices.Values(b[first:endB])), func(line string) bool {
-		_, ok := slices.BinarySearch(inA, line)
-		return !ok
-	})
-	atA, idsA := shared(a[first:endA], inBoth)
-	atB, idsB := shared(b[first:endB], inBoth)
-	shortestEdit(idsA, idsB, func(i, j int) { keptA[atA[i]], keptB[atB[j]] = true, true })
+	inB := make([]bool, len(ids))
+	sharedB := shared(b[first:endB], func(id int) bool { inB[id] = true; return true })
+	sharedA := shared(a[first:endA], func(id int) bool { return inB[id] })
+	for _, m := range matchLines(sharedA, sharedB, len(ids)) {
+		keptA[m.a], keptB[m.b] = true, true
+	}
 	return keptA, keptB
 }
 
-// shortestEdit calls match for each pair that a shortest edit script keeps.
-func shortestEdit(a, b []int, match func(i, j int)) {
+// A numberedLine is a line's place in its text, and a number that equal lines share.
+type numberedLine struct{ at, id int32 }
+
+// A lineMatch gives the places of a line that both texts keep.
+type lineMatch struct{ a, b int32 }
+
+// matchLines takes ids below idCount.
+func matchLines(a, b []numberedLine, idCount int) []lineMatch {
+	limit := max(1, min(maxDiffEdits, maxDiffWork/(1+len(a)+len(b))))
+	matches, shortest := searchEdits(make([]lineMatch, 0, min(len(a), len(b))), a, b, limit)
+	if shortest {
+		return matches
+	}
+	// A search that gave up may have lost its place, as after a long deletion. Lines that occur once find it again.
+	var anchored []lineMatch
+	i, j := 0, 0
+	for _, m := range uniqueMatches(a, b, idCount) {
+		anchored, _ = searchEdits(anchored, a[i:m.a], b[j:m.b], limit)
+		anchored, i, j = append(anchored, lineMatch{a[m.a].at, b[m.b].at}), int(m.a)+1, int(m.b)+1
+	}
+	if i > 0 {
+		anchored, _ = searchEdits(anchored, a[i:], b[j:], limit)
+	}
+	if len(anchored) > len(matches) {
+		return anchored
+	}
+	return matches
+}
+
+// uniqueMatches gives the longest run, in the order of both, of lines that each text has once. They are indexes of a and b.
+func uniqueMatches(a, b []numberedLine, idCount int) (run []lineMatch) {
+	seen := make([]struct{ inA, inB, indexB int32 }, idCount)
+	for _, line := range a {
+		seen[line.id].inA++
+	}
+	for j, line := range b {
+		seen[line.id].inB++
+		seen[line.id].indexB = int32(j)
+	}
+	// ends[n] is the end of the run of n+1 lines that ends earliest in b.
+	type link struct {
+		lineMatch
+		previous *link
+	}
+	var ends []*link
+	for i, line := range a {
+		if s := seen[line.id]; s.inA == 1 && s.inB == 1 {
+			l := &link{lineMatch: lineMatch{int32(i), s.indexB}}
+			n, _ := slices.BinarySearchFunc(ends, l.b, func(end *link, j int32) int { return int(end.b - j) })
+			if n > 0 {
+				l.previous = ends[n-1]
+			}
+			if n == len(ends) {
+				ends = append(ends, l)
+			}
+			ends[n] = l
+		}
+	}
+	if ends == nil {
+		return nil
+	}
+	for l := ends[len(ends)-1]; l != nil; l = l.previous {
+		run = append(run, l.lineMatch)
+	}
+	slices.Reverse(run)
+	return run
+}
+
+// searchEdits appends the lines that an edit script keeps. Each time it has tried limit edits, it settles for those
+// that got furthest and goes on from there. If it never had to, the script is a shortest one.
+func searchEdits(matches []lineMatch, a, b []numberedLine, limit int) (_ []lineMatch, shortest bool) {
 	// reach[d][n] is how far in a one gets with d edits, n of them deletions.
 	var reach [][]int
 	from := func(d, n int) (x, previous int) {
@@ -114,26 +194,33 @@ func shortestEdit(a, b []int, match func(i, j int)) {
 		}
 		return reach[d-1][n-1] + 1, n - 1
 	}
-	for d := 0; d <= maxDiffEdits; d++ {
-		reach = append(reach, make([]int, d+1))
-		for n := range d + 1 {
-			x, _ := from(d, n)
-			y := x - (2*n - d)
-			for x < len(a) && y < len(b) && a[x] == b[y] {
-				x, y = x+1, y+1
+	rounds := 0
+	for ; len(a) > 0 && len(b) > 0; rounds++ {
+		var best struct{ d, n, x, y int }
+		for d := 0; d <= limit && best.x+best.y < len(a)+len(b); d++ {
+			if d == len(reach) {
+				reach = append(reach, make([]int, d+1))
 			}
-			reach[d][n] = x
-			if x < len(a) || y < len(b) {
-				continue
-			}
-			for ; d >= 0; d-- {
-				start, previous := from(d, n)
-				for x := start; x < reach[d][n]; x++ {
-					match(x, x-(2*n-d))
+			for n := range d + 1 {
+				x, _ := from(d, n)
+				y := x - (2*n - d)
+				for x < len(a) && y < len(b) && a[x].id == b[y].id {
+					x, y = x+1, y+1
 				}
-				n = previous
+				reach[d][n] = x
+				if x, y = min(x, len(a)), min(y, len(b)); x+y > best.x+best.y {
+					best.d, best.n, best.x, best.y = d, n, x, y
+				}
 			}
-			return
 		}
+		for d, n := best.d, best.n; d >= 0; d-- {
+			start, previous := from(d, n)
+			for x := start; x < reach[d][n]; x++ {
+				matches = append(matches, lineMatch{a[x].at, b[x-(2*n-d)].at})
+			}
+			n = previous
+		}
+		a, b = a[best.x:], b[best.y:]
 	}
+	return matches, rounds == 0 || rounds == 1 && len(a)+len(b) == 0
 }

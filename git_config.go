@@ -117,10 +117,39 @@ func (settings gitSettings) scrubbed() (kept gitSettings) {
 		case name == "proxy" && !strings.Contains(s.value, "://"):
 			s.value = s.value[strings.LastIndexByte(s.value, '@')+1:]
 		}
-		kept = append(kept, gitSetting{key: stripURLCredentials(s.key), value: stripURLCredentials(s.value)})
+		kept = append(kept, gitSetting{key: stripURLCredentials(s.key), value: maskGitValue(section, name, stripURLCredentials(s.value))})
 	}
 	// The copy has new inodes and ctimes. Told to go by size and mtime, git need not read every file again.
 	return append(kept, gitSettings{{key: "core.bare", value: "false"}, {key: "core.checkstat", value: "minimal"}, {key: "core.trustctime", value: "false"}}...)
+}
+
+// maskGitValue puts placeholders for the secrets in a value, which may be a whole command.
+func maskGitValue(section, name, value string) string {
+	words := strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(" \t\n\"';&|()=!", r) })
+	if len(words) == 1 && strings.HasPrefix(strings.TrimPrefix(value, "+"), "refs/") {
+		return value // the task has the refs anyway
+	}
+	// A signing key, and an address that looks random, are public. Some names say nothing of their value.
+	isPublic := slices.Contains([]string{"user", "author", "committer"}, section)
+	isLabel := slices.Contains([]string{"alias", "pretty", "trailer", "format", "color"}, section) || name == "key" && len(words) > 1
+	if !isPublic && !isLabel && isSecretKey(name, value) && !isHarmlessValue(value) {
+		return newPlaceholder(name)
+	}
+	previous := name
+	for _, word := range words {
+		isLogin := (previous == "-u" || previous == "--user") && strings.Contains(word, ":") && !strings.Contains(word, "$")
+		isRandom := hasSecretShape(word) && !strings.ContainsAny(word, "/@") && (!isObjectID(word) || isSecretKey(previous, word))
+		if isLogin || isRandom && !isPublic {
+			value = strings.ReplaceAll(value, word, newPlaceholder(name))
+		}
+		previous = word
+	}
+	const notSecret = "show-signature" // an option of git log, which takes no value
+	parts := strings.Split(value, notSecret)
+	for i, part := range parts {
+		parts[i] = maskWords(part, true)
+	}
+	return strings.Join(parts, notSecret)
 }
 
 // stripURLCredentials keeps the user of an ssh address. Over HTTP that is often the token.

@@ -16,8 +16,9 @@ const maxIgnoreFile = 4 << 20
 
 // folderRules answers for paths relative to the folder, and reads only what a question needs.
 type folderRules struct {
-	task     *task
-	excludes *ignoreList
+	task        *task
+	excludes    *ignoreList
+	secretLinks func() map[string][]string
 
 	mu     sync.Mutex
 	scopes map[string]*ignoreScope // by absolute path
@@ -34,7 +35,9 @@ type ignoreScope struct {
 
 func newFolderRules(t *task) (*folderRules, error) {
 	excludes, err := parseExcludes(t.exclude)
-	return &folderRules{task: t, excludes: excludes, scopes: map[string]*ignoreScope{}}, err
+	r := &folderRules{task: t, excludes: excludes, scopes: map[string]*ignoreScope{}}
+	r.secretLinks = sync.OnceValue(r.findSecretLinks)
+	return r, err
 }
 
 // failure is an error if an ignore file that the answers so far needed could not be read. They may then be wrong.
@@ -91,15 +94,6 @@ func (r *folderRules) repoThatWants(path string) (dir string, ok bool) {
 		return "", false
 	}
 	return strings.CutPrefix(s.repo.dir, r.task.folder+"/")
-}
-
-// masks reports whether a file's secrets are to be kept from the task.
-func (r *folderRules) masks(path string) bool {
-	if r.task.keepEnv || !isMaskable(path) {
-		return false
-	}
-	s, abs := r.scopeOf(path)
-	return !s.repo.tracksFile(abs)
 }
 
 // runByGit reports whether the repository around a path takes it for a hook or for settings.

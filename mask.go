@@ -19,12 +19,10 @@ func isMaskable(relPath string) bool { return envFileKind(relPath) != "" }
 
 // envFileKind gives the usual name of the file's kind, or "". Variants and backups hold the same secrets.
 func envFileKind(relPath string) string {
-	name := strings.Trim(strings.ToLower(path.Base(relPath)), "#~")
-	switch ext := path.Ext(name); ext {
+	name := withoutBackupMarks(strings.ToLower(path.Base(relPath)))
+	switch path.Ext(name) {
 	case ".example", ".sample", ".template", ".dist":
 		return ""
-	case ".bak", ".backup", ".old", ".orig", ".save":
-		return envFileKind(strings.TrimSuffix(name, ext))
 	}
 	for _, kind := range []string{".env", ".envrc", ".npmrc", ".flaskenv", ".dev.vars"} {
 		rest, starts := strings.CutPrefix(name, kind)
@@ -33,6 +31,16 @@ func envFileKind(relPath string) string {
 		}
 	}
 	return ""
+}
+
+// withoutBackupMarks gives the name of the file that an editor or a tool has saved under name.
+func withoutBackupMarks(name string) string {
+	name = strings.Trim(name, "#~")
+	switch ext := path.Ext(name); strings.TrimRight(ext, "0123456789") {
+	case ".", ".bak", ".backup", ".old", ".orig", ".save":
+		return withoutBackupMarks(strings.TrimSuffix(name, ext))
+	}
+	return name
 }
 
 // maskFile returns data with placeholders for the values that look secret, and the keys of those values. Every other

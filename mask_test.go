@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"unicode/utf16"
 )
 
@@ -213,11 +216,11 @@ func TestEnvFilesAreMaskedBothWays(t *testing.T) {
 	k.edit("grep -q everyone tracked.env")
 	k.wantChanges()
 
-	k.edit(`sed 's/PORT=1/PORT=2/' .env > n; sed -n 's/.*API_KEY/MOVED/p' .env >> n; mv n .env`)
+	k.edit(`sed 's/PORT=1/PORT=2/' .env > n; mv n .env`)
 	w.kule("diff").ok().says("PORT=2").omits(token)
 	w.kule("commit").exits(exitHeld).says("masked-secrets")
 	w.kule("commit", "--approve").ok()
-	if want := strings.Replace(text, "=1", "=2", 1) + `MOVED="` + newPlaceholder("API_KEY") + "\"\r\n"; w.read(".env") != want {
+	if want := strings.Replace(text, "=1", "=2", 1); w.read(".env") != want {
 		t.Fatalf("the folder's .env is %q, want %q", w.read(".env"), want)
 	}
 	k.wantChanges()
@@ -240,12 +243,45 @@ func TestEnvFilesAreMaskedBothWays(t *testing.T) {
 	}
 }
 
-func TestWhatMaskingCannotKeepIsSaid(t *testing.T) {
-	t.Parallel()
-	w := newUserWorld(t)
-	w.write(".env", "KEPT_TOKEN=4f9a8b7c6d5e4f3a2b1c0d9e\nDATABASE_URL=postgres://app:correct-horse@db/app\n")
-	w.write("settings", "TOKEN=4f9a8b7c6d5e4f3a2b1c0d9e\n")
-	w.sh("ln -s settings .env.local; ln -s .env .env.test").ok()
-	w.box("sed 's|/app$|/other|' .env > n; mv n .env").ok().says("not masked: .env.local is a link to settings").omits("not masked: .env.test")
-	w.kule("commit", "--approve").ok().says(".env no longer has your value of DATABASE_URL; kule undo").omits("correct-horse")
+func TestPlaceholdersAreCountedAcrossReads(t *testing.T) {
+	a, b := newPlaceholder("A"), newPlaceholder("B")
+	text := a + a + placeholderPrefix + b + encodeUTF16Sample(" "+b, binary.LittleEndian) + a[:len(a)-1]
+	for _, r := range []io.Reader{iotest.OneByteReader(strings.NewReader(text)), strings.NewReader(strings.Repeat("x", len(copyBuffer{})-9) + text)} {
+		if count, err := countPlaceholders(r); err != nil || !maps.Equal(count.times, map[string]int{a: 2, b: 2}) {
+			t.Errorf("counted %v, error %v", count.times, err)
+		}
+	}
+}
+
+func TestCredentialFilesAreKnownByName(t *testing.T) {
+	for _, name := range strings.Fields("id_rsa a/ID_RSA.bak prod.auto.tfvars terraform.tfstate.1700000000.backup a/.aws/credentials config/master.key .netrc~") {
+		if !slices.Contains(credentialTexts(name), "") {
+			t.Errorf("%s is not known", name)
+		}
+	}
+	for _, name := range strings.Fields("id_rsa.pub terraform.tfvars.example credentials config.json secrets.go main.tf credentials.yml.enc ~ .") {
+		if credentialTexts(name) != nil {
+			t.Errorf("%s counts as credentials", name)
+		}
+	}
+}
+
+func TestGitValuesAreMaskedWhateverTheirKey(t *testing.T) {
+	const hex = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b"
+	secret := []string{"alias.pr=!GH_TOKEN=hush gh pr create", "alias.x=!curl -H 'Authorization: token " + hex + "' x.test", "alias.y=!curl -u me:hush x.test",
+		"alias.z=!tool --password hush", "user.note=ghp_hush1aaaaaaaaaaaa", "tool.key=hush", "tool.id=x8Kq2LmZhush7pRt4VwY9cNd3FgH",
+		"remote.a.url=https://x.test/r.git?private_token=hush", "core.sshcommand=SSHPASS=hush sshpass -e ssh", "alias.b=!curl -H \"Authorization: Bearer hush\""}
+	plain := []string{"user.signingkey=3AA5C34371567BD2", "user.signingkey=ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIx8Kq2LmZ7pRt4VwY9cNd3FgH", "user.email=1+me@x.test",
+		"remote.a.url=git@x.test:" + hex[:32] + ".git", "remote.a.url=https://x.test/" + hex[:24], "remote.a.fetch=+refs/heads/*:refs/remotes/a/*",
+		"branch.a.merge=refs/heads/sk-1234-a-long-name", "alias.pin=tag -f pinned", "alias.all=diff " + hex, "alias.s=log --show-signature HEAD",
+		"alias.lg=log --graph --pretty=format:'%Cred%h%Creset %s %(trailers:key=Fixes)'", "alias.p=!GH_TOKEN=$(pass gh) git push -u origin a:b",
+		"core.sshcommand=ssh -i ~/.ssh/id_work -o StrictHostKeyChecking=no", "trailer.s.key=Signed-off-by", "commit.gpgsign=true", "log.showsignature=false",
+		"filter.lfs.clean=git-lfs clean -- %f", "core.hookspath=.husky/_", "core.repositoryformatversion=0", "lfs.https://x.test/.access=basic"}
+	for _, line := range slices.Concat(secret, plain) {
+		key, value, _ := strings.Cut(line, "=")
+		got := gitSettings{{key: key, value: value}}.scrubbed().get(key, "")
+		if slices.Contains(plain, line) && got != value || slices.Contains(secret, line) && (strings.Contains(got, "hush") || strings.Contains(got, hex)) {
+			t.Errorf("%s became %s", line, got)
+		}
+	}
 }

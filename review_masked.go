@@ -189,12 +189,15 @@ func (m *maskCheck) checkArrival(r *review, a arrival) {
 		c := historyChange(repo, e)
 		if added := m.added(c.name, counts[blobOf(e.From)], counts[blobOf(e.To)]); len(added) > 0 {
 			c.conflict = "holds a placeholder instead of " + m.describe(added)
+		} else if m.manifest.get(c.name).isMasked() && !m.rules.tracksFile(c.name) || m.manifest.get(c.name) == nil && m.rules.leavesOut(c.name) {
+			// A checkout would overwrite the user's file, and a later copy would take it for one that git has.
+			c.conflict = "the folder has an untracked file with secrets there"
 		}
 		if c.conflict == "" || refused[c.name] {
 			continue
 		}
 		refused[c.name] = true
-		c.conflict += "; take it out of the task's index and commits, as with git rm --cached and git commit --amend"
+		c.conflict += "; in the task, git reset to before it was added, and commit again without that file"
 		if i := slices.IndexFunc(r.git, func(o gitChange) bool { return o.name == c.name && o.detail == c.detail }); i >= 0 {
 			r.git[i].conflict = c.conflict
 		} else {

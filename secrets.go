@@ -74,7 +74,24 @@ func (s *secretStore) find(name string, folder storedPath) int {
 }
 
 func readSecretStore(h *home) (secretStore, error) {
-	return readJSONOrZero[secretStore](h.secretsPath())
+	store, err := readJSONOrZero[secretStore](h.secretsPath())
+	if err != nil {
+		err = withHint(err, "put a backup of it back, or "+h.startSecretsAgain())
+	}
+	return store, err
+}
+
+// startSecretsAgain is the way out that works whatever has happened to the store or its key.
+func (h *home) startSecretsAgain() string {
+	return fmt.Sprintf("start again: mv %s %s, then kule secrets add each secret", shellQuote(h.secretsPath()), shellQuote(h.secretsPath()+".old"))
+}
+
+// updateSecretStore gives the way out of a damaged store, which updateJSON does not know.
+func updateSecretStore(h *home, change func(*secretStore) error) error {
+	if _, err := readSecretStore(h); err != nil {
+		return err
+	}
+	return updateJSON(h.secretsPath(), change)
 }
 
 // listSecrets needs no key.
@@ -106,7 +123,7 @@ func loadSecrets(h *home, folder string) ([]secret, error) {
 		}
 		value, err := secretCipher(key).Open(nil, nil, s.Sealed, s.binding())
 		if err != nil {
-			return nil, withHint(fmt.Errorf("the secret %s was altered in %s", s.Name, h.secretsPath()), "add it again with kule secrets add")
+			return nil, withHint(fmt.Errorf("the secret %s was altered in %s", s.Name, h.secretsPath()), "kule secrets remove "+shellQuote(s.Name)+", then add it again")
 		}
 		secrets = append(secrets, secret{name: s.Name, value: string(value), placeholder: newPlaceholder(s.Name), header: s.Header, hosts: s.Hosts})
 	}
@@ -115,7 +132,7 @@ func loadSecrets(h *home, folder string) ([]secret, error) {
 
 // storeSecret adds a secret, or replaces the one of that name and folder.
 func storeSecret(h *home, label secretLabel, value string) (place keyPlace, replaced bool, err error) {
-	err = updateJSON(h.secretsPath(), func(store *secretStore) error {
+	err = updateSecretStore(h, func(store *secretStore) error {
 		key, err := store.Key.fetch(h)
 		// A new key would make stored secrets unreadable for good, so only an empty store gets one.
 		if err != nil && len(store.Secrets) == 0 {
@@ -138,7 +155,7 @@ func storeSecret(h *home, label secretLabel, value string) (place keyPlace, repl
 
 // removeSecret removes the secret that name means in folder. It needs no key, so it works when that is lost.
 func removeSecret(h *home, name string, folder storedPath) (removed secretLabel, err error) {
-	err = updateJSON(h.secretsPath(), func(store *secretStore) error {
+	err = updateSecretStore(h, func(store *secretStore) error {
 		i := store.find(name, folder)
 		// A folder that is gone is no place to stand in.
 		if i < 0 {

@@ -80,7 +80,7 @@ func (r keyRecord) fetch(h *home) ([]byte, error) {
 	} else if err == nil {
 		err = errors.New("the key there is not the one that sealed them")
 	}
-	hint := "put the key back, or start again: kule secrets remove each secret, then add it"
+	hint := "put the key back, or " + h.startSecretsAgain()
 	if errors.Is(err, errKeyLocked) {
 		hint = "unlock the keyring and try again"
 	} else if errors.Is(err, errNoKeyring) {
