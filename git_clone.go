@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -55,7 +54,10 @@ func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
 	m.relist(dir)
 	return copyTop.editing(path, func(parent treeDir, name string) error {
 		info, _ := parent.stat(".")
-		return cmp.Or(stage.move(".git", parent, name), unix.UtimesNanoAt(int(parent), ".", info.times[:], 0))
+		if err := stage.move(".git", parent, name); err != nil {
+			return err
+		}
+		return unix.UtimesNanoAt(int(parent), ".", info.times[:], 0)
 	})
 }
 
@@ -80,18 +82,23 @@ func (c *cloner) excuseExcluded(stage treeDir, scratch, dir string) {
 func (c *cloner) buildGitDir(stage treeDir, dir string) (repoState, error) {
 	t := c.rules.task
 	git := t.folderGit(dir)
-	state, err := readRepoState(git, dir)
+	dirs, err := t.folderGitDirs(dir)
+	if err != nil {
+		return repoState{}, leftOutError{err}
+	}
+	stamp := dirs.stamp(checkoutGitParts)
+	state, err := t.folderState(dir, dirs)
 	if err != nil {
 		return state, leftOutError{err}
 	}
-	dirs, dirsErr := t.folderGitDirs(dir)
+	state.InStep = state.sumWith(stamp)
 	settings, err := readGitConfig(git, "--local")
 	if err == nil && settings.isOn("extensions.worktreeconfig") && pathExists(dirs.own+"/config.worktree") {
 		var own gitSettings
 		own, err = readGitConfig(git, "--worktree")
 		settings = append(settings, own...)
 	}
-	if err = cmp.Or(dirsErr, err); err != nil {
+	if err != nil {
 		return state, leftOutError{err}
 	}
 	if dirs.own != dirs.common && pathExists(dirs.own+"/reftable") {
@@ -108,15 +115,27 @@ func (c *cloner) buildGitDir(stage treeDir, dir string) (repoState, error) {
 			c.note("in %s: %s", joinRel(dir, ".git"), note)
 		}
 	}()
-	if err := cmp.Or(raw.cloneGitParts(dirs.own, workTreeGitParts, to), raw.cloneGitParts(dirs.common, commonGitParts, to)); err != nil {
+	if err := raw.cloneGitParts(dirs.own, workTreeGitParts, to); err != nil {
+		return state, err
+	}
+	if err := raw.cloneGitParts(dirs.common, commonGitParts, to); err != nil {
 		return state, err
 	}
 	// The list of stashes is a reflog, and each work tree has its own sparse patterns.
-	if err := cmp.Or(raw.overlay(dirs.common, "logs/refs/stash", to), raw.overlay(dirs.own, "info/sparse-checkout", to)); err != nil {
+	for path, gitDir := range map[string]string{"logs/refs/stash": dirs.common, sparsePatternsFile: dirs.own} {
+		if err := raw.overlay(gitDir, path, to); err != nil {
+			return state, err
+		}
+	}
+	if err := raw.absorbAlternates(git, dirs.common, to); err != nil {
 		return state, err
 	}
-	return state, cmp.Or(raw.absorbAlternates(git, dirs.common, to),
-		to.create("config", settings.scrubbed().format(), 0o644), unix.Fchmod(int(to), 0o755))
+	// The copy keeps large files in its own .git, where a commit finds them.
+	settings = slices.DeleteFunc(settings, func(s gitSetting) bool { return s.key == "lfs.storage" })
+	if err := to.create("config", settings.scrubbed().format(), 0o644); err != nil {
+		return state, err
+	}
+	return state, unix.Fchmod(int(to), 0o755)
 }
 
 // cloneGitParts follows a link in the folder's own git data, as git does.
@@ -171,13 +190,14 @@ func (c *cloner) overlay(gitDir, path string, to treeDir) error {
 	if !pathExists(gitDir + "/" + path) {
 		return nil
 	}
-	for i := range path {
-		if path[i] == '/' {
-			to.at(path[:i], func(parent treeDir, name string) error { return unix.Mkdirat(int(parent), name, 0o755) })
-		}
+	if err := to.makeDirs(parentRel(path), nil); err != nil {
+		return err
 	}
 	return to.at(path, func(parent treeDir, name string) error {
-		return cmp.Or(parent.removeAll(name), c.clonePath(gitDir+"/"+path, parent, name))
+		if err := parent.removeAll(name); err != nil {
+			return err
+		}
+		return c.clonePath(gitDir+"/"+path, parent, name)
 	})
 }
 
@@ -202,6 +222,9 @@ func (c *cloner) absorbAlternates(git gitRunner, common string, to treeDir) erro
 		}
 	}
 	return to.at("objects/info/alternates", func(parent treeDir, name string) error {
-		return cmp.Or(parent.removeAll(name), parent.create(name, []byte(asLines(list)), 0o644))
+		if err := parent.removeAll(name); err != nil {
+			return err
+		}
+		return parent.create(name, []byte(asLines(list)), 0o644)
 	})
 }

@@ -26,10 +26,11 @@ type gitMoves struct {
 	Dir   storedPath  `json:"dir"`
 	Refs  []refMove   `json:"refs"`
 	Index []indexEdit `json:"index"`
+	Marks []markEdit  `json:"marks,omitempty"`
 	Head  string      `json:"head"` // what HEAD is afterwards
 }
 
-func (m gitMoves) isEmpty() bool { return len(m.Refs)+len(m.Index) == 0 }
+func (m gitMoves) isEmpty() bool { return len(m.Refs)+len(m.Index)+len(m.Marks) == 0 }
 
 func (m gitMoves) reversed() gitMoves {
 	back := gitMoves{Dir: m.Dir}
@@ -38,6 +39,9 @@ func (m gitMoves) reversed() gitMoves {
 	}
 	for _, e := range m.Index {
 		back.Index = append(back.Index, indexEdit{e.Path, e.To, e.From})
+	}
+	for _, e := range m.Marks {
+		back.Marks = append(back.Marks, markEdit{e.Path, e.To, e.From})
 	}
 	return back
 }
@@ -66,7 +70,7 @@ func sortedKeysOfBoth[V any](a, b map[string]V) []string {
 }
 
 func (m *repoMerge) isEmpty() bool {
-	return len(m.names) == 0 && slices.Equal(m.base.Staged, m.from.Staged)
+	return len(m.names) == 0 && slices.Equal(m.base.Staged, m.from.Staged) && maps.Equal(m.base.Marks, m.from.Marks)
 }
 
 // wanted gives the tips and the staged contents that the other side needs.
@@ -177,14 +181,17 @@ func (m *repoMerge) plan(objects, dst gitRunner) (p mergePlan, err error) {
 	if after := m.to.after(p.Refs).head(); after != to && (after != from || !movedOn) {
 		return mergePlan{gitMoves: gitMoves{Dir: p.Dir, Head: m.to.Refs[headRef]}, diverged: true}, nil
 	}
-	if p.ahead {
-		return p, nil
+	if !p.ahead {
+		edits, err := m.indexEdits(objects)
+		if err != nil {
+			return p, err
+		}
+		if p.Index, p.indexClashes, err = pendingEdits(dst, edits); err != nil {
+			return p, err
+		}
 	}
-	edits, err := m.indexEdits(objects)
-	if err == nil {
-		p.Index, p.indexClashes, err = pendingEdits(dst, edits)
-	}
-	return p, err
+	p.Marks = m.markEdits(p.Index)
+	return p, nil
 }
 
 // indexEdits gives the difference between two indexes, each known as a commit and what is staged on it.
@@ -250,7 +257,12 @@ func (m gitMoves) pending(g gitRunner) (left gitMoves, clashes []string, err err
 		return left, nil, err
 	}
 	left = gitMoves{Dir: m.Dir, Head: refs[headRef]}
-	left.Index, clashes, err = pendingEdits(g, m.Index)
+	if left.Index, clashes, err = pendingEdits(g, m.Index); err != nil {
+		return left, nil, err
+	}
+	var remarked []string
+	left.Marks, remarked, err = pendingMarks(g, m.Marks)
+	clashes = append(clashes, remarked...)
 	for _, r := range m.Refs {
 		switch refs[r.Name] {
 		case r.To:
@@ -275,6 +287,7 @@ func (m gitMoves) apply(g gitRunner, folder, reason string) error {
 func (m gitMoves) moveRefs(g gitRunner, reason string) (err error) {
 	var deletions, updates, head []string
 	for _, r := range m.Refs {
+		r.Name, r.To = refForGit(r.Name), refForGit(r.To)
 		switch {
 		case r.Name == headRef && isObjectID(r.To):
 			head = []string{"update-ref", "-m", reason, "--no-deref", headRef, r.To}
@@ -300,37 +313,52 @@ func (m gitMoves) moveRefs(g gitRunner, reason string) (err error) {
 	return err
 }
 
-// editIndex takes what the folder's work tree lacks to lie outside a sparse checkout, where it must not count as deleted.
+// editIndex keeps the marks of the entries that it replaces, which git would drop.
+// In a sparse checkout, a new entry whose file the folder lacks is marked, so that it does not count as deleted.
 func (m gitMoves) editIndex(g gitRunner, workTree string) error {
-	if len(m.Index) == 0 {
+	if len(m.Index)+len(m.Marks) == 0 {
 		return nil
 	}
-	var removed, added, lacking strings.Builder
-	for _, e := range m.Index {
-		if _, id, _ := strings.Cut(e.From, " "); e.To == "" {
-			fmt.Fprintf(&removed, "0 %s\t%s\x00", id, e.Path)
-			continue
-		}
-		fmt.Fprintf(&added, "%s\t%s\x00", e.To, e.Path)
-		if !pathExists(workTree + "/" + string(e.Path)) {
-			fmt.Fprintf(&lacking, "%s\x00", e.Path)
-		}
-	}
-	_, err := g.output(removed.String()+added.String(), "update-index", "-z", "--index-info")
-	if err != nil || lacking.Len() == 0 {
+	g, settings, err := g.keepingMarks().withoutFilters()
+	if err != nil {
 		return err
 	}
-	settings, err := readGitConfig(g)
-	if settings.isOn("core.sparsecheckout") {
-		_, err = g.output(lacking.String(), "update-index", "--skip-worktree", "-z", "--stdin")
+	marks, _, err := readMarks(g)
+	if err != nil {
+		return err
 	}
-	return err
+	var removed, added strings.Builder
+	want, isSparse := map[string]indexMark{}, settings.isOn("core.sparsecheckout")
+	for _, e := range m.Index {
+		path := string(e.Path)
+		if _, id, _ := strings.Cut(e.From, " "); e.To == "" {
+			fmt.Fprintf(&removed, "0 %s\t%s\x00", id, path)
+			delete(marks, path)
+			continue
+		}
+		fmt.Fprintf(&added, "%s\t%s\x00", e.To, path)
+		want[path], marks[path] = marks[path], ""
+		if isSparse && e.From == "" && !pathExists(workTree+"/"+path) {
+			want[path] = skipMark
+		}
+	}
+	for _, e := range m.Marks {
+		if _, tracked := marks[string(e.Path)]; tracked {
+			want[string(e.Path)] = e.To
+		}
+	}
+	if len(m.Index) > 0 {
+		if _, err := g.output(removed.String()+added.String(), "update-index", "-z", "--index-info"); err != nil {
+			return err
+		}
+	}
+	return setMarks(g, marks, want)
 }
 
 // merged is the base once the plan is carried out.
 func (m *repoMerge) merged(p mergePlan) repoState {
 	next := m.base
-	next.Refs, next.Staged, next.Stamp = maps.Clone(m.base.Refs), m.from.Staged, digest{}
+	next.Refs, next.Staged, next.Marks, next.Stamp = maps.Clone(m.base.Refs), m.from.Staged, m.from.Marks, digest{}
 	if p.ahead {
 		next.Staged = nil // it was not carried
 	}
@@ -350,6 +378,9 @@ func (m *manifest) rewindRepo(moves gitMoves, before []repoState) {
 		return
 	}
 	base.Staged, base.Stamp = before[i].Staged, digest{}
+	if len(moves.Marks) > 0 {
+		base.Marks = before[i].Marks
+	}
 	for _, r := range moves.Refs {
 		base.setRef(r.Name, before[i].Refs[r.Name])
 	}

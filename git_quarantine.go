@@ -23,12 +23,15 @@ func (t *task) quarantine(m *repoMerge, dirs gitDirs, scratch, pack string) (git
 	if shallow, err := os.ReadFile(dirs.common + "/shallow"); err == nil {
 		files["shallow"] = string(shallow)
 	}
-	err := cmp.Or(os.MkdirAll(scratch+"/objects/info", 0o700), os.Mkdir(scratch+"/refs", 0o700))
-	for name, text := range files {
-		err = cmp.Or(err, os.WriteFile(filepath.Join(scratch, name), []byte(text), 0o600))
+	for _, dir := range []string{"/objects/info", "/refs"} {
+		if err := os.MkdirAll(scratch+dir, 0o700); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
-		return nil, err
+	for name, text := range files {
+		if err := os.WriteFile(filepath.Join(scratch, name), []byte(text), 0o600); err != nil {
+			return nil, err
+		}
 	}
 	objects := t.hostGit(scratch).with("--git-dir=.")
 	if err := m.pack(t.copyGit(string(m.base.Dir)), objects, pack, nil); err != nil {

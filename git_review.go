@@ -3,7 +3,6 @@
 package main
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -20,23 +19,34 @@ type gitChange struct {
 	change     string // one word
 	detail     string
 	from, to   string
-	way        wayOut // of a conflict
-	leftBehind bool   // commit goes ahead without it
-	isWork     bool   // rm would lose something
+	way        wayOut       // of a conflict
+	leftBehind bool         // commit goes ahead without it
+	isWork     bool         // rm would lose something
+	paths      []storedPath // that a stash holds, or that stay behind with a sparse checkout
 }
+
+const (
+	sparseLineName = "sparse checkout"
+	markedChange   = "marked"
+)
 
 // An arrival is what commit would do to one of the folder's repositories.
 type arrival struct {
 	gitMoves
 	History []indexEdit `json:"history"` // what the arriving commits touch
 
-	// Only a commit needs these two, and it never goes by a kept report.
-	pack string
-	base repoState // afterwards
+	// Only a commit needs these, and it never goes by a kept report.
+	pack           string
+	base           repoState // afterwards
+	lfs            []lfsObject
+	lfsFrom, lfsTo string // the store in the copy, and the folder's
 }
 
 // storeObjects gives the folder's repository what the moves will name.
 func (a arrival) storeObjects(t *task) error {
+	if err := a.storeLFS(t); err != nil {
+		return err
+	}
 	return t.folderGit(string(a.Dir)).receivePack(a.pack, "--strict")
 }
 
@@ -44,24 +54,27 @@ func (a arrival) storeObjects(t *task) error {
 type repoReport struct {
 	Lines   []refLine `json:"lines"`
 	Arrival *arrival  `json:"arrival"`
+
+	readsFiles bool // so no stamp of git's data vouches for it
 }
 
 // A refLine is a gitChange of a ref or the index, before it is judged.
 type refLine struct {
-	Name       storedPath `json:"name"`
-	Change     string     `json:"change"`
-	Detail     string     `json:"detail,omitempty"`
-	From       string     `json:"from,omitempty"`
-	To         string     `json:"to,omitempty"`
-	Rewrites   bool       `json:"rewrites,omitempty"`
-	Conflict   string     `json:"conflict,omitempty"`
-	Way        wayOut     `json:"way,omitempty"`
-	LeftBehind bool       `json:"leftBehind,omitempty"`
+	Name       storedPath   `json:"name"`
+	Change     string       `json:"change"`
+	Detail     string       `json:"detail,omitempty"`
+	From       string       `json:"from,omitempty"`
+	To         string       `json:"to,omitempty"`
+	Rewrites   bool         `json:"rewrites,omitempty"`
+	Conflict   string       `json:"conflict,omitempty"`
+	Way        wayOut       `json:"way,omitempty"`
+	LeftBehind bool         `json:"leftBehind,omitempty"`
+	Paths      []storedPath `json:"paths,omitempty"`
 }
 
 func (l refLine) in(repo string) gitChange {
 	c := gitChange{judged: judged{kind: gitRef, conflict: l.Conflict}, repo: repo, name: string(l.Name), change: l.Change,
-		detail: l.Detail, from: l.From, to: l.To, way: l.Way, leftBehind: l.LeftBehind, isWork: true}
+		detail: l.Detail, from: l.From, to: l.To, way: l.Way, leftBehind: l.LeftBehind, isWork: l.Name != sparseLineName, paths: l.Paths}
 	if l.Rewrites {
 		c.traits = traitRewrite
 	}
@@ -70,6 +83,7 @@ func (l refLine) in(repo string) gitChange {
 
 // reviewGit looks at each .git that the scan met, and at those that are gone.
 func (p *pair) reviewGit(r *review, found []string) {
+	r.git = []gitChange{} // judge takes nil for a review of files alone
 	for _, path := range found {
 		dir, name := splitRel(path)
 		base := p.manifest.repo(dir)
@@ -80,7 +94,7 @@ func (p *pair) reviewGit(r *review, found []string) {
 			for _, name := range p.addedWorkTrees(path) {
 				r.newRepo(dir, path+"/worktrees/"+name, "a new work tree; only what is committed to a branch leaves it")
 			}
-			if !p.hasStamp(*base) {
+			if !p.hasStamp(*base) || !base.Midway && isMidway(p.trees[inCopy], path) {
 				p.reviewRepo(r, *base)
 			}
 		case dir != "" && p.rules.ignored(dir, true):
@@ -155,13 +169,10 @@ func (p *pair) keptReport(base repoState, ask func() (repoReport, error)) (repoR
 		Folder digest `json:"folder"` // counts only where something would arrive
 		repoReport
 	}
-	const parts = stateGitParts + " " + midwayGitParts + " MERGE_MSG config config.worktree shallow worktrees"
-	now := stampedReport{Base: sha256.Sum256(fmt.Appendf(nil, "%q %q", base.Refs, base.Staged)), Copy: gitStamp(p.trees[inCopy], base.gitDir(), parts)}
-	// A linked work tree's own git folder is among the worktrees of the common one.
+	const parts = checkoutGitParts + " shallow worktrees"
+	now := stampedReport{Base: base.sum(), Copy: gitStamp(p.trees[inCopy], base.gitDir(), parts)}
 	if dirs, err := p.task.folderGitDirs(string(base.Dir)); err == nil {
-		common, _ := openGitDir(dirs.common)
-		now.Folder = gitStamp(common, "", parts)
-		common.close()
+		now.Folder = dirs.stamp(parts)
 	}
 	var kept stampedReport
 	path := p.task.dir() + "/git-report-" + folderKey(string(base.Dir)) + ".json"
@@ -170,7 +181,7 @@ func (p *pair) keptReport(base repoState, ask func() (repoReport, error)) (repoR
 		return kept.repoReport, nil
 	}
 	var err error
-	if now.repoReport, err = ask(); err == nil {
+	if now.repoReport, err = ask(); err == nil && !now.readsFiles {
 		writeJSON(path, now) // without it, git is only asked again
 	}
 	return now.repoReport, err
@@ -178,19 +189,30 @@ func (p *pair) keptReport(base repoState, ask func() (repoReport, error)) (repoR
 
 func (p *pair) reportRepo(r *review, base repoState) (report repoReport, err error) {
 	dir := string(base.Dir)
-	from, err := readRepoState(p.task.copyGit(dir), dir)
+	from, err := p.copyState(&base)
 	if err != nil {
 		return report, err
 	}
-	report.Lines = describeLeftBehind(base, from)
-	if newRepoMerge(base, from, branchRefs, tagRefs).isEmpty() {
+	var sparse sparseChange
+	if report.Lines, sparse, err = p.describeLeftBehind(base, &from); err != nil {
+		return report, err
+	}
+	report.readsFiles = sparse.matters
+	isEmpty := newRepoMerge(base, from, branchRefs, tagRefs).isEmpty()
+	if why := p.unfinishedInTask(base, from, isEmpty); why != "" {
+		report.Lines = append(report.Lines, refLine{Name: storedPath(base.gitDir()), Change: "unfinished", Conflict: why})
+		return report, nil
+	} else if isEmpty {
 		return report, nil
 	}
-	m, err := p.mergeIntoFolder(base, from)
+	if info, _ := p.folderInfo(base.gitDir()); info.Kind == kindAbsent {
+		return report, errors.New("the folder has no repository there any more")
+	}
+	dirs, err := p.task.folderGitDirs(dir)
 	if err != nil {
 		return report, err
 	}
-	dirs, err := p.task.folderGitDirs(dir)
+	m, err := p.mergeIntoFolder(base, from, dirs)
 	if err != nil {
 		return report, err
 	}
@@ -213,51 +235,81 @@ func (p *pair) reportRepo(r *review, base repoState) (report repoReport, err err
 		return report, err
 	}
 	inUse, err := branchesInOtherWorkTrees(folder, dirs)
-	report.Arrival = &arrival{plan.gitMoves, history, pack, m.merged(plan)}
-	report.Lines = append(report.Lines, m.describe(plan, objects, inUse)...)
+	if err != nil {
+		return report, err
+	}
+	report.Arrival = &arrival{gitMoves: plan.gitMoves, History: history, pack: pack, base: m.merged(plan)}
+	lfs, err := p.reviewLFS(report.Arrival, objects, dirs)
+	report.Lines = slices.Concat(report.Lines, m.describe(plan, objects, inUse), m.describeMarks(plan.Marks), sparse.conflicts(m, plan.Index), lfs)
 	return report, err
 }
 
-// mergeIntoFolder refuses where either side is in no state to move.
-func (p *pair) mergeIntoFolder(base, from repoState) (*repoMerge, error) {
+// unfinishedInTask says why the task's git is in no state for a commit, or is "". What
+// the copy only took over from the folder is no reason, as long as the task has left git alone.
+func (p *pair) unfinishedInTask(base, now repoState, isUnchanged bool) string {
 	dir := string(base.Dir)
-	if isMidway(p.trees[inCopy], joinRel(dir, ".git")) {
-		return nil, errors.New("git is in the middle of a merge or rebase in the task; finish or abort it there")
+	var unmerged []string
+	for _, path := range now.Unmerged {
+		if _, inherited := slices.BinarySearch(base.Unmerged, path); !inherited {
+			unmerged = append(unmerged, joinRel(dir, string(path)))
+		}
 	}
-	if info, _ := p.folderInfo(joinRel(dir, ".git")); info.Kind == kindAbsent {
-		return nil, errors.New("the folder has no repository there any more")
+	switch op := unfinishedOperation(p.trees[inCopy], p.copyGitDir(dir)); {
+	case op != "" && (!base.Midway || !isUnchanged || unmerged != nil):
+		return "git is in the middle of " + op + " in the task; finish or abort it there"
+	case unmerged != nil:
+		return "git has unmerged paths in the task (" + firstFew(unmerged) + "); resolve them there, and git add them"
 	}
+	return ""
+}
+
+// mergeIntoFolder refuses where the folder is in no state to move.
+func (p *pair) mergeIntoFolder(base, from repoState, dirs gitDirs) (*repoMerge, error) {
+	dir := string(base.Dir)
 	to, err := readRepoState(p.task.folderGit(dir), dir)
 	if err != nil {
 		return nil, err
 	}
 	// Aborting it would put the branch back, and drop what has arrived.
-	if p.task.folderIsMidway(dir) {
-		why := "git is in the middle of a merge or rebase in the folder; finish or abort it there"
+	if op, err := folderOperation(dirs); err != nil {
+		return nil, err
+	} else if op != "" {
+		why := "git is in the middle of " + op + " in the folder; finish or abort it there"
 		if base.Midway {
 			why += ", or to take the task's result, end it with --quit and git reset the paths in conflict"
 		}
 		return nil, errors.New(why)
 	}
-	if base.Refs[headRef] == "" && to.head() == "" {
-		base.setRef(headRef, to.Refs[headRef]) // both sides ran git init
+	// Where each side has made the repository itself, the task may have built on what the folder has checked out.
+	if head := to.Refs[headRef]; base.Refs[headRef] == "" && p.task.copyGit(dir).isAncestor(to.head(), from.head()) {
+		base.setRef(headRef, head)
+		if from.Refs[head] != "" {
+			base.setRef(head, to.head())
+		}
 	}
 	m := newRepoMerge(base, from, branchRefs, tagRefs)
 	m.to = to
 	return m, nil
 }
 
-func describeLeftBehind(base, from repoState) (lines []refLine) {
-	for _, name := range newRepoMerge(base, from, notesRefs, stashRef).names {
+// describeLeftBehind also takes out of from the marks that stay behind.
+func (p *pair) describeLeftBehind(base repoState, from *repoState) (lines []refLine, sparse sparseChange, err error) {
+	dir := string(base.Dir)
+	for _, name := range newRepoMerge(base, *from, notesRefs, stashRef).names {
+		if name == headRef || from.Refs[name] == "" {
+			continue
+		}
 		l := refLine{Name: storedPath(name), Change: changeWord(base.Refs[name] != "", true), LeftBehind: true}
 		if name == stashRef {
 			l.Change, l.Detail = "stashed", "git stash pop in the task makes files of it"
+			if l.Paths, err = stashedPaths(p.task.copyGit(dir), dir, base.Refs[name]); err != nil {
+				return lines, sparse, err
+			}
 		}
-		if name != headRef && from.Refs[name] != "" {
-			lines = append(lines, l)
-		}
+		lines = append(lines, l)
 	}
-	return lines
+	sparse, err = p.splitSparseChange(base, from)
+	return append(lines, sparse.describe(dir)...), sparse, err
 }
 
 func (m *repoMerge) describe(plan mergePlan, objects gitRunner, inUse []string) (lines []refLine) {
@@ -302,10 +354,24 @@ func (m *repoMerge) describe(plan mergePlan, objects gitRunner, inUse []string) 
 		}
 		lines = append(lines, l)
 	}
-	if len(plan.Index) > 0 && !slices.Equal(m.base.Staged, m.from.Staged) {
-		lines = append(lines, refLine{Name: "index", Change: "staged", Detail: plural(len(m.from.Staged), "path")})
+	if n := m.countRestaged(plan.Index); n > 0 {
+		lines = append(lines, refLine{Name: "index", Change: "staged", Detail: plural(n, "path")})
 	}
 	return lines
+}
+
+// countRestaged counts the edits that stage or unstage something, and not those that only follow a commit.
+func (m *repoMerge) countRestaged(edits []indexEdit) (n int) {
+	staged := map[storedPath]bool{}
+	for _, e := range slices.Concat(m.base.Staged, m.from.Staged) {
+		staged[e.Path] = true
+	}
+	for _, e := range edits {
+		if staged[e.Path] {
+			n++
+		}
+	}
+	return n
 }
 
 // branchesInOtherWorkTrees are checked out there, or will be again when a rebase ends.
@@ -322,7 +388,11 @@ func branchesInOtherWorkTrees(g gitRunner, dirs gitDirs) ([]string, error) {
 			out += string(name) + "\n"
 		}
 	}
-	return strings.FieldsFunc(out, func(r rune) bool { return r == '\n' }), err
+	var names []string
+	for name := range strings.FieldsFuncSeq(out, func(r rune) bool { return r == '\n' }) {
+		names = append(names, escapeNonUTF8(name))
+	}
+	return names, err
 }
 
 func countCommits(g gitRunner, tip string, without []string) int {

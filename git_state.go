@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -21,12 +22,22 @@ type repoState struct {
 	Dir    storedPath        `json:"dir"`
 	Refs   map[string]string `json:"refs"`   // to object ids; HEAD may name a branch instead
 	Staged []indexEdit       `json:"staged"` // how the index differs from HEAD
+	Marks  markSummary       `json:"marks"`  // nil where the home's format 1 did not record these two
+	Sparse sparseCheckout    `json:"sparse,omitzero"`
 
-	Midway bool `json:"midway,omitempty"` // it was copied in the middle of a merge or rebase
+	Midway   bool         `json:"midway,omitempty"`   // it was copied in the middle of a merge or the like
+	Unmerged []storedPath `json:"unmerged,omitempty"` // of a base, the paths that were in conflict then
 
 	// These two describe the copy's .git, and let status do without git.
 	Settings map[string]digest `json:"settings"`
 	Stamp    digest            `json:"stamp"`
+
+	// InStep lets sync do without git. It is sumWith a stamp at which the folder's repository had nothing to add.
+	InStep digest `json:"inStep,omitzero"`
+
+	// These two are known only of a state that was just read.
+	indexed  map[string]indexMark // every merged path
+	patterns []byte               // of the sparse checkout
 }
 
 // An indexEdit changes one path of an index or a tree. Each side is "MODE ID", or "" for nothing.
@@ -51,6 +62,15 @@ const (
 )
 
 func (s *repoState) gitDir() string { return joinRel(string(s.Dir), ".git") }
+
+// sum covers all that travels.
+func (s *repoState) sum() digest {
+	return sha256.Sum256(fmt.Appendf(nil, "%q %q %#v %v", s.Refs, s.Staged, s.Marks, s.Sparse))
+}
+
+func (s *repoState) sumWith(stamp digest) digest {
+	return sha256.Sum256(fmt.Append(nil, s.sum(), stamp))
+}
 
 // head is the commit that is checked out, or "" before the first.
 func (s *repoState) head() string {
@@ -107,8 +127,25 @@ func isObjectID(s string) bool { return (len(s) == 40 || len(s) == 64) && isLowe
 
 // isRefName lets through only what is one word to git. git checks the rest.
 func isRefName(s string) bool {
-	return strings.HasPrefix(s, "refs/") && utf8.ValidString(s) && !strings.Contains(s, "..") &&
+	return strings.HasPrefix(s, "refs/") && !strings.Contains(s, "..") &&
 		!strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r == 0x7f || strings.ContainsRune(`~^:?*[\`, r) })
+}
+
+// escapeNonUTF8 makes a name fit for JSON. kule knows refs by this form, which is unique since no ref has a backslash.
+func escapeNonUTF8(name string) string {
+	if utf8.ValidString(name) {
+		return name
+	}
+	quoted := strconv.Quote(name)
+	return quoted[1 : len(quoted)-1]
+}
+
+// refForGit takes back escapeNonUTF8.
+func refForGit(name string) string {
+	if raw, err := strconv.Unquote(`"` + name + `"`); err == nil {
+		return raw
+	}
+	return name
 }
 
 // shortRef is a ref's name, or an id, as people write it.
@@ -131,7 +168,7 @@ func readRefs(g gitRunner) (map[string]string, error) {
 			return nil, errGitOutput
 		}
 		if f[2] == "" && isRefName(f[3]) {
-			refs[f[3]] = f[1]
+			refs[escapeNonUTF8(f[3])] = f[1]
 			if f[0] == "*" {
 				refs[headRef] = f[3]
 			}
@@ -146,6 +183,7 @@ func readRefs(g gitRunner) (map[string]string, error) {
 	if head := refs[headRef]; err == nil && !isObjectID(head) && !(isRefName(head) && strings.HasPrefix(head, branchRefs)) {
 		err = errors.New("HEAD is neither a branch nor a commit")
 	}
+	refs[headRef] = escapeNonUTF8(refs[headRef])
 	return refs, err
 }
 
@@ -154,8 +192,62 @@ func readRepoState(g gitRunner, dir string) (s repoState, err error) {
 	if s.Refs, err = readRefs(g); err != nil {
 		return s, err
 	}
+	if s.indexed, s.Unmerged, err = readMarks(g); err != nil {
+		return s, err
+	}
+	s.Marks = summarizeMarks(s.indexed)
 	s.Staged, err = g.diffIndex(s.head(), "--diff-filter=u", "--")
 	return s, err
+}
+
+// folderState is readRepoState of one of the folder's repositories, with its sparse checkout.
+func (t *task) folderState(dir string, dirs gitDirs) (repoState, error) {
+	s, err := readRepoState(t.folderGit(dir), dir)
+	if err != nil {
+		return s, err
+	}
+	own, err := openGitDir(dirs.own)
+	if err != nil {
+		return s, err
+	}
+	defer own.close()
+	s.Sparse, s.patterns, err = readSparse(t.folderGit(dir), own, "")
+	return s, err
+}
+
+// copyState is the same of the copy, without the marks that --exclude needs. It fills in what base did not record.
+func (p *pair) copyState(base *repoState) (repoState, error) {
+	dir := string(base.Dir)
+	s, err := readRepoState(p.task.copyGit(dir), dir)
+	if err != nil {
+		return s, err
+	}
+	if len(p.task.exclude) > 0 {
+		for path := range s.indexed {
+			if p.rules.excluded(joinRel(dir, path), false) {
+				s.indexed[path] = base.Marks.of(path)
+			}
+		}
+		s.Marks = summarizeMarks(s.indexed)
+	}
+	s.Sparse, _, err = readSparse(p.task.copyGit(dir), p.trees[inCopy], p.copyGitDir(dir))
+	if base.Marks == nil {
+		base.Marks, base.Sparse = s.Marks, s.Sparse
+		if base.Midway {
+			base.Unmerged = s.Unmerged
+		}
+	}
+	return s, err
+}
+
+// copyGitDir is where the copy has a repository's git data. For a submodule that the task has set up, .git only names the place.
+func (p *pair) copyGitDir(dir string) string {
+	path := joinRel(dir, ".git")
+	text, _ := p.trees[inCopy].read(path, kindFile, maxGitSettingSize)
+	if place, ok := strings.CutPrefix(strings.TrimSpace(string(text)), "gitdir: "); ok && filepath.IsLocal(filepath.Join(dir, place)) {
+		return filepath.Join(dir, place)
+	}
+	return path
 }
 
 // gitDirs are where a work tree's git data lies. They differ for a linked work tree.
@@ -174,14 +266,28 @@ func findGitDirs(g gitRunner, dir string) (gitDirs, error) {
 	return gitDirs{own, configPath(common, dir)}, err
 }
 
-const midwayGitParts = "MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD rebase-merge rebase-apply"
-
-// isMidway reports whether a merge, a rebase or the like is under way in a git folder below top.
-func isMidway(top treeDir, gitDir string) bool {
-	has := func(name string) bool { return top.kindAt(joinRel(gitDir, name)) != kindAbsent }
-	// With reftable, the head of a cherry-pick or a revert is no file. Its message is.
-	return slices.ContainsFunc(strings.Fields(midwayGitParts), has) || has("reftable") && has("MERGE_MSG")
+// gitOperations are the files that show an unfinished operation, each with its name. The first that is there counts.
+var gitOperations = [...][2]string{
+	{"rebase-apply/applying", "git am"}, {"rebase-apply", "a rebase"}, {"rebase-merge", "a rebase"}, {"MERGE_HEAD", "a merge"},
+	{"CHERRY_PICK_HEAD", "a cherry-pick"}, {"REVERT_HEAD", "a revert"}, {"sequencer", "a cherry-pick or revert"}, {"BISECT_START", "a bisect"},
 }
+
+// unfinishedOperation names what is under way in a git directory below top, or is "".
+func unfinishedOperation(top treeDir, gitDir string) string {
+	has := func(name string) bool { return top.kindAt(joinRel(gitDir, name)) != kindAbsent }
+	for _, op := range gitOperations {
+		if has(op[0]) {
+			return op[1]
+		}
+	}
+	// With reftable, the head of a cherry-pick or a revert is no file. Its message is.
+	if has("reftable") && has("MERGE_MSG") {
+		return "a cherry-pick or revert"
+	}
+	return ""
+}
+
+func isMidway(top treeDir, gitDir string) bool { return unfinishedOperation(top, gitDir) != "" }
 
 func (t *task) folderGitDirs(repo string) (gitDirs, error) {
 	return findGitDirs(t.folderGit(repo), filepath.Join(t.folder, repo))
@@ -190,15 +296,14 @@ func (t *task) folderGitDirs(repo string) (gitDirs, error) {
 // openGitDir opens one of the folder's own git folders, which may be a link.
 func openGitDir(path string) (treeDir, error) { return openTree(path + "/.") }
 
-// folderIsMidway is true where it cannot tell.
-func (t *task) folderIsMidway(repo string) bool {
-	dirs, err := t.folderGitDirs(repo)
-	if err != nil {
-		return true
-	}
+// folderOperation is unfinishedOperation of the folder's repository.
+func folderOperation(dirs gitDirs) (string, error) {
 	own, err := openGitDir(dirs.own)
+	if err != nil {
+		return "", err
+	}
 	defer own.close()
-	return err != nil || isMidway(own, "")
+	return unfinishedOperation(own, ""), nil
 }
 
 const maxGitSettingSize = 1 << 20
@@ -229,6 +334,25 @@ func gitSettingSums(top treeDir, gitDir string) map[string]digest {
 // stateGitParts hold the refs and the index.
 const stateGitParts = "HEAD index packed-refs refs reftable"
 
+// checkoutGitParts add the settings, the sparse patterns and what an unfinished operation leaves.
+const checkoutGitParts = stateGitParts + " config config.worktree info " +
+	"MERGE_HEAD MERGE_MSG CHERRY_PICK_HEAD REVERT_HEAD BISECT_START rebase-merge rebase-apply sequencer"
+
+// stamp is gitStamp of both directories.
+func (dirs gitDirs) stamp(parts string) digest {
+	var stamps []byte
+	for _, path := range slices.Compact([]string{dirs.own, dirs.common}) {
+		dir, _ := openGitDir(path)
+		stamp := gitStamp(dir, "", parts)
+		dir.close()
+		if !stamp.known() {
+			return digest{}
+		}
+		stamps = append(stamps, stamp[:]...)
+	}
+	return sha256.Sum256(stamps)
+}
+
 // gitStamp stays the same only while those parts of a git folder are untouched. It is zero where that is not sure.
 func gitStamp(top treeDir, gitDir, parts string) digest {
 	dir, err := top.sub(gitDir)
@@ -243,7 +367,7 @@ func gitStamp(top treeDir, gitDir, parts string) digest {
 			return false
 		}
 		if info.Kind != kindDir {
-			sure = sure && info.stamp.settled(now) == info.stamp
+			sure = sure && info.Kind != kindLink && info.stamp.settled(now) == info.stamp
 			fmt.Fprintln(h, path, info.stamp)
 		}
 		return true

@@ -1,4 +1,4 @@
-// The user's git name, address and ignore rules, which a task gets without the rest of their git settings.
+// The user's git name, address, ignore rules and LFS filter, which a task gets without the rest of their git settings.
 
 package main
 
@@ -10,6 +10,9 @@ import (
 	"strings"
 )
 
+// sharedGitSettings matches the settings that a task gets.
+const sharedGitSettings = `^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile)|filter\.lfs\.(clean|smudge|process|required))$`
+
 // addGitIdentity stands in for git's system settings, so the task's own global ones stay writable.
 // Git is asked once a task, and again when the user's settings change.
 func (s *survey) addGitIdentity(taskDir, filesDir string) {
@@ -18,12 +21,12 @@ func (s *survey) addGitIdentity(taskDir, filesDir string) {
 	if config == "" {
 		config = s.home + "/.config"
 	}
-	for _, path := range []string{s.home + "/.gitconfig", config + "/git/config", os.Getenv("GIT_CONFIG_GLOBAL")} {
+	for _, path := range []string{"/etc/gitconfig", s.home + "/.gitconfig", config + "/git/config", os.Getenv("GIT_CONFIG_GLOBAL")} {
 		if info, err := os.Stat(path); err == nil {
 			stamp = fmt.Appendf(stamp, " %d/%d", info.Size(), info.ModTime().UnixNano())
 		}
 	}
-	stamp = fmt.Appendf(nil, "#%s\n", stamp)
+	stamp = fmt.Appendf(nil, "# %s%s\n", sharedGitSettings, stamp)
 
 	cache := filepath.Join(taskDir, "gitconfig")
 	data, _ := os.ReadFile(cache)
@@ -48,15 +51,17 @@ func (s *survey) addGitIdentity(taskDir, filesDir string) {
 
 func (s *survey) askGitIdentity() (config []byte) {
 	// In the real folder, so that includeIf picks the address meant for it.
-	git, err := hostCommand([]string{s.folder, s.kuleHome}, "git", "-C", s.folder, "config", "--null", "--get-regexp",
-		`^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile))$`)
+	git, err := hostCommand([]string{s.folder, s.kuleHome}, "git", "-C", s.folder, "config", "--null", "--get-regexp", sharedGitSettings)
 	if err != nil {
 		return nil
 	}
 	out, _ := git.Output() // it fails when none is set
-	for entry := range strings.SplitSeq(string(out), "\x00") {
+	for _, entry := range splitNul(string(out)) {
 		if key, value, ok := strings.Cut(entry, "\n"); ok {
 			section, name, _ := strings.Cut(key, ".")
+			if sub, rest, ok := strings.Cut(name, "."); ok {
+				section, name = section+" "+gitQuote(sub), rest
+			}
 			config = fmt.Appendf(config, "[%s]\n\t%s = %s\n", section, name, gitQuote(value))
 		}
 	}

@@ -22,14 +22,21 @@ type pathJudge struct {
 	includeIgnored bool
 	mass           bool
 	newHeads       map[string]bool // folders in which the task has made a file called HEAD, case-folded
+	stashed        map[string]bool // paths whose uncommitted edit in the folder the task has stashed
 	links          func() map[string][]string
 }
 
 func (r *review) judge(j pathJudge, deletions map[string]bool) {
 	j.newHeads, j.links = map[string]bool{}, sync.OnceValue(j.linksByTarget)
+	lines, filesAlone := r.git, r.git == nil
+	if filesAlone {
+		lines = j.filesAloneLines(r.all)
+	}
+	j.stashed = j.stashedEdits(lines)
+	j.leaveBehind(r, lines, filesAlone, deletions)
 	var history []gitChange
 	for _, a := range r.arrivals {
-		for _, e := range slices.Concat(a.History, a.Index) {
+		for _, e := range slices.Concat(a.Index, a.History) {
 			c := historyChange(string(a.Dir), e)
 			history = append(history, c)
 			if c.kind == fsDelete {
@@ -54,6 +61,9 @@ func (r *review) judge(j pathJudge, deletions map[string]bool) {
 	for i := range r.git {
 		c := &r.git[i]
 		c.decision = j.policy.judge(effect{kind: c.kind, path: c.name, traits: c.traits})
+		if c.change == markedChange && c.verdict == pass {
+			c.decision = decision{verdict: ask, rule: "hidden-from-git", why: "git status would no longer show its edits"}
+		}
 	}
 	r.all = slices.DeleteFunc(r.all, func(c *fileChange) bool {
 		c.kind, c.traits = effectOfChange(c.base.on(inCopy), c.now)
@@ -70,14 +80,14 @@ func (r *review) judge(j pathJudge, deletions map[string]bool) {
 		return false
 	})
 
-	// Of history, only what is held more strictly than in the work tree needs a line.
+	// A path in history that has a line already needs another only if it is held more strictly.
 	shown := map[string]verdict{}
 	for _, c := range r.changes {
 		shown[c.path] = c.verdict
 	}
 	for _, c := range history {
 		j.judge(&c.judged, c.name, c.kind != fsDelete)
-		if c.verdict > max(pass, shown[c.name]) {
+		if strictest, listed := shown[c.name]; !listed || c.verdict > strictest {
 			shown[c.name] = c.verdict
 			r.git = append(r.git, c)
 		}
@@ -145,6 +155,8 @@ func (j *pathJudge) judge(c *judged, path string, writes bool) {
 	case c.verdict != pass:
 	case j.rules.runByGit(path):
 		c.decision = decision{verdict: ask, rule: "git-runs-it", why: "your git settings run or obey it"}
+	case j.stashed[path]:
+		c.decision = decision{verdict: ask, rule: "stashed-edits", why: "git stash in the task put your uncommitted edit aside"}
 	case writes && !j.includeIgnored && j.rules.ignored(path, false):
 		c.decision = decision{verdict: ask, rule: "ignored-files", why: "your ignore rules exclude it"}
 	case c.kind == fsDelete && j.rules.excluded(path, false):

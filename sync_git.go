@@ -3,63 +3,112 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // syncRepos gives the repositories whose files must wait, and those that the copy has yet to get.
 func (u *updater) syncRepos(theirs, ours []string) (waiting, fresh []string, err error) {
-	for _, base := range slices.Clone(u.manifest.Repos) {
-		if u.isOutdated(base) && u.isUntouched(base) {
-			if err := u.renewRepo(base.gitDir()); err != nil {
-				return nil, nil, err
-			}
-		}
+	paths := slices.Clone(theirs)
+	for _, base := range u.manifest.Repos {
+		paths = append(paths, base.gitDir())
 	}
-	for _, path := range theirs {
+	// Outer repositories go first, since all that lies in one waits with it.
+	slices.SortFunc(paths, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
+	for _, path := range slices.Compact(paths) {
 		dir, name := splitRel(path)
-		if name != ".git" || u.rules.excluded(path, true) {
+		if name != ".git" || u.rules.excluded(path, true) || withinAny(dir, waiting) {
 			continue
 		}
-		base, copied := u.manifest.repo(dir), slices.Contains(ours, path)
-		if base == nil && !copied {
-			fresh = append(fresh, dir)
-		} else if base != nil && copied && !u.syncRepo(*base) {
+		exists, copied := slices.Contains(theirs, path), slices.Contains(ours, path)
+		if exists && copied && u.manifest.repo(dir) == nil {
+			u.adoptRepo(dir)
+		}
+		switch base := u.manifest.repo(dir); {
+		case base == nil:
+			if !copied {
+				fresh = append(fresh, dir)
+			}
+		case u.isOutdated(*base) && u.isUntouched(*base):
+			if err := u.renewRepo(path); err != nil {
+				return nil, nil, err
+			}
+		case !copied:
+		case exists && !u.syncRepo(*base):
+			waiting = append(waiting, dir)
+		case !exists && dir != "" && isEmptyOrGone(u.trees[inFolder], dir):
+			u.cloner.note("left %s as it is: the folder no longer has that repository, but the task has used git in it", dir)
 			waiting = append(waiting, dir)
 		}
 	}
 	return waiting, fresh, nil
 }
 
+// adoptRepo gives a base to a repository that each side has made itself, such as a submodule, once both have the same commit checked out.
+func (u *updater) adoptRepo(dir string) {
+	theirs, err := readRefs(u.task.folderGit(dir))
+	if err != nil {
+		return
+	}
+	ours, err := readRefs(u.task.copyGit(dir))
+	base := repoState{Dir: storedPath(dir), Refs: ours}
+	if head := base.head(); err != nil || head == "" || head != (&repoState{Refs: theirs}).head() {
+		return
+	}
+	base.Refs, base.Settings = map[string]string{headRef: base.head()}, gitSettingSums(u.trees[inCopy], base.gitDir())
+	for name, value := range ours {
+		if theirs[name] == value {
+			base.Refs[name] = value
+		}
+	}
+	if branch := ours[headRef]; base.Refs[branch] != "" {
+		base.Refs[headRef] = branch
+	}
+	u.manifest.setRepo(base)
+	u.unsaved.Store(true)
+}
+
 // isOutdated reports whether moving refs cannot bring a repository up to date: the folder's
-// is gone with its files, or has gone on from the merge or rebase in which it was copied.
+// is gone, or has gone on from the merge, rebase or conflict in which it was copied.
 func (u *updater) isOutdated(base repoState) bool {
 	dir := string(base.Dir)
-	if info, err := u.folderInfo(dir); dir != "" && err == nil && info.Kind != kindDir {
+	if info, err := u.folderInfo(base.gitDir()); dir != "" && err == nil && info.Kind == kindAbsent {
 		return !u.rules.ignored(dir, true)
 	}
-	if !base.Midway || !isMidway(u.trees[inCopy], joinRel(dir, ".git")) {
+	midway := base.Midway && isMidway(u.trees[inCopy], base.gitDir())
+	if !midway && len(base.Unmerged) == 0 {
 		return false
 	}
-	now, err := readRepoState(u.task.folderGit(dir), dir)
-	return err == nil && (!u.task.folderIsMidway(dir) || !newRepoMerge(base, now).isEmpty())
+	dirs, err := u.task.folderGitDirs(dir)
+	if err != nil {
+		return false
+	}
+	now, err := u.task.folderState(dir, dirs)
+	if err != nil {
+		return false
+	}
+	op, err := folderOperation(dirs)
+	return err == nil && (midway && op == "" || !newRepoMerge(base, now).isEmpty() || !slices.Equal(base.Unmerged, now.Unmerged))
 }
 
 func (u *updater) isUntouched(base repoState) bool {
-	dir, path := string(base.Dir), base.gitDir()
+	path := base.gitDir()
+	if u.trees[inCopy].kindAt(path) != kindDir {
+		return false
+	}
 	if !maps.Equal(base.Settings, gitSettingSums(u.trees[inCopy], path)) || isMidway(u.trees[inCopy], path) != base.Midway || u.addedWorkTrees(path) != nil {
 		return false
 	}
-	if u.hasStamp(base) {
+	if u.hasStamp(base) && !base.Sparse.On {
 		return true
 	}
-	now, err := readRepoState(u.task.copyGit(dir), dir)
-	return err == nil && newRepoMerge(base, now, branchRefs, tagRefs, notesRefs, stashRef).isEmpty()
+	now, err := u.copyState(&base)
+	return err == nil && now.Sparse == base.Sparse && slices.Equal(now.Unmerged, base.Unmerged) &&
+		newRepoMerge(base, now, branchRefs, tagRefs, notesRefs, stashRef).isEmpty()
 }
 
 // renewRepo replaces a .git of the copy, in any spelling, with the folder's or with nothing.
@@ -99,21 +148,15 @@ func (u *updater) syncRepo(base repoState) bool {
 	clash := func(name, why string, way wayOut) {
 		u.conflicts = append(u.conflicts, conflict{gitChange{judged: judged{kind: gitRef}, repo: dir, name: name}.title(), why, way})
 	}
-	from, err := readRepoState(u.task.folderGit(dir), dir)
-	m := newRepoMerge(base, from, branchRefs, tagRefs, remoteRefs)
-	if err == nil && m.isEmpty() {
-		return true
-	}
-	var plan mergePlan
-	if err == nil {
-		plan, err = u.mergeRepo(m)
-	}
+	m, plan, err := u.bringRepo(base)
 	switch {
 	case err != nil:
 		clash(joinRel(dir, ".git"), "its history cannot be brought: "+err.Error(), asItSays)
 		return false
+	case m == nil:
+		return true
 	case plan.diverged:
-		why, way := divergence(base, from, m.to)
+		why, way := divergence(base, m.from, m.to)
 		clash(headRef, why, way)
 		return false
 	}
@@ -125,13 +168,43 @@ func (u *updater) syncRepo(base repoState) bool {
 	return true
 }
 
-func (u *updater) mergeRepo(m *repoMerge) (plan mergePlan, err error) {
+// bringRepo gives no merge where the folder's repository is as base has it.
+func (u *updater) bringRepo(base repoState) (m *repoMerge, plan mergePlan, err error) {
+	dir := string(base.Dir)
+	dirs, err := u.task.folderGitDirs(dir)
+	if err != nil {
+		return nil, plan, err
+	}
+	stamp := dirs.stamp(checkoutGitParts)
+	if stamp.known() && base.InStep == base.sumWith(stamp) {
+		return nil, plan, nil
+	}
+	from, err := u.task.folderState(dir, dirs)
+	if err != nil {
+		return nil, plan, err
+	}
+	if err := u.syncLFS(dir, dirs); err != nil {
+		return nil, plan, err
+	}
+	m = newRepoMerge(base, from, branchRefs, tagRefs, remoteRefs)
+	if m.isEmpty() && base.Marks != nil && base.Sparse == from.Sparse {
+		base.InStep = base.sumWith(stamp)
+		u.manifest.setRepo(base)
+		u.unsaved.Store(true)
+		return nil, plan, nil
+	}
+	m.base.InStep = from.sumWith(stamp) // holds afterwards only if all of it arrives
+	plan, err = u.mergeRepo(m, dirs)
+	return m, plan, err
+}
+
+func (u *updater) mergeRepo(m *repoMerge, dirs gitDirs) (plan mergePlan, err error) {
 	dir := string(m.base.Dir)
 	folder, sealed := u.task.folderGit(dir), u.task.copyGit(dir)
-	if m.to, err = readRepoState(sealed, dir); err != nil {
+	if m.to, err = u.copyState(&m.base); err != nil {
 		return plan, err
 	}
-	if err := u.sendObjects(m, folder, sealed); err != nil {
+	if err := u.sendObjects(m, dirs, folder, sealed); err != nil {
 		return plan, err
 	}
 	if plan, err = m.plan(sealed, sealed); err != nil {
@@ -156,16 +229,29 @@ func (u *updater) mergeRepo(m *repoMerge) (plan mergePlan, err error) {
 			return plan, err
 		}
 	}
+	if !plan.diverged {
+		if err := u.syncSparse(m); err != nil {
+			return plan, err
+		}
+	}
+	u.markExcluded(&plan.gitMoves)
 	return plan, plan.apply(sealed, u.task.folder, "kule sync")
 }
 
-// sendObjects gives the copy what m needs. A partial or shallow clone stays one, with the folder's gaps.
-func (u *updater) sendObjects(m *repoMerge, folder, sealed gitRunner) error {
-	dirs, err := u.task.folderGitDirs(string(m.base.Dir))
-	if err != nil {
-		return err
+// markExcluded keeps the copy's git from missing the tracked files that --exclude leaves out.
+func (u *updater) markExcluded(moves *gitMoves) {
+	excluded := func(path storedPath) bool { return u.rules.excluded(joinRel(string(moves.Dir), string(path)), false) }
+	moves.Marks = slices.DeleteFunc(moves.Marks, func(e markEdit) bool { return excluded(e.Path) })
+	for _, e := range moves.Index {
+		if excluded(e.Path) {
+			moves.Marks = append(moves.Marks, markEdit{Path: e.Path, To: skipMark})
+		}
 	}
-	gitDir := m.base.gitDir()
+}
+
+// sendObjects gives the copy what m needs. A partial or shallow clone stays one, with the folder's gaps.
+func (u *updater) sendObjects(m *repoMerge, dirs gitDirs, folder, sealed gitRunner) error {
+	gitDir := u.copyGitDir(string(m.base.Dir))
 	var flags []string
 	packs, _ := os.ReadDir(dirs.common + "/objects/pack")
 	for _, e := range packs {
@@ -202,13 +288,8 @@ func (u *updater) extendShallow(folderFile, path string, sealed gitRunner) ([]st
 	if err != nil || len(coming) == 0 {
 		return ours, err
 	}
-	ours, u.written = append(ours, coming...), append(u.written, path)
-	return ours, u.trees[inCopy].at(path, func(parent treeDir, name string) error {
-		if err := u.stage.create(name, []byte(asLines(ours)), 0o644); err != nil {
-			return err
-		}
-		return unix.Renameat(int(u.stage), name, int(parent), name)
-	})
+	ours = append(ours, coming...)
+	return ours, u.writeGitFile(path, []byte(asLines(ours)))
 }
 
 // noteMerged finds the files that the folder has changed by commits alone, all of which the task has.
@@ -217,12 +298,14 @@ func (u *updater) noteMerged(folder gitRunner, m *repoMerge) error {
 	if err != nil {
 		return err
 	}
-	dirty, err := folder.output("", "status", "-z", "--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
+	uncommitted, err := u.task.uncommittedPaths(string(m.base.Dir))
+	if err != nil {
+		return err
+	}
 	for _, e := range committed {
-		u.merged[joinRel(string(m.base.Dir), string(e.Path))] = true
+		if path := joinRel(string(m.base.Dir), string(e.Path)); !uncommitted[path] {
+			u.merged[path] = true
+		}
 	}
-	for _, item := range splitNul(dirty) {
-		delete(u.merged, joinRel(string(m.base.Dir), item[min(len(item), 3):]))
-	}
-	return err
+	return nil
 }

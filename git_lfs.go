@@ -1,0 +1,255 @@
+// Git LFS: the large files that pointers in git's history name. kule copies them itself, and runs no filter.
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxLFSPointer is the size that the format allows a pointer.
+const maxLFSPointer = 1024
+
+type lfsObject struct {
+	Sum  digest `json:"sum"`
+	Size int64  `json:"size"`
+}
+
+// path is relative to a store.
+func (o lfsObject) path() string {
+	return fmt.Sprintf("objects/%x/%x/%x", o.Sum[:1], o.Sum[1:2], o.Sum[:])
+}
+
+func parseLFSPointer(text string) (o lfsObject, ok bool) {
+	fields := map[string]string{}
+	for line := range strings.Lines(text) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		fields[key] = value
+	}
+	sum, isSHA256 := strings.CutPrefix(fields["oid"], "sha256:")
+	size, err := strconv.ParseInt(fields["size"], 10, 64)
+	o.Size = size
+	ok = fields["version"] != "" && isSHA256 && err == nil && size > 0 && o.Sum.UnmarshalText([]byte(sum)) == nil
+	return o, ok
+}
+
+// lfsPointers gives the objects that the new sides of edits point to, each with a path that has it.
+func lfsPointers(objects gitRunner, edits []indexEdit) (map[lfsObject]string, error) {
+	var ids, small []string
+	paths := map[string]string{}
+	for _, e := range edits {
+		if mode, id, _ := strings.Cut(e.To, " "); (mode == gitFileMode || mode == gitProgramMode) && paths[id] == "" {
+			ids, paths[id] = append(ids, id), string(e.Path)
+		}
+	}
+	out, err := objects.output(asLines(ids), "cat-file", "--batch-check=%(objectname) %(objectsize)")
+	if err != nil {
+		return nil, err
+	}
+	var sizes []int
+	for line := range strings.Lines(out) {
+		id, text, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if size, err := strconv.Atoi(text); err == nil && size <= maxLFSPointer {
+			small, sizes = append(small, id), append(sizes, size)
+		}
+	}
+	if out, err = objects.output(asLines(small), "cat-file", "--batch=%(objectname)"); err != nil {
+		return nil, err
+	}
+	pointers := map[lfsObject]string{}
+	for i, id := range small {
+		rest, ok := strings.CutPrefix(out, id+"\n")
+		if !ok || len(rest) <= sizes[i] {
+			return nil, errGitOutput
+		}
+		if o, ok := parseLFSPointer(rest[:sizes[i]]); ok {
+			pointers[o] = paths[id]
+		}
+		out = rest[sizes[i]+1:]
+	}
+	return pointers, nil
+}
+
+// folderLFSStore is where the folder's repository keeps its large files.
+func (t *task) folderLFSStore(repo string, dirs gitDirs) (string, error) {
+	settings, err := readGitConfig(t.folderGit(repo))
+	return configPath(settings.get("lfs.storage", "lfs"), dirs.common), err
+}
+
+// reviewLFS adds to an arrival the objects that its pointers name and the folder lacks.
+func (p *pair) reviewLFS(a *arrival, objects gitRunner, dirs gitDirs) (lines []refLine, err error) {
+	dir := string(a.Dir)
+	if a.lfsFrom = p.copyGitDir(dir) + "/lfs"; p.trees[inCopy].kindAt(a.lfsFrom) == kindAbsent {
+		return nil, nil
+	}
+	pointers, err := lfsPointers(objects, slices.Concat(a.History, a.Index))
+	if err != nil || len(pointers) == 0 {
+		return nil, err
+	}
+	if a.lfsTo, err = p.task.folderLFSStore(dir, dirs); err != nil {
+		return nil, err
+	}
+	var size int64
+	var lacking []string
+	for o, path := range pointers {
+		if has, err := os.Stat(a.lfsTo + "/" + o.path()); err == nil && has.Size() == o.Size {
+			continue
+		}
+		if info, _ := p.trees[inCopy].stat(a.lfsFrom + "/" + o.path()); info.Kind == kindFile && info.Size == o.Size {
+			a.lfs, size = append(a.lfs, o), size+o.Size
+		} else {
+			lacking = append(lacking, path)
+		}
+	}
+	if len(a.lfs) > 0 {
+		lines = append(lines, refLine{Name: "LFS", Change: "created", Detail: plural(len(a.lfs), "object") + ", " + humanSize(size)})
+	}
+	if slices.Sort(lacking); len(lacking) > 0 {
+		lines = append(lines, refLine{Name: "LFS", Change: "missing", LeftBehind: true,
+			Detail: "the task has no whole object for a version of " + firstFew(slices.Compact(lacking))})
+	}
+	return lines, nil
+}
+
+// storeLFS copies an arrival's large files into the folder's store.
+func (a arrival) storeLFS(t *task) error {
+	if len(a.lfs) == 0 {
+		return nil
+	}
+	from, err := openTree(t.copyDir())
+	if err != nil {
+		return err
+	}
+	defer from.close()
+	store, own, err := openLFSStore(a.lfsTo, filepath.Join(t.folder, string(a.Dir), ".git"))
+	if err != nil {
+		return fmt.Errorf("cannot write in %s: %w", a.lfsTo, err)
+	}
+	defer store.close()
+	if err := store.makeDirs("tmp", own); err != nil {
+		return err
+	}
+	stage, err := store.sub("tmp")
+	if err != nil {
+		return err
+	}
+	defer stage.close()
+	for _, o := range a.lfs {
+		if err := o.copy(from, a.lfsFrom, stage, store, "", own); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// An ownerSetter gives something that kule has just made its owner.
+type ownerSetter func(parent treeDir, name string) error
+
+// openLFSStore makes the store if there is none. Root writes only where the owner of gitDir owns the place, and leaves all to them.
+func openLFSStore(path, gitDir string) (store treeDir, own ownerSetter, err error) {
+	top, missing := path, ""
+	for !pathExists(top) {
+		top, missing = filepath.Dir(top), filepath.Join(filepath.Base(top), missing)
+	}
+	dir, err := openGitDir(top)
+	if err != nil {
+		return -1, nil, err
+	}
+	defer dir.close()
+	var owner unix.Stat_t
+	if err := unix.Lstat(gitDir, &owner); err != nil {
+		return -1, nil, err
+	}
+	if os.Geteuid() == 0 && owner.Uid != 0 {
+		if info, err := dir.stat(""); err != nil || info.uid != int(owner.Uid) {
+			return -1, nil, unix.EACCES
+		}
+		own = func(parent treeDir, name string) error {
+			return unix.Fchownat(int(parent), name, int(owner.Uid), int(owner.Gid), unix.AT_SYMLINK_NOFOLLOW)
+		}
+	}
+	if err := dir.makeDirs(missing, own); err != nil {
+		return -1, nil, err
+	}
+	store, err = dir.sub(missing)
+	return store, own, err
+}
+
+// makeDirs makes what is missing of a relative path. own may be nil.
+func (d treeDir) makeDirs(path string, own ownerSetter) error {
+	if path == "" || d.kindAt(path) == kindDir {
+		return nil
+	}
+	if err := d.makeDirs(parentRel(path), own); err != nil {
+		return err
+	}
+	return d.at(path, func(parent treeDir, name string) error {
+		if err := unix.Mkdirat(int(parent), name, 0o777); err != nil || own == nil {
+			return err
+		}
+		return own(parent, name)
+	})
+}
+
+// copy takes the object from one store to another by way of stage, where it is checked against its sum.
+func (o lfsObject) copy(from treeDir, fromStore string, stage, to treeDir, toStore string, own ownerSetter) error {
+	staged, path := "kule-"+randomID(), joinRel(toStore, o.path())
+	defer unix.Unlinkat(int(stage), staged, 0)
+	if err := to.makeDirs(parentRel(path), own); err != nil {
+		return fmt.Errorf("cannot store the LFS object %x: %w", o.Sum[:], err)
+	}
+	err := to.at(path, func(parent treeDir, name string) error {
+		dir, err := parent.stat("")
+		if err != nil {
+			return err
+		}
+		like := nodeInfo{node: node{Kind: kindFile, Mode: dir.Mode & 0o666}}
+		if made, err := new(leafCopier).copy(from, joinRel(fromStore, o.path()), like, stage, staged, true); err != nil {
+			return err
+		} else if made.Sum != o.Sum {
+			return leftOutError{errors.New("its contents do not match its sum")}
+		}
+		if own != nil {
+			if err := own(stage, staged); err != nil {
+				return err
+			}
+		}
+		if err := stage.flush([]string{staged}); err != nil {
+			return err
+		}
+		return unix.Renameat(int(stage), staged, int(parent), name)
+	})
+	if err != nil {
+		return fmt.Errorf("cannot bring the LFS object %x: %w", o.Sum[:], err)
+	}
+	return nil
+}
+
+// syncLFS gives the copy the objects that the repository's own store has gained, as a new copy would have them.
+func (u *updater) syncLFS(dir string, dirs gitDirs) (err error) {
+	store, openErr := openGitDir(dirs.common + "/lfs")
+	if openErr != nil {
+		return nil
+	}
+	defer store.close()
+	to := u.copyGitDir(dir) + "/lfs"
+	store.walk("", func(_ treeDir, path string, info nodeInfo) bool {
+		var o lfsObject
+		_, name := splitRel(path)
+		if err == nil && info.Kind == kindFile && o.Sum.UnmarshalText([]byte(name)) == nil && path == o.path() && u.trees[inCopy].kindAt(to+"/"+path) == kindAbsent {
+			if err = o.copy(store, "", u.stage, u.trees[inCopy], to, nil); isLeftOut(err) {
+				u.cloner.note("%v", err)
+				err = nil
+			}
+		}
+		return err == nil && within(path, "objects")
+	})
+	return err
+}
