@@ -85,6 +85,8 @@ type netLog struct {
 type logFile struct {
 	append, rewrite *os.File
 	info            os.FileInfo
+	end             int64 // of this run's last line
+	torn            bool  // the last line has no newline, as a crash can leave it
 }
 
 // A netTally counts equal lines of the report.
@@ -195,6 +197,11 @@ func (e *netEntry) add(spare int) error {
 	if err != nil {
 		return err
 	}
+	if f.torn {
+		if _, err := f.append.WriteString("\n"); err != nil {
+			return err
+		}
+	}
 	n, err := f.append.Write(paddedLine(record, len(record)+spare+1))
 	end, seekErr := f.append.Seek(0, io.SeekCurrent)
 	if err != nil && seekErr == nil {
@@ -202,7 +209,7 @@ func (e *netEntry) add(spare int) error {
 		f.rewrite.WriteAt(bytes.Repeat([]byte{' '}, n), end-int64(n))
 	}
 	if err = errors.Join(err, seekErr); err == nil {
-		e.file, e.offset, e.size = f, end-int64(n), n
+		e.file, e.offset, e.size, f.end = f, end-int64(n), n, end
 	}
 	return err
 }
@@ -229,11 +236,12 @@ func (l *netLog) current() (f *logFile, err error) {
 		return nil, withHint(fmt.Errorf("the log is over %s", humanSize(maxNetLogSize)), "move "+shellQuote(l.path)+" away, or start a fresh task with --new")
 	}
 	if last := len(l.files) - 1; err == nil && last >= 0 && os.SameFile(info, l.files[last].info) {
+		l.files[last].checkEnd(info.Size())
 		return l.files[last], nil
 	}
 	f = &logFile{}
 	if f.append, err = os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err == nil {
-		f.rewrite, err = os.OpenFile(l.path, os.O_WRONLY, 0)
+		f.rewrite, err = os.OpenFile(l.path, os.O_RDWR, 0)
 	}
 	if err == nil {
 		f.info, err = f.append.Stat()
@@ -243,7 +251,17 @@ func (l *netLog) current() (f *logFile, err error) {
 		return nil, err
 	}
 	l.files = append(l.files, f)
+	f.checkEnd(f.info.Size())
 	return f, nil
+}
+
+// checkEnd sets torn. It reads the last byte only if someone else wrote it.
+func (f *logFile) checkEnd(size int64) {
+	last := [1]byte{'\n'}
+	if size != f.end {
+		f.rewrite.ReadAt(last[:], size-1)
+	}
+	f.torn = last[0] != '\n'
 }
 
 func (f *logFile) close() {
