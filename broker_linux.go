@@ -39,7 +39,8 @@ func takeDescriptor(pid, fd int) (int, error) {
 }
 
 type broker struct {
-	run *run
+	run   *run
+	local localServices
 
 	mu       sync.Mutex
 	diag     int
@@ -255,6 +256,9 @@ func (b *broker) doorTo(port uint16) (uint16, error) {
 	service, ok := localService(p.passingHosts(false), port)
 	if !ok {
 		return 0, fmt.Errorf("no rule opens port %d", port)
+	}
+	if b.local.isDown(b.run.proxy.dialer, p, service) {
+		return 0, unix.ECONNREFUSED
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

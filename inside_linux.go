@@ -27,11 +27,13 @@ type insideNetwork struct {
 	lastName  netip.Addr
 	literals  []netip.Addr
 	listeners map[netip.AddrPort]net.Listener // kule's own; nil where the task was first
+	shared    map[netip.AddrPort]target       // captured on a port that a server of the task holds too
 	rules     []hostPattern
 	mirrors   []publishedServer
+	diag      int
 
 	// Only the polling goroutine uses these.
-	diag          int
+	services      localServices
 	published     map[uint16]*publication
 	cannotPublish sync.Once
 }
@@ -45,6 +47,7 @@ func newInsideNetwork(r *run) (*insideNetwork, error) {
 		run: r, diag: -1, lastName: standIns().Addr(),
 		names:     map[string]netip.Addr{},
 		listeners: map[netip.AddrPort]net.Listener{},
+		shared:    map[netip.AddrPort]target{},
 		published: map[uint16]*publication{},
 	}
 	go n.serveNames(dns)
@@ -69,20 +72,31 @@ func (n *insideNetwork) close() {
 }
 
 // captureName listens for one name alone, so the task keeps every port until it looks a name up.
-func (n *insideNetwork) captureName(host string, addr netip.Addr) {
+// It reports whether kule has all the name's ports.
+func (n *insideNetwork) captureName(host string, addr netip.Addr) bool {
 	ports := []uint16{22, 80, httpsPort}
 	for _, h := range n.rules {
-		if h.port != 0 && h.matches(target{host, h.port}) {
+		switch {
+		case !h.matches(target{host, h.port}):
+		case h.port != 0:
 			ports = append(ports, h.port)
+		case h.host != "": // of HOST:*, the ports at which the task would answer itself
+			sockets, _ := n.listening()
+			ports = append(ports, portsOnEveryAddress(sockets)...)
 		}
 	}
+	all := true
 	for _, port := range ports {
-		n.capture(netip.AddrPortFrom(addr, port), target{host, port})
+		all = n.capture(netip.AddrPortFrom(addr, port), target{host, port}) && all
 	}
+	return all
 }
 
-func (n *insideNetwork) capture(addr netip.AddrPort, t target) {
-	n.listen(addr, func(c net.Conn) { n.run.proxy.serveCaptured(c, t) })
+func (n *insideNetwork) capture(addr netip.AddrPort, t target) bool {
+	if n.listen(addr, func(c net.Conn) { n.run.proxy.serveCaptured(c, t) }) == unix.EADDRINUSE && !addr.Addr().IsLoopback() {
+		n.captureShared(addr, t)
+	}
+	return n.listeners[addr] != nil
 }
 
 // refresh follows the rules, and mirrors what the task's other runs have published.
@@ -96,6 +110,7 @@ func (n *insideNetwork) refresh() {
 			n.rules = rules
 			n.followRules()
 		}
+		n.followServices(p)
 	}
 	for _, gone := range n.mirrors {
 		if !slices.Contains(siblings, gone) {
@@ -171,24 +186,42 @@ func localService(rules []hostPattern, port uint16) (target, bool) {
 }
 
 // listen is tried once for each address: a port that the task holds stays the task's.
-func (n *insideNetwork) listen(addr netip.AddrPort, serve func(net.Conn)) {
+func (n *insideNetwork) listen(addr netip.AddrPort, serve func(net.Conn)) error {
 	if _, tried := n.listeners[addr]; tried || n.closed {
-		return
+		return nil
 	}
+	return n.listenWith(unix.SOL_SOCKET, unix.SO_REUSEADDR, addr, serve)
+}
+
+// listenWith turns a socket option on before it binds.
+func (n *insideNetwork) listenWith(level, option int, addr netip.AddrPort, serve func(net.Conn)) error {
 	n.listeners[addr] = nil
 	fd, sockaddr, err := n.socketFor(addr)
 	if err != nil {
-		return
+		return err
 	}
-	unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-	if unix.Bind(fd, sockaddr) != nil || unix.Listen(fd, unix.SOMAXCONN) != nil {
+	unix.SetsockoptInt(fd, level, option, 1)
+	if err = unix.Bind(fd, sockaddr); err == nil {
+		err = unix.Listen(fd, unix.SOMAXCONN)
+	}
+	if err != nil {
 		unix.Close(fd)
-		return
+		return err
 	}
-	if l, err := adopt(fd, net.FileListener); err == nil {
+	l, err := adopt(fd, net.FileListener)
+	if err == nil {
 		n.listeners[addr] = l
 		go serveEach(l, serve)
 	}
+	return err
+}
+
+// listening lists the listeners in the task's network, kule's own among them.
+func (n *insideNetwork) listening() ([]listeningSocket, error) {
+	if n.diag < 0 {
+		n.diag, _ = n.socket(diagSocket)
+	}
+	return listeningSockets(n.diag)
 }
 
 func (n *insideNetwork) unlisten(addr netip.AddrPort) {

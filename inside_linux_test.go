@@ -126,6 +126,49 @@ func TestARuleOpensOnePortOfTheHost(t *testing.T) {
 	})
 }
 
+func TestAnAllowedPortIsRefusedWhileNothingListensThere(t *testing.T) {
+	needInternet(t)
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		port := fixedPort()
+		run := w.start(w.command(kuleBinary, "exec", "--allow", "localhost:"+port, "--", "bash", "-c", `
+			opens() { (: </dev/tcp/127.0.0.1/$0); }
+			opens; echo "at first $?"
+			until probe fetch localhost:$0; do sleep .05; done 2>/dev/null
+			while opens; do sleep .05; done 2>/dev/null; echo closed again`, port))
+		if run.await("at first"); !strings.Contains(run.output(), "Connection refused") {
+			t.Fatalf("the port looks open: %s", run.output())
+		}
+		service := listenFor(t, "tcp4", "127.0.0.1:"+port)
+		go acceptEach(service, func(c net.Conn) { io.WriteString(c, "the service") })
+		run.await("the service")
+		service.Close()
+		run.await("closed again")
+		run.finish().ok().omits("HTTP/1.1")
+	})
+}
+
+func TestTheTasksOwnServerNeverAnswersForAnAllowedHost(t *testing.T) {
+	t.Parallel()
+	greet := func(c net.Conn) {
+		io.ReadFull(c, make([]byte, 2))
+		io.WriteString(c, "the host's ")
+	}
+	newSite(t, "one.shared.test").tcp(8080, greet)
+	newSite(t, "any.shared.test").tcp(8080, greet)
+	forBothUsers(t, func(t *testing.T, w *world) {
+		w.withProbe()
+		w.write(w.kuleHome+"/policy", "pass net.connect one.shared.test:8080 any.shared.test:*\n")
+		w.box(`for start in first again; do
+			for try in $(seq 100); do
+				sleep 60 | probe serve :8080 "its own " >/dev/null 2>&1 &
+				sleep .1; own=$(probe fetch localhost:8080) && break
+			done
+			probe fetch one.shared.test:8080 hi; probe fetch any.shared.test:8080 hi; echo "$own"
+			kill $!; while probe fetch localhost:8080 >/dev/null; do :; done
+		done`, "--no-publish").prints(strings.Repeat("the host's the host's its own \n", 2))
+	})
+}
+
 func TestDirectConnectionsGoThroughTheSameDoor(t *testing.T) {
 	t.Parallel()
 	greet := func(c net.Conn) { io.WriteString(c, "hello") }

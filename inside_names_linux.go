@@ -76,6 +76,5 @@ func (n *insideNetwork) standIn(host string) (netip.Addr, bool) {
 			n.run.say("note", fmt.Sprintf("the run has looked up %d names by itself; others resolve only through the proxy", maxStandIns))
 		}
 	}
-	n.captureName(host, addr)
-	return addr, true
+	return addr, n.captureName(host, addr)
 }

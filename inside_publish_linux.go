@@ -35,18 +35,16 @@ func (p *publication) close() {
 }
 
 func (n *insideNetwork) publishServers() {
-	if n.diag < 0 {
-		n.diag, _ = n.socket(diagSocket)
-	}
 	n.mu.Lock() // before the list is taken, or one of kule's own closed meanwhile would pass for the task's
 	defer n.mu.Unlock()
-	sockets, err := listeningSockets(n.diag)
+	sockets, err := n.listening()
 	if err == errNoSocketList && n.run.options.publish {
 		n.cannotPublish.Do(func() { n.run.say("note", "no server can be published: "+err.Error()) })
 	}
 	if err != nil {
 		return
 	}
+	n.followSharedPorts(portsOnEveryAddress(sockets))
 	now := time.Now()
 	for _, s := range sockets {
 		port := s.addr.Port()
