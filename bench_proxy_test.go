@@ -168,6 +168,13 @@ func runBenchJob(job, where string) float64 {
 		})
 	case "download":
 		return benchDrain(forBulkTime(request("GET", "/bulk", nil))) / 1e6
+	case "unread":
+		var bodies []io.ReadCloser
+		for range 100 {
+			bodies = append(bodies, request("GET", "/bulk", nil))
+		}
+		time.Sleep(3 * time.Second) // for every buffer to fill
+		return float64(len(bodies))
 	case "upload":
 		body := forBulkTime(io.LimitReader(zeroReader{}, benchBulkSize))
 		answer := request("PUT", "/", body)
@@ -266,24 +273,27 @@ func BenchmarkProxy(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) { p.compare(b, c.benchJob, c.peers) })
 	}
-	// kule's own peak, read while the task waits, after 1 GiB each way in each protocol.
 	b.Run("memory", func(b *testing.B) {
-		cmd := p.w.command(kuleBinary, "exec", "--quiet", "--", "sh", "-ec", `
-			for job in 'download api.bench.test' 'upload api.bench.test' 'download-h2 api.bench.test:8443' 'upload-h2 api.bench.test:8443'; do
-				`+benchJobVariable+`=$job ./client >/dev/null
-			done
-			echo done; cat`)
-		release, _ := cmd.StdinPipe()
-		out, _ := cmd.StdoutPipe()
-		must(b, cmd.Start())
-		_, err := bufio.NewReader(out).ReadString('\n')
-		must(b, err)
-		_, peak, _ := strings.Cut(p.w.read(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)), "VmHWM:")
-		kib, err := strconv.ParseFloat(strings.Fields(peak)[0], 64)
-		must(b, err)
-		release.Close()
-		must(b, cmd.Wait())
-		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(kib/1024, "MiB-resident")
+		p.peakMemory(b, "download api.bench.test", "upload api.bench.test", "download-h2 api.bench.test:8443", "upload-h2 api.bench.test:8443")
 	})
+	b.Run("memory-unread", func(b *testing.B) { p.peakMemory(b, "unread api.bench.test") })
+	b.Run("memory-unread-h2-host", func(b *testing.B) { p.peakMemory(b, "unread api.bench.test:8443") })
+}
+
+// peakMemory reports kule's own peak, read while the task waits after its jobs.
+func (p proxyBench) peakMemory(b *testing.B, jobs ...string) {
+	script := "for job in " + shellJoin(jobs) + "; do " + benchJobVariable + "=$job ./client >/dev/null; done; echo done; cat"
+	cmd := p.w.command(kuleBinary, "exec", "--quiet", "--", "sh", "-ec", script)
+	release, _ := cmd.StdinPipe()
+	out, _ := cmd.StdoutPipe()
+	must(b, cmd.Start())
+	_, err := bufio.NewReader(out).ReadString('\n')
+	must(b, err)
+	_, peak, _ := strings.Cut(p.w.read(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)), "VmHWM:")
+	kib, err := strconv.ParseFloat(strings.Fields(peak)[0], 64)
+	must(b, err)
+	release.Close()
+	must(b, cmd.Wait())
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(kib/1024, "MiB-resident")
 }

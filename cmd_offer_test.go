@@ -42,7 +42,7 @@ var offeredCommands = []struct {
 	{name: "sync"},
 	{name: "log", flags: "json", json: "time host port outcome rule sent received secrets why"},
 	{name: "policy", words: "balanced careful check"},
-	{name: "rules", flags: "json read-only private everywhere", words: "allow forget", json: "id host port readOnly private folder"},
+	{name: "rules", flags: "json read-only write private everywhere", words: "allow forget", json: "id host port readOnly write private folder"},
 	{name: "secrets", flags: "json host= header= everywhere", words: "add remove", json: "name hosts header folder"},
 	{name: "questions", flags: "json", json: "id task host port rule deadline folder"},
 	{name: "answer", words: "approve remember deny"},

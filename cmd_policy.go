@@ -20,14 +20,16 @@ git.hook. fs.read and fs.write tell what the sandbox lets a command do with a pa
 	declare: func(*flagSet) action { return policyCommand },
 }, {
 	name:    "rules",
-	usage:   []string{"[--json]", "allow HOST[:PORT] [--read-only] [--private] [--everywhere]", "forget ID"},
+	usage:   []string{"[--json]", "allow HOST[:PORT] [--read-only | --write] [--private] [--everywhere]", "forget ID"},
 	summary: "list, add or forget the hosts that may be reached",
-	details: "PORT defaults to 443. localhost:PORT opens that one port of this computer.",
+	details: `PORT defaults to 443. localhost:PORT opens that one port of this computer.
+A package registry stays read-only unless the rule says --write.`,
 	example: "kule rules allow github.com --read-only",
 	declare: func(f *flagSet) action {
 		asJSON := f.Bool("json", false, "print the rules as JSON")
 		var r rememberedRule
 		f.BoolVar(&r.ReadOnly, "read-only", false, "allow downloads, clones and fetches, and no upload or push")
+		f.BoolVar(&r.Write, "write", false, "lift read-only, so that a task can publish to a registry with your token")
 		f.BoolVar(&r.Private, "private", false, "allow the host to be at a private address")
 		everywhere := f.Bool("everywhere", false, "hold for every folder, not only this one")
 		allow := inHome(2, 2, func(h *home, a arguments) error { return allowHost(h, a.words[1], r, *everywhere) })
@@ -35,10 +37,12 @@ git.hook. fs.read and fs.write tell what the sandbox lets a command do with a pa
 		list := inHome(0, 0, func(h *home, _ arguments) error { return showRules(h, *asJSON) })
 		return func(a arguments) error {
 			switch {
+			case r.ReadOnly && r.Write:
+				return usageError(errReadOnlyAndWrite.Error())
 			case a.word(0) == "allow":
 				return allow(a)
-			case r.ReadOnly || r.Private || *everywhere:
-				return usageError("--read-only, --private and --everywhere belong to kule rules allow")
+			case r.ReadOnly || r.Write || r.Private || *everywhere:
+				return usageError("--read-only, --write, --private and --everywhere belong to kule rules allow")
 			case a.word(0) == "forget":
 				return forget(a)
 			}
@@ -199,6 +203,9 @@ func (r rememberedRule) describe() string {
 	text := r.target().String()
 	if r.ReadOnly {
 		text += ", read-only"
+	}
+	if r.Write {
+		text += ", writable"
 	}
 	if r.Private {
 		text += ", private"

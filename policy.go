@@ -64,6 +64,7 @@ type decision struct {
 	rule     string
 	why      string // in plain words; may be empty
 	readOnly bool   // the host may be read but not written to
+	write    bool   // it may be written to, even if another rule makes it read-only
 	private  bool   // the host may be at a private address
 }
 
@@ -107,6 +108,22 @@ func (p *policy) judge(e effect) decision {
 		grant.private = grant.private || d.private
 		d = grant
 	}
+	if e.kind != netConnect || d.verdict == deny {
+		return d
+	}
+	// Only --write lifts read-only: a rule or an answer that just lets the host pass does not.
+	for _, grant := range p.granted {
+		if (grant.readOnly || grant.write) && grant.matches(e, parts) {
+			d.readOnly, d.write = grant.readOnly, grant.write
+			return d
+		}
+	}
+	for _, rules := range [][]rule{p.folder, p.user, p.builtin} {
+		if said, _ := first(rules); said.readOnly || said.write {
+			d.readOnly, d.write = said.readOnly, said.write
+			break
+		}
+	}
 	return d
 }
 
@@ -116,11 +133,11 @@ func (p *policy) judgeConnection(t target) decision {
 
 func (p *policy) rules() []rule { return slices.Concat(p.granted, p.user, p.folder, p.builtin) }
 
-// passingHosts lists the hosts of every rule that lets connections pass, or of the read-only ones alone.
+// passingHosts lists the hosts of every rule that lets connections pass, or else of every read-only rule.
 func (p *policy) passingHosts(onlyReadOnly bool) []hostPattern {
 	var hosts []hostPattern
 	for _, r := range p.rules() {
-		if r.verdict == pass && (r.readOnly || !onlyReadOnly) {
+		if onlyReadOnly && r.readOnly || !onlyReadOnly && r.verdict == pass {
 			hosts = append(hosts, r.hosts...)
 		}
 	}

@@ -14,6 +14,8 @@ import (
 
 const maxPolicySize = 1 << 20
 
+var errReadOnlyAndWrite = errors.New("--read-only and --write contradict each other")
+
 // An author says whose rules these are, which limits what they may say.
 type author int
 
@@ -114,8 +116,12 @@ func (r *rule) parse(words []string) (err error) {
 	switch {
 	case len(r.hosts)+len(r.paths)+len(r.operands) == 0:
 		return errors.New("the rule has no pattern; * matches everything")
-	case (r.readOnly || r.private) && (!connects || r.verdict != pass):
-		return errors.New("--read-only and --private belong to pass net.connect")
+	case (r.write || r.private) && (!connects || r.verdict != pass):
+		return errors.New("--write and --private belong to pass net.connect")
+	case r.readOnly && (!connects || r.verdict == deny):
+		return errors.New("--read-only belongs to pass net.connect and ask net.connect")
+	case r.readOnly && r.write:
+		return errReadOnlyAndWrite
 	case r.verdict == pass && slices.Contains(r.hosts, hostPattern{host: "localhost"}):
 		return errors.New("localhost is opened one port at a time")
 	case r.traits != 0 && len(r.paths) == 0:
@@ -143,12 +149,15 @@ func (r *rule) parseOption(words []string) (used int, err error) {
 	case "--read-only":
 		r.readOnly = true
 		return 1, nil
+	case "--write":
+		r.write = true
+		return 1, nil
 	case "--private":
 		r.private = true
 		return 1, nil
 	case "--name", "--why", "--if":
 	default:
-		return 0, fmt.Errorf("unknown option %s: use --read-only, --private, --if, --name or --why", words[0])
+		return 0, fmt.Errorf("unknown option %s: use --read-only, --write, --private, --if, --name or --why", words[0])
 	}
 	if len(words) < 2 || words[1] == "" {
 		return 0, fmt.Errorf("%s needs a value", option)

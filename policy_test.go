@@ -85,6 +85,23 @@ func TestWhoseRuleDecides(t *testing.T) {
 	}
 }
 
+func TestOnlyWriteLiftsReadOnly(t *testing.T) {
+	t.Parallel()
+	lines := strings.NewReplacer("-", "", ",", "\n", "pass", "pass net.connect a.example", "ask", "ask net.connect a.example", "+r", " --read-only", "+w", " --write")
+	for row, readOnly := range map[string]bool{
+		// built in, user, granted, folder
+		"pass+r - pass -": true, "pass+r pass - -": true, "pass+r ask - -": true, "pass+r - - ask": true, "ask+r - pass -": true,
+		"- pass+r pass ask": true, "- - pass,pass+r -": true, "- - pass+r,pass+w -": true, "- pass+w - ask+r": true,
+		"pass+r - pass+w -": false, "pass+r pass+w pass -": false, "ask+r - pass,pass+w -": false, "- pass,pass+r - -": false,
+	} {
+		f := strings.Fields(row)
+		p := policyOf(t, lines.Replace(f[0]), lines.Replace(f[1]), lines.Replace(f[2]), lines.Replace(f[3]))
+		if d := p.judgeConnection(target{"a.example", 443}); d.readOnly != readOnly {
+			t.Errorf("%s: got %+v", row, d)
+		}
+	}
+}
+
 func TestPatterns(t *testing.T) {
 	t.Parallel()
 	for _, row := range []string{

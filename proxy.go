@@ -9,6 +9,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/subtle"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -119,7 +121,7 @@ func serveEach(l net.Listener, serve func(net.Conn)) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		default:
-			time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
+			time.Sleep(10 * time.Millisecond) // out of descriptors, or not listening for now
 		}
 	}
 }
@@ -234,7 +236,10 @@ type passage struct {
 // connect carries a client's stream to t, after early, which was already read
 // from it. It returns a refusal only if it has not written to the client.
 func (p *proxy) connect(c net.Conn, early []byte, t target, established string) *refusal {
-	way, r := p.admit(t)
+	way, r := p.admit(t, func() (left bool) {
+		early, left = readWaiting(c, early)
+		return left
+	})
 	defer way.entry.finish()
 	inspected := way.readOnly || len(way.secrets) > 0
 	if r == nil && inspected && !p.authority.covers(t.host) {
@@ -254,8 +259,8 @@ func (p *proxy) connect(c net.Conn, early []byte, t target, established string) 
 }
 
 // admit is the one door: it judges t, and asks the user where the policy says to.
-// The caller finishes the passage's entry, refused or not.
-func (p *proxy) admit(t target) (*passage, *refusal) {
+// clientLeft is called once the user has approved. The caller finishes the passage's entry, refused or not.
+func (p *proxy) admit(t target, clientLeft func() bool) (*passage, *refusal) {
 	way := &passage{target: t, entry: p.log.newEntry(t)}
 	refuse := func(why, hint string) (*passage, *refusal) {
 		return way, &refusal{outcomeRefused, http.StatusForbidden, why, hint}
@@ -268,7 +273,7 @@ func (p *proxy) admit(t target) (*passage, *refusal) {
 		way.entry.Rule = "unreadable-policy"
 		return refuse(err.Error(), hintOf(err))
 	}
-	allow := "kule rules allow " + shellQuote(t.String())
+	allow := allowCommand(t, decision{})
 	switch {
 	case way.verdict == pass:
 	case way.verdict != ask:
@@ -295,6 +300,9 @@ func (p *proxy) admit(t target) (*passage, *refusal) {
 		default:
 			return refuse("not answered: the run ended, or too many questions were open", allow)
 		}
+		if clientLeft() {
+			return refuse("the client gave up before the answer, so nothing was sent", "")
+		}
 	}
 	if p.secretChanged != nil && p.secretChanged(t) {
 		return way, changedMidRun("its secret was added or removed")
@@ -309,6 +317,16 @@ func (p *proxy) admit(t target) (*passage, *refusal) {
 		return way, way.dialRefusal(err)
 	}
 	return way, nil
+}
+
+// readWaiting appends to early what a client has sent while it waited, to see whether its close lies behind that.
+func readWaiting(c net.Conn, early []byte) (_ []byte, left bool) {
+	const mostBuffered = 16 << 20 // by the kernel, for both ends
+	c.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
+	defer c.SetReadDeadline(time.Time{})
+	all := bytes.NewBuffer(slices.Clone(early))
+	_, err := io.CopyN(all, c, mostBuffered)
+	return all.Bytes(), err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 func (p *proxy) judge(way *passage) error {

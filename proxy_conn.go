@@ -15,19 +15,55 @@ const (
 	tlsRecordSize = 16 << 10
 	maxBatch      = 512 << 10
 	gatherTime    = 4 * time.Millisecond
+	// All connections together batch in this much memory. When it is taken, the others go record by record.
+	maxBatchMemory = 12 << 20
 )
+
+var batchMemory atomic.Int64
+
+// A batchShare is one connection's part of batchMemory.
+type batchShare struct {
+	mu       sync.Mutex
+	taken    int64
+	released bool
+}
+
+// grow gives a new buffer that is larger than old, or old itself if the limits leave no room.
+func (s *batchShare) grow(old []byte) []byte {
+	size := min(max(4*tlsRecordSize, 2*cap(old)), maxBatch)
+	more := int64(size - cap(old))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if more == 0 || s.released {
+		return old
+	}
+	if batchMemory.Add(more) > maxBatchMemory {
+		batchMemory.Add(-more)
+		return old
+	}
+	s.taken += more
+	return make([]byte, size)
+}
+
+func (s *batchShare) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	batchMemory.Add(-s.taken)
+	s.taken, s.released = 0, true
+}
 
 // A replayConn gives back bytes that were read ahead, and reads ahead itself by as much as the stream keeps up with.
 type replayConn struct {
 	net.Conn
 	early []byte
 	ahead []byte
+	share batchShare
 }
 
 func (c *replayConn) Read(b []byte) (n int, err error) {
 	if len(c.early) == 0 && c.ahead == nil {
 		if n, err = c.Conn.Read(b); n >= tlsRecordSize {
-			c.ahead = make([]byte, 4*tlsRecordSize)
+			c.ahead = c.share.grow(nil)
 		}
 		return n, err
 	}
@@ -36,13 +72,18 @@ func (c *replayConn) Read(b []byte) (n int, err error) {
 			return 0, err
 		}
 		c.early = c.ahead[:n]
-		if n == len(c.ahead) && n < maxBatch {
-			c.ahead = make([]byte, 2*n)
+		if n == len(c.ahead) {
+			c.ahead = c.share.grow(c.ahead)
 		}
 	}
 	n = copy(b, c.early)
 	c.early = c.early[n:]
 	return n, nil
+}
+
+func (c *replayConn) Close() error {
+	c.share.release()
+	return c.Conn.Close()
 }
 
 func (c *replayConn) CloseWrite() error {
@@ -87,11 +128,20 @@ func (c *webConn) Write(b []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	short := !c.secure || len(b) < tlsRecordSize
-	if short && len(c.pending) == 0 {
+	if !short && len(c.pending)+len(b) > cap(c.pending) {
+		if err := c.sendPending(); err != nil {
+			return 0, err
+		}
+		c.pending = c.share.grow(c.pending)[:0]
+	}
+	if short && len(c.pending) == 0 || len(c.pending)+len(b) > cap(c.pending) {
+		if err := c.sendPending(); err != nil {
+			return 0, err
+		}
 		return c.Conn.Write(b)
 	}
 	c.pending = append(c.pending, b...)
-	if short || len(c.pending) >= maxBatch {
+	if short {
 		return len(b), c.sendPending()
 	}
 	if !c.gathering {
@@ -102,6 +152,9 @@ func (c *webConn) Write(b []byte) (int, error) {
 }
 
 func (c *webConn) sendPending() error {
+	if len(c.pending) == 0 {
+		return nil
+	}
 	_, err := c.Conn.Write(c.pending)
 	c.pending = c.pending[:0]
 	return err
@@ -112,9 +165,7 @@ func (c *webConn) flush() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.gathering = false
-	if len(c.pending) > 0 {
-		c.sendPending()
-	}
+	c.sendPending()
 }
 
 // SetWriteDeadline does nothing: crypto/tls sets one as it closes, which would cut off what is pending.
@@ -134,6 +185,7 @@ func (c *webConn) Close() error {
 func (c *webConn) wait() {
 	<-c.closed.Done()
 	c.flush()
+	c.share.release()
 }
 
 // A oneConnListener hands http.Server a connection that was accepted elsewhere.

@@ -4,9 +4,7 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -16,36 +14,6 @@ import (
 	"time"
 )
 
-func (w *web) newTransport(private bool) *http.Transport {
-	p := w.proxy
-	transport := &http.Transport{
-		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
-			t, err := parseTarget(address, 0)
-			if err != nil {
-				return nil, err
-			}
-			c, err := p.dialer.dial(p.ended, t, private)
-			if err != nil {
-				return nil, err
-			}
-			return &replayConn{Conn: c}, nil
-		},
-		TLSClientConfig:        &tls.Config{RootCAs: p.dialer.roots(), ClientSessionCache: tls.NewLRUClientSessionCache(0)},
-		TLSHandshakeTimeout:    dialTimeout,
-		ForceAttemptHTTP2:      true,
-		DisableCompression:     true,
-		MaxIdleConns:           256,
-		MaxIdleConnsPerHost:    64,
-		IdleConnTimeout:        time.Minute,
-		ExpectContinueTimeout:  time.Second,
-		MaxResponseHeaderBytes: maxHeaderSize,
-		// One dead connection would otherwise stall every request that shares it.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: 5 * time.Minute},
-	}
-	context.AfterFunc(p.ended, transport.CloseIdleConnections)
-	return transport
-}
-
 // forward sends one request on to the passage's host, if the guards let it, and streams the response back.
 func (w *web) forward(out http.ResponseWriter, req *http.Request, way *passage, secure bool) {
 	credentials, r := way.guard(req, secure)
@@ -53,12 +21,9 @@ func (w *web) forward(out http.ResponseWriter, req *http.Request, way *passage, 
 		way.entry.refuse(r).respond(out, req)
 		return
 	}
-	transport, toProxy := w.public, false
-	if u := w.proxy.dialer.upstream(way.target, true); u != nil && !secure {
-		transport, toProxy = w.upstream, !isSOCKS(u)
-	} else if way.private {
-		transport = w.private
-	}
+	transport, done := w.transportFor(way, secure)
+	defer done()
+	toProxy := transport == w.upstream && !isSOCKS(w.proxy.dialer.httpProxy)
 	echoes := way.echoes.withBasic(credentials)
 	var upload *watchedBody
 	reverse := httputil.ReverseProxy{

@@ -25,10 +25,7 @@ func (way *passage) guard(req *http.Request, secure bool) (http.Header, *refusal
 	}
 	if way.readOnly && !isRead(req) {
 		r := cutRefusal(fmt.Sprintf("the host is read-only, and this would write to it: %.20s %.200s", req.Method, sentPath(req)))
-		r.hint = "to let the task write there: kule rules allow " + shellQuote(way.target.String())
-		if way.private {
-			r.hint += " --private"
-		}
+		r.hint = "to let the task write there: " + allowCommand(way.target, decision{write: true, private: way.private})
 		return nil, r
 	}
 	if len(way.secrets) == 0 {

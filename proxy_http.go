@@ -18,8 +18,9 @@ import (
 type web struct {
 	proxy           *proxy
 	server          *http.Server
-	public, private *http.Transport // apart, so that no connection is reused under a stricter rule
+	public, private hostTransports  // apart, so that no connection is reused under a stricter rule
 	upstream        *http.Transport // plain HTTP, through the user's own proxy
+	largeWindows    chan struct{}   // holds one value for each that is in use
 }
 
 type webConnKey struct{}
@@ -32,7 +33,7 @@ func webConnOf(c net.Conn) *webConn {
 }
 
 func newWeb(p *proxy) *web {
-	w := &web{proxy: p}
+	w := &web{proxy: p, largeWindows: make(chan struct{}, maxLargeWindows)}
 	w.server = &http.Server{
 		Handler:                      w,
 		ReadHeaderTimeout:            p.headTimeout,
@@ -49,7 +50,7 @@ func newWeb(p *proxy) *web {
 			}
 		},
 	}
-	w.public, w.private, w.upstream = w.newTransport(false), w.newTransport(true), w.newTransport(false)
+	w.public, w.private, w.upstream = w.newHostTransports(false), w.newHostTransports(true), w.newTransport(false)
 	w.upstream.Proxy = http.ProxyURL(p.dialer.httpProxy)
 	w.upstream.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	return w
@@ -139,7 +140,13 @@ func (w *web) servePlain(out http.ResponseWriter, req *http.Request, c *webConn)
 		p.unreadable(req.URL.Host, err).respond(out, req)
 		return
 	}
-	way, r := p.admit(t)
+	way, r := p.admit(t, func() (left bool) {
+		if req.Body == http.NoBody { // only then does net/http watch the connection itself
+			return req.Context().Err() != nil
+		}
+		c.early, left = readWaiting(c.Conn, c.early)
+		return left
+	})
 	defer way.entry.finish()
 	if r == nil {
 		r = way.entry.begin(way.secrets)

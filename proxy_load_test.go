@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -12,8 +13,10 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -122,6 +125,55 @@ func TestProxyKeepsNothingOfPastConnections(t *testing.T) {
 	heapNow, goroutinesNow, descriptorsNow := after(total)
 	if heapNow > heap+200<<10 || goroutinesNow > goroutines+8 || descriptorsNow > descriptors+8 {
 		t.Errorf("heap %d to %d, goroutines %d to %d, descriptors %d to %d", heap, heapNow, goroutines, goroutinesNow, descriptors, descriptorsNow)
+	}
+}
+
+// It is not parallel, since it counts what the whole process holds: kule's memory, and the clients' and the host's too.
+func TestProxyHoldsLittleOfUnreadDownloads(t *testing.T) {
+	var sent atomic.Int64
+	block := make([]byte, 64<<10)
+	endless := func(w http.ResponseWriter, _ *http.Request) {
+		for err := error(nil); err == nil; sent.Add(1) {
+			_, err = w.Write(block)
+		}
+	}
+	s := newSite(t, "unread.memory.test").https1(1, endless).https(2, endless)
+	onlyHTTP2, config := s.server(http.HandlerFunc(endless)), s.tlsConfig()
+	config.NextProtos = []string{"h2"}
+	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if !slices.Contains(hello.SupportedProtos, "h2") {
+			return nil, errors.New("only HTTP/2")
+		}
+		return nil, nil
+	}
+	go onlyHTTP2.Serve(tls.NewListener(s.listen(3), config))
+	heap := func() int64 {
+		runtime.GC()
+		var m runtime.MemStats
+		runtime.ReadMemStats(&m)
+		return int64(m.HeapAlloc)
+	}
+	for port := 1; port <= 3; port++ {
+		p := startProxy(t, "pass net.connect unread.memory.test:* --read-only", proxyConfig{})
+		before := heap()
+		var bodies []io.Closer
+		for range 40 {
+			res := p.do("GET", fmt.Sprintf("https://unread.memory.test:%d/", port), "")
+			if bodies = append(bodies, res.Body); res.StatusCode != http.StatusOK {
+				t.Fatalf("port %d: %s", port, res.Status)
+			}
+		}
+		for last := int64(-1); last != sent.Load(); time.Sleep(200 * time.Millisecond) {
+			last = sent.Load()
+		}
+		if held := heap() - before; held > 45<<20 {
+			t.Errorf("port %d: %s are held", port, humanSize(held))
+		}
+		for _, body := range bodies {
+			body.Close()
+		}
+		p.close()
+		eventually(t, "the batches' memory to be given back", func() bool { return batchMemory.Load() == 0 })
 	}
 }
 
@@ -285,12 +337,31 @@ func TestProxyLogHasAConnectionBeforeItEnds(t *testing.T) {
 	}
 }
 
+func TestATornLogLineSwallowsNoRecord(t *testing.T) {
+	t.Parallel()
+	l := &netLog{path: filepath.Join(t.TempDir(), "network.jsonl")}
+	defer l.close()
+	for range 2 { // before this run opens the log, and while it has it open
+		f, err := os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		must(t, err)
+		f.WriteString(`{"time":"20`)
+		f.Close()
+		e := l.newEntry(target{"a.test", 443})
+		e.begin(nil)
+		e.count(1, 0)
+	}
+	var sent int64
+	if _, damaged, err := readNetLog(l.path, 0, func(r netRecord) { sent += r.Sent }); sent != 2 || damaged != 2 {
+		t.Errorf("%d records and %d damaged lines, %v", sent, damaged, err)
+	}
+}
+
 func FuzzNetLog(f *testing.F) {
 	f.Add(strings.Repeat("\x1b<é", 200), []byte("{\"time\":\n\n"))
 	f.Add("short", []byte(`{"outcome":"cut","host":"\u001b[2J","later":true}`))
 	path := filepath.Join(f.TempDir(), "network.jsonl")
 	f.Fuzz(func(t *testing.T, why string, before []byte) {
-		must(t, os.WriteFile(path, append(before, '\n'), 0o600))
+		must(t, os.WriteFile(path, before, 0o600))
 		l := &netLog{path: path}
 		defer l.close()
 		e := l.newEntry(target{"a.test", 443})

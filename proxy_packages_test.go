@@ -98,9 +98,11 @@ func (reg *testRegistry) cannotWrite(w *world, host, script string) ran {
 	if reg.writes.Load() != before {
 		w.t.Fatalf("%s reached the registry", script)
 	}
-	if control := w.box(script, "--allow", host); reg.writes.Load() == before {
+	id, _, _ := strings.Cut(w.kule("rules", "allow", host, "--write").ok().stdout, ":")
+	if control := w.box(script); reg.writes.Load() == before {
 		w.t.Fatalf("the write does not arrive even where it may: %v", control)
 	}
+	w.kule("rules", "forget", id).ok()
 	return refused
 }
 

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strings"
 	"time"
+	"unicode"
 )
 
 // A refusal is why a connection or a request goes no further.
@@ -31,14 +32,16 @@ func changedMidRun(what string) *refusal {
 	return &refusal{outcomeRefused, http.StatusForbidden, what + " after this run began", "run the command again"}
 }
 
+func allowCommand(t target, wanted decision) string {
+	return "kule rules allow " + shellQuote(t.String()) + wanted.options()
+}
+
 // dialRefusal words a failure to reach the passage's host.
 func (way *passage) dialRefusal(err error) *refusal {
 	if private, ok := errors.AsType[privateAddressError](err); ok {
-		hint := "kule rules allow " + shellQuote(way.target.String()) + " --private"
-		if way.readOnly {
-			hint += " --read-only"
-		}
-		return &refusal{outcomePrivate, http.StatusForbidden, private.Error(), hint}
+		wanted := way.decision
+		wanted.private = true
+		return &refusal{outcomePrivate, http.StatusForbidden, private.Error(), allowCommand(way.target, wanted)}
 	}
 	if op, ok := err.(*net.OpError); ok {
 		if lookup, ok := op.Err.(*net.DNSError); ok {
@@ -78,14 +81,18 @@ func (r *refusal) tell(c net.Conn) {
 	sayAndLeave(c, b.String())
 }
 
-// tellCaptured answers a client that does not know it is talking to a proxy.
+// tellCaptured answers a client that does not know it is talking to a proxy. One that speaks
+// neither TLS nor HTTP would take any words for its server's, so it gets a reset.
 func (r *refusal) tellCaptured(c net.Conn) {
 	c.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
-	var first [1]byte
-	if c.Read(first[:]); first[0] == tlsHandshakeRecord {
+	var first [16]byte
+	c.Read(first[:])
+	if first[0] == tlsHandshakeRecord {
 		sayAndLeave(c, tlsAccessDenied)
-	} else {
+	} else if strings.HasPrefix(strings.TrimLeftFunc(string(first[:]), unicode.IsUpper), " /") {
 		r.tell(c)
+	} else if tcp, ok := c.(*net.TCPConn); ok {
+		tcp.SetLinger(0)
 	}
 }
 

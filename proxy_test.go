@@ -210,8 +210,13 @@ func TestProxyJudgesBeforeItResolves(t *testing.T) {
 	p.refuses("denied.judge.test:443", 403, "the policy denies it: not there")
 	wantResponse(t, p.do("GET", "http://passes.judge.test/", ""), 200, "plain")
 	wantResponse(t, p.do("GET", "http://asks.judge.test/", ""), 403, "would wait for approval")
-	if rest := p.captured(target{"asks.judge.test", 22}).rest(); !strings.Contains(rest, "would wait for approval") {
-		t.Errorf("a captured client was told %q", rest)
+	web, other := p.captured(target{"asks.judge.test", 80}), p.captured(target{"asks.judge.test", 22})
+	if io.WriteString(web, "GET / HTTP/1.1\r\n\r\n"); !strings.Contains(web.rest(), "would wait for approval") {
+		t.Error("a captured HTTP client was not told why")
+	}
+	io.WriteString(other, "GET key\r\n")
+	if told, err := io.ReadAll(other); len(told) > 0 || err == nil {
+		t.Errorf("a client of another protocol got %q and no reset", told)
 	}
 	if lookups("passes.judge.test") == 0 || lookups("asks.judge.test")+lookups("denied.judge.test") > 0 {
 		t.Error("the resolver must see the name that passes, and neither of the others")
@@ -221,13 +226,13 @@ func TestProxyJudgesBeforeItResolves(t *testing.T) {
 		"net: asks.judge.test:443" + asks + " ×2\nhint: kule rules allow asks.judge.test:443\n" +
 		"net: denied.judge.test:443 · refused, the policy denies it: not there (no)\n" +
 		"net: passes.judge.test:80 · tunneled (yes)\n" +
-		"net: asks.judge.test:80" + asks + "\nhint: kule rules allow asks.judge.test:80\n" +
+		"net: asks.judge.test:80" + asks + " ×2\nhint: kule rules allow asks.judge.test:80\n" +
 		"net: asks.judge.test:22" + asks + "\nhint: kule rules allow asks.judge.test:22\n"
 	if got := p.reports(); got != want {
 		t.Errorf("report:\n%s\nwant:\n%s", got, want)
 	}
-	if records := netRecords(t, p.logPath); len(records) != 8 {
-		t.Errorf("8 connections left %d lines", len(records))
+	if records := netRecords(t, p.logPath); len(records) != 9 {
+		t.Errorf("9 connections left %d lines", len(records))
 	}
 }
 
@@ -522,6 +527,47 @@ func TestProxyEndsAnOpenQuestionWithTheRun(t *testing.T) {
 	<-asked
 	c.Close()
 	p.reports("open.answer.test:443 · refused, not answered")
+}
+
+func TestProxyDropsARequestThatWasGivenUpBeforeItsApproval(t *testing.T) {
+	t.Parallel()
+	arrived := make(chan int64, 16)
+	newSite(t, "late.answer.test").http(80, func(_ http.ResponseWriter, r *http.Request) {
+		n, _ := io.Copy(io.Discard, r.Body)
+		arrived <- n
+	})
+	asked := make(chan bool)
+	p := startProxy(t, "", proxyConfig{ask: func(context.Context, target, decision) answer {
+		asked <- true
+		<-asked
+		return answerApprove
+	}})
+	const post = "POST http://late.answer.test/ HTTP/1.1\r\nHost: late.answer.test\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s"
+	for _, way := range []string{"plain", "tunnel", "captured"} {
+		for _, size := range []int{7, 400_000} { // the larger keeps the client's close from arriving
+			for _, waits := range []bool{false, true} {
+				var c proxied
+				if way == "captured" {
+					c = p.captured(target{"late.answer.test", 80})
+				} else if c = dialRaw(t, p.addr); way == "tunnel" {
+					io.WriteString(c, "CONNECT late.answer.test:80 HTTP/1.1\r\n\r\n")
+				}
+				fmt.Fprintf(c, post, size, make([]byte, size))
+				if <-asked; !waits {
+					c.Close()
+				}
+				if asked <- true; waits {
+					if c.rest(); <-arrived != int64(size) {
+						t.Errorf("%s: a body of %d bytes was cut short", way, size)
+					}
+				}
+				if eventually(t, "the connection to end", func() bool { return p.open.Load() == 0 }); len(arrived) > 0 {
+					t.Fatalf("%s: an abandoned request of %d bytes was sent", way, size)
+				}
+			}
+		}
+	}
+	p.reports("refused, the client gave up before the answer, so nothing was sent (no-rule-lets-it-pass) ×6")
 }
 
 // A companyProxy is a user's own proxy. It alone knows the names in routes.

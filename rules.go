@@ -17,6 +17,7 @@ type rememberedRule struct {
 	Host     string     `json:"host"`
 	Port     uint16     `json:"port"`
 	ReadOnly bool       `json:"readOnly"`
+	Write    bool       `json:"write"`
 	Private  bool       `json:"private"`
 	Folder   storedPath `json:"folder"`
 }
@@ -32,14 +33,22 @@ func (r rememberedRule) target() target { return target{r.Host, r.Port} }
 
 // String is the rule in the policy language.
 func (r rememberedRule) String() string {
-	line := "pass net.connect " + r.target().String()
-	if r.ReadOnly {
-		line += " --read-only"
+	options := decision{readOnly: r.ReadOnly, write: r.Write, private: r.Private}.options()
+	return "pass net.connect " + r.target().String() + options + " --name " + r.ID
+}
+
+// options are those that a rule, or kule rules allow, needs to give a host what d gives it. Each follows a space.
+func (d decision) options() (text string) {
+	if d.write {
+		text += " --write"
 	}
-	if r.Private {
-		line += " --private"
+	if d.private {
+		text += " --private"
 	}
-	return line + " --name " + r.ID
+	if d.readOnly {
+		text += " --read-only"
+	}
+	return text
 }
 
 func (r rememberedRule) scope() string {
@@ -60,6 +69,7 @@ func rememberRule(h *home, r rememberedRule) (rememberedRule, error) {
 		for i, old := range file.Rules {
 			if old.target() == r.target() && old.Folder == r.Folder {
 				r.ID = old.ID
+				r.Private = r.Private || r.Write && old.Private // --write takes nothing away
 				file.Rules[i] = r
 				return nil
 			}
