@@ -8,13 +8,13 @@ const (
 )
 
 // builtinPolicy is the text of one policy. registries holds the rules for the
-// registries that the user's own tools are set to use.
+// registries that the user's own tools and the project name.
 func builtinPolicy(name, registries string) string {
 	ordinary := balancedRules
 	if name == careful {
 		ordinary = carefulRules
 	}
-	return registryRules + registries + heldChangeRules + ordinary
+	return registries + registryRules + heldChangeRules + ordinary
 }
 
 const registryRules = `# Package registries can be read, and never published to.

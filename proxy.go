@@ -35,6 +35,7 @@ const (
 	// unreadableRule stands in the log where there was no target to judge.
 	unreadableRule = "unreadable-request"
 	notHTTP        = "the request is not HTTP, or its head is over 256 KiB or took over a minute"
+	ruleIsGone     = "the rule that let it pass is gone"
 )
 
 type proxyConfig struct {
@@ -42,6 +43,7 @@ type proxyConfig struct {
 	secrets       []secret
 	secretChanged func(target) bool // whether it has gained or lost its secret since secrets were read; may be nil
 	caFiles       []string          // authorities that the user's tools trust, beside those in the environment
+	indexes       pipIndexes
 	logPath       string
 	password      string // "" needs no Proxy-Authorization
 	// ask puts a connection to the user. With nil it is refused at once. ctx ends with the run.
@@ -249,6 +251,7 @@ func (p *proxy) connect(c net.Conn, early []byte, t target, established string) 
 		r = way.entry.begin(way.secrets)
 	}
 	if r != nil {
+		p.indexes.record(t, nil, true)
 		return way.entry.refuse(r)
 	}
 	if inspected {
@@ -279,7 +282,7 @@ func (p *proxy) admit(t target, clientLeft func() bool) (*passage, *refusal) {
 	case way.verdict != ask:
 		return refuse(strings.TrimSuffix("the policy denies it: "+way.why, ": "), "")
 	case p.ask == nil:
-		return refuse("would wait for approval; the command line asks no one", allow)
+		return refuse(strings.TrimSuffix("would wait for approval; the command line asks no one; "+way.why, "; "), allow)
 	default:
 		// No answer could let it pass.
 		if err := p.dialer.checkLiteral(t, way.private); err != nil {

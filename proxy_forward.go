@@ -16,8 +16,13 @@ import (
 
 // forward sends one request on to the passage's host, if the guards let it, and streams the response back.
 func (w *web) forward(out http.ResponseWriter, req *http.Request, way *passage, secure bool) {
+	indexes := w.proxy.indexes
 	credentials, r := way.guard(req, secure)
+	if r == nil {
+		r = indexes.checkDownload(req)
+	}
 	if r != nil {
+		indexes.record(way.target, req, true)
 		way.entry.refuse(r).respond(out, req)
 		return
 	}
@@ -41,6 +46,8 @@ func (w *web) forward(out http.ResponseWriter, req *http.Request, way *passage, 
 		},
 		ModifyResponse: func(res *http.Response) error {
 			upload.closeIfUnread(out)
+			// Not 403, which indexes kept in object stores give for a name that they lack.
+			indexes.record(way.target, req, res.StatusCode == http.StatusUnauthorized)
 			fitForClient(res, req)
 			return echoes.blankResponse(res)
 		},
@@ -49,6 +56,7 @@ func (w *web) forward(out http.ResponseWriter, req *http.Request, way *passage, 
 				panic(http.ErrAbortHandler) // the client has left, which is no failure of the host's
 			}
 			upload.closeIfUnread(out)
+			indexes.record(way.target, req, true)
 			r := way.dialRefusal(err)
 			r.why = echoes.blankString(r.why)
 			way.entry.refuse(r).respond(out, req)

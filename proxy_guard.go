@@ -112,13 +112,17 @@ func (way *passage) fill(name, value string) (filled, used string) {
 		user, password, _ = strings.Cut(string(login), ":")
 	}
 	for _, s := range way.secrets {
+		// --keep-env leaves the value real, and so does a project's own address for a registry.
+		isSecret := func(text string) bool {
+			return text == s.placeholder || subtle.ConstantTimeCompare([]byte(text), []byte(s.value)) == 1
+		}
 		switch {
 		case !isStandardCredentialHeader(name) && !strings.EqualFold(s.header, name):
-		case token == s.placeholder, subtle.ConstantTimeCompare([]byte(token), []byte(s.value)) == 1: // --keep-env leaves it real
+		case isSecret(token):
 			return scheme + s.value, s.name
-		case password == s.placeholder && !hasTokenPrefix(user): // some servers take the user name for the key
+		case isSecret(password) && !hasTokenPrefix(user): // some servers take the user name for the key
 			return scheme + basicCredentials(user, s.value), s.name
-		case user == s.placeholder && len(password) <= maxCredentialLabel:
+		case isSecret(user) && len(password) <= maxCredentialLabel:
 			return scheme + basicCredentials(s.value, password), s.name
 		}
 	}

@@ -120,7 +120,7 @@ func (w *web) ServeHTTP(out http.ResponseWriter, req *http.Request) {
 		c.way.entry.refuse(cutRefusal(fmt.Sprintf("the request names another host, %.253s", req.Host))).respond(out, req)
 	} else if !w.proxy.stillPasses(c.way) {
 		out.Header().Set("Connection", "close")
-		c.way.entry.refuse(cutRefusal("the rule that let it pass is gone")).respond(out, req)
+		c.way.entry.refuse(cutRefusal(ruleIsGone)).respond(out, req)
 	} else {
 		w.forward(out, req, c.way, req.TLS != nil)
 	}
@@ -152,6 +152,7 @@ func (w *web) servePlain(out http.ResponseWriter, req *http.Request, c *webConn)
 		r = way.entry.begin(way.secrets)
 	}
 	if r != nil {
+		p.indexes.record(t, req, true)
 		way.entry.refuse(r).respond(out, req)
 		return
 	}

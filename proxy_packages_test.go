@@ -238,6 +238,79 @@ func TestPythonClientsInstallAndCannotUpload(t *testing.T) {
 	}
 }
 
+func TestPipNeverTakesAPublicPackageForAPrivateOne(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	const password = "made/up password"
+	index := func(version string) http.HandlerFunc {
+		name, info := "pay-"+version+"-py3-none-any.whl", "pay-"+version+".dist-info/"
+		return (&testRegistry{files: map[string]string{
+			"/pay/":        `<!DOCTYPE html><a href="` + name + `">pay</a>`,
+			"/pay/" + name: zipOf(info+"METADATA", "Metadata-Version: 2.1\nName: pay\nVersion: "+version+"\n", info+"WHEEL", "Wheel-Version: 1.0\n"),
+		}}).ServeHTTP
+	}
+	private := func(w http.ResponseWriter, r *http.Request) {
+		if _, given, _ := r.BasicAuth(); given == password {
+			index("2.0")(w, r)
+		} else {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}
+	newSite(t, "public.pip.test").https(443, index("0.1"))
+	newSite(t, "private.pip.test").https(443, private).http(80, private)
+	newPrivateSite(t, "project.pip.test").https(443, index("3.0"))
+	w := newWorld(t)
+	w.useTool("pip")
+	w.trustInternet()
+	extraIndex := func(address string) {
+		w.write(w.home+"/.config/pip/pip.conf", "[global]\ntrusted-host = private.pip.test\nindex-url = https://public.pip.test/\nextra-index-url = "+address+"\n")
+	}
+	const download, cut = "pip download --disable-pip-version-check --no-input --no-cache-dir --retries 0 -d $(mktemp -d) ", "pip could not read its index"
+	extraIndex("https://dev:made%2Fup%20password@private.pip.test/")
+	w.reported("env; "+download+"pay").ok().says("pay-2.0", "with REGISTRY_PASSWORD_1").omits("up%20password", password)
+	w.box(download+"pay", "--open-network").fails().says("No matching distribution")
+	extraIndex("http://dev:made%2Fup%20password@private.pip.test/")
+	w.reported(download+"pay").fails().says("is sent only over HTTPS", cut)
+	extraIndex("https://private.pip.test/") // its password is in a keyring
+	w.reported(download + "pay").fails().says(cut)
+
+	extraIndex("")
+	w.write("requirements.txt", "--extra-index-url https://project.pip.test/\npay\n")
+	w.box(download + "pay").ok().says("pay-0.1")
+	for _, rule := range []string{"project.pip.test:443", "project.pip.test:443 --private --read-only"} {
+		w.reported(download+"-r requirements.txt").fails().says(cut, "hint: kule rules allow "+rule+"\n")
+		w.sh(kuleBinary + " rules allow " + rule).ok()
+	}
+	w.box(download + "-r requirements.txt").ok().says("pay-3.0")
+}
+
+func TestReadingARegistryNeverLetsATaskPublish(t *testing.T) {
+	t.Parallel()
+	needTool(t, "curl")
+	const host, token = "hints.corp.test", "npm_0123456789zyxwvutsrqponmlkjihgfedcba"
+	reg := &testRegistry{files: map[string]string{"/lib": "read"}, token: token}
+	newPrivateSite(t, host).https(443, reg.ServeHTTP)
+	w := newUserWorld(t)
+	w.trustInternet()
+	w.write(".npmrc", "//"+host+"/:_authToken="+token+"\n")
+	const curl = `curl -sSf -H "Authorization: Bearer $(cut -d= -f2 .npmrc)" https://` + host + "/lib"
+	for _, rule := range []string{host + ":443", host + ":443 --private --read-only"} {
+		w.reported(curl).fails().says("hint: kule rules allow " + rule + "\n")
+		w.sh(kuleBinary + " rules allow " + rule).ok()
+	}
+	w.kule("rules", "allow", host, "--private").ok()
+	w.box(curl).prints("read")
+	w.reported(curl + " -X PUT").fails().says("kule rules allow " + host + ":443 --write")
+	w.box(curl+" -X PUT", "--allow", host).fails()
+	if reg.writes.Load() > 0 {
+		t.Fatal("the task published")
+	}
+	w.kule("rules", "allow", host, "--write").ok()
+	if w.box(curl + " -X PUT").ok(); reg.writes.Load() != 1 {
+		t.Error("--write let nothing through")
+	}
+}
+
 func TestGemInstallsAndCannotPush(t *testing.T) {
 	t.Parallel()
 	fullOnly(t)

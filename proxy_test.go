@@ -461,6 +461,20 @@ func TestProxyTunnelCarriesAnyProtocol(t *testing.T) {
 	}
 }
 
+func TestProxyEndsATunnelWhoseRuleIsGone(t *testing.T) {
+	t.Parallel()
+	newSite(t, "forgotten.rule.test").tcp(7, echoBytes).tcp(8, echoBytes)
+	p := startProxy(t, "pass net.connect forgotten.rule.test:*", proxyConfig{})
+	kept, forgotten := p.tunnelTo("forgotten.rule.test:7"), p.tunnelTo("forgotten.rule.test:8")
+	p.setRules("pass net.connect forgotten.rule.test:7")
+	forgotten.rest()
+	io.WriteString(kept, "ping")
+	if kept.CloseWrite(); kept.rest() != "ping" {
+		t.Error("a tunnel ended whose rule still holds")
+	}
+	p.reports("forgotten.rule.test:8 · cut, " + ruleIsGone)
+}
+
 func TestProxyNeedsItsPassword(t *testing.T) {
 	t.Parallel()
 	newSite(t, "locked.password.test").tcp(443, echoBytes).http(80, func(w http.ResponseWriter, r *http.Request) {

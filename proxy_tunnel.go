@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,7 +26,7 @@ const (
 
 func (p *proxy) tunnel(client net.Conn, early []byte, way *passage, established string) *refusal {
 	server, err := p.dialer.dial(p.ended, way.target, way.private)
-	if err != nil {
+	if p.indexes.record(way.target, nil, err != nil); err != nil {
 		return way.entry.refuse(way.dialRefusal(err))
 	}
 	defer server.Close()
@@ -33,6 +34,7 @@ func (p *proxy) tunnel(client net.Conn, early []byte, way *passage, established 
 	if established != "" {
 		io.WriteString(client, established)
 	}
+	defer p.endWithItsRule(way, client, server)()
 	link := startRelay(client, server)
 	var sent int64
 	if opening, r := p.readOpening(client, early, way.target); r != nil {
@@ -46,6 +48,28 @@ func (p *proxy) tunnel(client net.Conn, early []byte, way *passage, established 
 	defer context.AfterFunc(p.ending, func() { server.Close() })()
 	way.entry.count(sent, link.finish())
 	return nil
+}
+
+// endWithItsRule looks each second whether a tunnel may still pass, and closes it if not.
+func (p *proxy) endWithItsRule(way *passage, client, server net.Conn) (stop func()) {
+	var stopped atomic.Bool
+	var check func()
+	check = func() {
+		switch {
+		case stopped.Load():
+		case p.stillPasses(way):
+			time.AfterFunc(time.Second, check)
+		default:
+			way.entry.refuse(cutRefusal(ruleIsGone))
+			server.Close()
+			client.Close()
+		}
+	}
+	first := time.AfterFunc(time.Second, check)
+	return func() {
+		stopped.Store(true)
+		first.Stop()
+	}
 }
 
 // readOpening gives the first bytes that the client sends, or the reason why they may not go to t.

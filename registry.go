@@ -12,13 +12,17 @@ import (
 
 type registries struct {
 	rules   string   // policy text
-	env     []string // the addresses, without credentials
-	secrets []secret // the tokens in the user's .npmrc
-	npmrc   string   // the task's own .npmrc, with placeholders; "" if it needs none
+	env     []string // the addresses, with placeholders for their passwords
+	openEnv []string // changes to env for an open network, where no password can be sent
+	secrets []secret // those passwords, and the tokens in the user's .npmrc
+	npmrc   string   // the addresses in the task's own .npmrc; "" if it needs none
+	logins  string   // the rest of that file: its tokens, as placeholders
 	caFiles []string // authorities that the tools are set to trust
+	indexes []string // the addresses that pip may look a name up at
 
-	hosts          []target
-	projectSecrets []secret // the tokens in the folder's .npmrc
+	hosts          []target // those that pass
+	projectHosts   []target // those that only stay read-only
+	projectSecrets []secret // the tokens and passwords in the folder's settings
 }
 
 // secretsWith gives a run's secrets: others, and the registries' tokens. A project's token counts only for a host
@@ -35,41 +39,60 @@ func (r registries) secretsWith(others []secret) []secret {
 
 func learnRegistries(h *home, folder string) (registries, error) {
 	var r registries
-	npmrc, err := readNpmrc(userNpmrcPath())
+	answers := askRegistryTools(h, folder)
+	npmrc, err := readUsersNpmrc(answers["npm"])
 	if err != nil {
 		return r, err
 	}
-	answers := askRegistryTools(h, folder)
 	r.addNpm(answers["npm"], npmrc, folder)
 	r.addGo(answers["go"])
-	r.addPip(answers["pip"])
-	if len(r.hosts) > 0 {
-		r.rules = "\n# The registries that your own npm, Go and pip are set to use.\n"
-	}
-	for _, t := range r.hosts {
-		r.rules += fmt.Sprintf("pass net.connect %s --read-only --private --name package-registries\n", t)
-	}
+	r.addPip(pipSettings(answers["pip"]))
+	r.addProjectFiles(folder)
+	r.rules = replacedRegistryRules()
+	r.addRules("The registries that your own npm, Go and pip are set to use.",
+		"pass net.connect %s --read-only --private --name package-registries", r.hosts)
+	r.addRules("The registries that the folder names. A rule of yours lets one pass, read-only.",
+		"ask net.connect %s --read-only --name "+noRule, r.projectHosts)
 	return r, nil
 }
 
-// allow lets the registry at address pass. Words such as "direct" and file:// addresses have no host.
-func (r *registries) allow(address string) (t target, ok bool) {
-	u, err := url.Parse(address)
+// addRules leaves out the public registries, whose own rules come later in the policy.
+func (r *registries) addRules(comment, format string, hosts []target) {
+	public, _ := parseRules("", []byte(registryRules), byUser)
+	hosts = slices.DeleteFunc(slices.Clone(hosts), func(t target) bool { return (&policy{builtin: public}).judgeConnection(t).verdict == pass })
+	if len(hosts) > 0 {
+		r.rules += "# " + comment + "\n"
+		for _, t := range hosts {
+			r.rules += fmt.Sprintf(format+"\n", t)
+		}
+		r.rules += "\n"
+	}
+}
+
+// addressTarget gives an address's host. Words such as "direct" and file:// addresses have none.
+func addressTarget(address string) (t target, ok bool) {
+	u, err := url.Parse(withoutCredentials(address))
 	if err == nil {
 		t, err = urlTarget(u)
 	}
-	if err != nil {
-		return t, false
-	}
+	return t, err == nil
+}
+
+// addHost adds the host of address to a list.
+func addHost(hosts *[]target, address string) (t target, ok bool) {
+	t, ok = addressTarget(address)
 	// In a task, 127.0.0.1 is reached through a rule for localhost.
 	if t.host == "127.0.0.1" || t.host == "::1" {
-		r.allow("http://" + target{"localhost", t.port}.String())
+		addHost(hosts, "http://"+target{"localhost", t.port}.String())
 	}
-	if !slices.Contains(r.hosts, t) {
-		r.hosts = append(r.hosts, t)
+	if ok && !slices.Contains(*hosts, t) {
+		*hosts = append(*hosts, t)
 	}
-	return t, true
+	return t, ok
 }
+
+// allow lets the registry at address pass.
+func (r *registries) allow(address string) (t target, ok bool) { return addHost(&r.hosts, address) }
 
 func (r *registries) setenv(name, value string) {
 	if value != "" {
@@ -86,6 +109,11 @@ func (r *registries) addCAFile(file string) {
 func (r *registries) addGo(settings map[string]string) {
 	for address := range strings.FieldsFuncSeq(settings["GOPROXY"], func(c rune) bool { return c == ',' || c == '|' }) {
 		r.allow(strings.TrimSpace(withScheme(address)))
+		// Go would take a private proxy's refusal for a reason to ask the next one.
+		if r.openEnv == nil && withoutCredentials(address) != address {
+			before, _, _ := strings.Cut(settings["GOPROXY"], address)
+			r.openEnv = []string{"GOPROXY=" + withoutCredentials(before+address)}
+		}
 	}
 	// GOSUMDB is off, NAME, NAME+KEY, or NAME+KEY URL.
 	if words := strings.Fields(settings["GOSUMDB"]); len(words) > 1 {
@@ -95,7 +123,7 @@ func (r *registries) addGo(settings map[string]string) {
 		r.allow(withScheme(name))
 	}
 	for _, name := range goSettings {
-		r.setenv(name, settings[name])
+		r.setenv(name, r.withPlaceholders(settings[name], false))
 	}
 }
 
@@ -105,28 +133,4 @@ func withScheme(address string) string {
 		return "https://" + strings.TrimSpace(address)
 	}
 	return address
-}
-
-func (r *registries) addPip(settings map[string]string) {
-	for address := range strings.FieldsSeq(settings["index-url"] + " " + settings["extra-index-url"]) {
-		r.allow(address)
-	}
-	r.setenv("PIP_INDEX_URL", settings["index-url"])
-	r.setenv("PIP_EXTRA_INDEX_URL", settings["extra-index-url"])
-	r.setenv("PIP_TRUSTED_HOST", settings["trusted-host"])
-	r.addCAFile(settings["cert"])
-}
-
-// withoutCredentials drops USER:PASSWORD@ from every address in a list of them.
-func withoutCredentials(list string) string {
-	var b strings.Builder
-	for {
-		before, after, found := strings.Cut(list, "://")
-		if !found {
-			return b.String() + list
-		}
-		b.WriteString(before + "://")
-		authority, _, _ := strings.Cut(after, "/")
-		list = after[strings.LastIndexByte(authority, '@')+1:]
-	}
 }

@@ -13,8 +13,6 @@ import (
 	"strings"
 )
 
-const maxNpmrcSize = 1 << 20
-
 func npmVariable(key string) string {
 	return cmp.Or(os.Getenv("npm_config_"+key), os.Getenv("NPM_CONFIG_"+strings.ToUpper(key)))
 }
@@ -31,11 +29,25 @@ func readNpmrc(path string) (npmSettings, error) {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return nil, nil // /dev/null is the usual way to have none
 	}
-	data, err := readSmallFile(path, maxNpmrcSize)
+	data, err := readSmallFile(path, maxSettingsSize)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read your npm settings: %w", err)
 	}
 	return parseNpmrc(data), nil
+}
+
+// readUsersNpmrc gives the user's settings over those of the global file, which a task may not see.
+func readUsersNpmrc(answer map[string]string) (npmSettings, error) {
+	settings, _ := readNpmrc(answer["globalconfig"]) // npm passes over one that it cannot read
+	if settings == nil {
+		settings = npmSettings{}
+	}
+	if answer["globalconfig"] == "" && answer["registry"] != "" { // npm 6 does not name the file
+		settings["registry"] = answer["registry"]
+	}
+	own, err := readNpmrc(userNpmrcPath())
+	maps.Copy(settings, own)
+	return settings, err
 }
 
 func parseNpmrc(data []byte) npmSettings {
@@ -71,12 +83,10 @@ func (s npmSettings) get(key string) string {
 
 func (r *registries) addNpm(answer map[string]string, user npmSettings, folder string) {
 	// npm will not print an address that holds a password, and pnpm and bun read the file with no npm.
-	registry := withoutCredentials(cmp.Or(answer["registry"], npmVariable("registry"), user.get("registry")))
+	r.allow(cmp.Or(answer["registry"], npmVariable("registry"), user.get("registry")))
 	project, _ := readNpmrc(filepath.Join(folder, ".npmrc"))
-	// The variable would override a project's own choice, and fetch its private names from a public registry.
-	if _, ok := r.allow(registry); ok && project["registry"] == "" {
-		r.setenv("npm_config_registry", registry)
-	}
+	// The variable overrides a project's own choice, so the task has it only if the user does.
+	r.setenv("npm_config_registry", r.withPlaceholders(npmVariable("registry"), false))
 	r.addCAFile(cmp.Or(answer["cafile"], npmVariable("cafile"), user.get("cafile")))
 	// Any cafile makes the task's npm use kule's bundle. What a project names is not believed.
 	if project["cafile"] != "" {
@@ -87,7 +97,7 @@ func (r *registries) addNpm(answer map[string]string, user npmSettings, folder s
 	plain := map[string]bool{} // hosts that the user reaches without TLS
 	for _, key := range keys {
 		if key == "registry" || strings.HasPrefix(key, "@") && strings.HasSuffix(key, ":registry") {
-			address := withoutCredentials(user.get(key))
+			address := r.withPlaceholders(user.get(key), false)
 			if t, ok := r.allow(address); ok {
 				r.npmrc += key + "=" + address + "\n"
 				plain[t.host] = plain[t.host] || strings.HasPrefix(address, "http:")
@@ -137,9 +147,9 @@ func (r *registries) addNpmLogin(user npmSettings, scope string, t target) {
 	case s.value == "":
 		return
 	case token != "":
-		r.npmrc += scope + ":_authToken=" + s.placeholder + "\n"
+		r.logins += scope + ":_authToken=" + s.placeholder + "\n"
 	default:
-		r.npmrc += scope + `:_auth="` + basicCredentials(name, s.placeholder) + "\"\n"
+		r.logins += scope + `:_auth="` + basicCredentials(name, s.placeholder) + "\"\n"
 	}
 	r.secrets = append(r.secrets, s)
 	r.allow("https://" + t.String())

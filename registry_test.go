@@ -43,15 +43,26 @@ func TestRegistriesAreLearnedWithoutCredentials(t *testing.T) {
 	w.fakeRegistryTool("go", `printf '%s\n' 'https://me:hunter2@go.corp.test:8443|two.corp.test,file:///cache,direct' 'sums.corp.test+abc/def https://sums.corp.test/db' '*.corp.test' '' ''`)
 	w.fakeRegistryTool("pip3", `printf '%s\n' "global.index-url='https://old.corp.test/'" ":env:.index-url='http://me:hunter2@127.0.0.1:3141/simple'" "global.extra-index-url='\\nhttps://a.corp.test/\\nhttps://hunter2@b.corp.test/'" "global.cert='/etc/corp.pem'" "global.proxy='me:hunter2@proxy.test'"`)
 	w.write("npm", "#!/bin/sh\necho https://planted.test/\n")
+	w.write(w.home+"/.config/go/env", "GOPROXY=https://me:hunter2@go.corp.test:8443\n")
+	t.Setenv("GOENV", w.home+"/.config/go/env")
+	w.write(w.home+"/.config/pip/pip.conf", "# https://me:old@b.corp.test/\nindex-url=http://me:hunter2@127.0.0.1:3141/simple\nextra-index-url=https://hunter2@b.corp.test/\n")
+	w.write(w.home+"/etc/npmrc", "registry=https://me:hunter2@NPM.corp.test/npm/\n")
 	for range 2 {
 		r := learn()
+		if len(r.secrets) != 4 || slices.ContainsFunc(r.secrets, func(s secret) bool { return s.value != "hunter2" }) {
+			t.Fatalf("secrets %v", r.secrets)
+		}
+		if want := "registry=https://me:" + r.secrets[0].placeholder + "@NPM.corp.test/npm/\n"; r.npmrc != want {
+			t.Errorf("the task's .npmrc:\n%s", r.npmrc)
+		}
 		if got, want := fmt.Sprint(r.hosts), "[npm.corp.test:443 go.corp.test:8443 two.corp.test:443 sums.corp.test:443 localhost:3141 127.0.0.1:3141 a.corp.test:443 b.corp.test:443]"; got != want {
 			t.Errorf("hosts %s, want %s", got, want)
 		}
 		want := []string{
-			"npm_config_registry=https://NPM.corp.test/npm/", "GOPROXY=https://go.corp.test:8443|two.corp.test,file:///cache,direct",
+			"GOPROXY=https://me:" + r.secrets[1].placeholder + "@go.corp.test:8443|two.corp.test,file:///cache,direct",
 			"GOSUMDB=sums.corp.test+abc/def https://sums.corp.test/db", "GOPRIVATE=*.corp.test",
-			"PIP_INDEX_URL=http://127.0.0.1:3141/simple", "PIP_EXTRA_INDEX_URL=https://a.corp.test/ https://b.corp.test/",
+			"PIP_INDEX_URL=http://me:" + r.secrets[2].placeholder + "@127.0.0.1:3141/simple",
+			"PIP_EXTRA_INDEX_URL=https://a.corp.test/ https://" + r.secrets[3].placeholder + "@b.corp.test/",
 		}
 		if !slices.Equal(r.env, want) || !slices.Equal(r.caFiles, []string{"/etc/corp.pem"}) {
 			t.Errorf("variables %q, authorities %q", r.env, r.caFiles)
@@ -66,9 +77,33 @@ func TestRegistriesAreLearnedWithoutCredentials(t *testing.T) {
 	if strings.Contains(w.read(w.kuleHome+"/registries.json"), "hunter2") {
 		t.Error("a password was cached")
 	}
-	w.write(".npmrc", "registry=https://project.test/\n")
-	if r := learn(); strings.Contains(fmt.Sprint(r.env, r.hosts), "npm_config_registry") || strings.Contains(r.rules, "project.test") {
-		t.Errorf("a project's registry must be neither overridden nor let through: %q\n%s", r.env, r.rules)
+}
+
+func TestALoginFromAnUnknownFileIsAskedForEachTime(t *testing.T) {
+	w, learn := registryWorld(t)
+	w.fakeRegistryTool("pip", `echo "global.index-url='https://me:p%40ss@a.test/'"`)
+	for range 2 {
+		if r := learn(); len(r.secrets) != 1 || r.secrets[0].value != "p@ss" || strings.Contains(w.read(w.kuleHome+"/registries.json"), "p%40ss") {
+			t.Errorf("secrets %v", r.secrets)
+		}
+	}
+}
+
+func TestSettingsThatNoToolReportsAreFound(t *testing.T) {
+	w, learn := registryWorld(t)
+	t.Setenv("PIP_INDEX_URL", "")
+	t.Setenv("PIP_EXTRA_INDEX_URL", "")
+	w.fakeRegistryTool("npm", `printf 'registry=https://public.test/\nglobalconfig=%s/global\n' "$HOME"`)
+	w.write(w.home+"/global", "@corp:registry=https://global.test/\n")
+	w.write(w.home+"/.pip/pip.conf", "[global]\r\nindex-url = https://mine.test/\r\nextra_index_url =\r\n  https://a.test/\r\n  https://b.test/\r\n")
+	w.write(".venv/pip.conf", "[global]\nindex-url = https://venv.test/\n")
+	w.write("requirements.txt", "--extra-index-url https://listed.test/simple\nhttps://code.test/a.zip\n")
+	r := learn()
+	var p plan
+	p.setenv(r.env...)
+	if got := fmt.Sprint(p.Env, r.npmrc, r.projectHosts); got != "[PIP_EXTRA_INDEX_URL=https://a.test/ https://b.test/ PIP_INDEX_URL=https://venv.test/]"+
+		"@corp:registry=https://global.test/\n[listed.test:443 venv.test:443]" {
+		t.Error(got)
 	}
 }
 
@@ -129,8 +164,8 @@ func TestNpmrcTokensBecomeSecrets(t *testing.T) {
 	if want := "@corp:registry=https://a.test/npm/\n@lan:registry=http://plain.test/\n" +
 		"//a.test/npm/:_authToken=" + r.secrets[0].placeholder + "\n//b.test:8443/:_authToken=" + r.secrets[1].placeholder +
 		"\n//c.test/:_auth=\"" + basicCredentials("me", r.secrets[2].placeholder) +
-		"\"\n//d.test/:_auth=\"" + basicCredentials("me", r.secrets[3].placeholder) + "\"\n"; r.npmrc != want {
-		t.Errorf("the task's .npmrc:\n%s", r.npmrc)
+		"\"\n//d.test/:_auth=\"" + basicCredentials("me", r.secrets[3].placeholder) + "\"\n"; r.npmrc+r.logins != want {
+		t.Errorf("the task's .npmrc:\n%s", r.npmrc+r.logins)
 	}
 	if got := fmt.Sprint(r.hosts); got != "[a.test:443 plain.test:80 b.test:8443 c.test:443 d.test:443]" {
 		t.Errorf("hosts %s", got)
@@ -143,7 +178,7 @@ func FuzzRegistrySettings(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		var r registries
 		r.addNpm(nil, parseNpmrc([]byte(text)), folder)
-		r.addPip(parsePipConfig(withoutCredentials(text)))
+		r.addPip(parsePipConfig(text))
 		r.addGo(map[string]string{"GOPROXY": text, "GOSUMDB": text})
 		for _, host := range r.hosts {
 			if h, err := parseHostPattern(host.String()); err != nil || h != (hostPattern{host: host.host, port: host.port}) {

@@ -6,9 +6,11 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -39,7 +41,7 @@ func registryTools() []registryTool {
 	config, _ := os.UserConfigDir()
 	return []registryTool{{
 		names:     []string{"npm"},
-		args:      []string{"config", "get", "registry", "cafile"},
+		args:      []string{"config", "get", "registry", "cafile", "globalconfig"},
 		quiet:     []string{"npm_config_update_notifier=false", "npm_config_logs_max=0"},
 		variables: []string{"NPM_CONFIG_REGISTRY", "NPM_CONFIG_CAFILE", "NPM_CONFIG_PREFIX"},
 		files:     []string{userNpmrcPath(), npmVariable("globalconfig"), "etc/npmrc", "/etc/npmrc"},
@@ -89,11 +91,13 @@ func parsePipConfig(output string) map[string]string {
 	return settings
 }
 
-// A toolAnswer is kept in kule's home. It holds no credential.
+// A toolAnswer is kept in kule's home. It holds no credential: in place of an address's login, it has that
+// login's position among those in the tool's variables and files.
 type toolAnswer struct {
 	Stamp    string            `json:"stamp"`
 	Settings map[string]string `json:"settings"`
-	Retry    time.Time         `json:"retry,omitzero"` // set if the tool failed
+	Retry    time.Time         `json:"retry,omitzero"` // set if the tool failed, or gave a login that kule cannot find again
+	logins   []string
 }
 
 // askRegistryTools gives each installed tool's settings, under the first of its names.
@@ -111,6 +115,9 @@ func askRegistryTools(h *home, folder string) map[string]map[string]string {
 		})
 		if known >= 0 {
 			answers[i] = kept[known]
+			if strings.Contains(fmt.Sprint(answers[i].Settings), "@") {
+				answers[i].logins = tool.logins(name, untrusted)
+			}
 		} else if name != "" {
 			asked = true
 			asking.Go(func() { answers[i] = tool.ask(name, stamp, untrusted) })
@@ -120,7 +127,7 @@ func askRegistryTools(h *home, folder string) map[string]map[string]string {
 	settings := map[string]map[string]string{}
 	for i, answer := range answers {
 		if answer.Stamp != "" {
-			settings[tools[i].names[0]] = answer.Settings
+			settings[tools[i].names[0]] = answer.withLogins()
 			kept = append(slices.DeleteFunc(kept, func(a toolAnswer) bool { return a.Stamp == answer.Stamp }), answer)
 		}
 	}
@@ -138,23 +145,77 @@ func (tool registryTool) find(untrusted []string) (name, stamp string) {
 			continue
 		}
 		sum := sha256.New()
-		for _, file := range append([]string{program}, tool.files...) {
-			if file != "" && !filepath.IsAbs(file) {
-				file = filepath.Join(program, "../..", file)
-			}
+		fmt.Fprintln(sum, tool.args)
+		for _, file := range append([]string{program}, tool.filesOf(program)...) {
 			if info, err := os.Stat(file); err == nil {
 				fmt.Fprintln(sum, file, info.Size(), info.ModTime().UnixNano(), info.Sys().(*syscall.Stat_t).Ino)
 			}
 		}
-		for _, pair := range slices.Sorted(slices.Values(os.Environ())) {
-			key, _, _ := strings.Cut(pair, "=")
-			if slices.ContainsFunc(tool.variables, func(v string) bool { return strings.EqualFold(v, key) }) {
-				fmt.Fprintln(sum, withoutCredentials(pair))
-			}
-		}
+		numbered, _ := numberLogins(tool.environment(), nil)
+		fmt.Fprintln(sum, numbered)
 		return name, fmt.Sprintf("%s-%x", name, sum.Sum(nil)[:12])
 	}
 	return "", ""
+}
+
+func (tool registryTool) filesOf(program string) []string {
+	files := slices.Clone(tool.files)
+	for i, file := range files {
+		if file != "" && !filepath.IsAbs(file) {
+			files[i] = filepath.Join(program, "../..", file)
+		}
+	}
+	return files
+}
+
+// environment gives the variables that bear on the tool's answer, one a line.
+func (tool registryTool) environment() (text string) {
+	for _, pair := range slices.Sorted(slices.Values(os.Environ())) {
+		key, _, _ := strings.Cut(pair, "=")
+		if slices.ContainsFunc(tool.variables, func(v string) bool { return strings.EqualFold(v, key) }) {
+			text += pair + "\n"
+		}
+	}
+	return text
+}
+
+// logins lists those in the tool's variables and files. Their positions hold as long as the stamp does.
+func (tool registryTool) logins(name string, untrusted []string) (logins []string) {
+	program, _ := findHostProgram(name, untrusted...)
+	text := tool.environment()
+	for _, file := range tool.filesOf(program) {
+		data, _ := readSmallFile(file, maxSettingsSize)
+		text += strings.Join(textLines(data), "\n") + "\n"
+	}
+	replaceLogins(text, func(login, _ string) string {
+		logins = append(logins, login)
+		return ""
+	})
+	return logins
+}
+
+// numberLogins replaces each login in text with its position in logins, to which it adds those that are new.
+func numberLogins(text string, logins []string) (string, []string) {
+	text = replaceLogins(text, func(login, _ string) string {
+		if !slices.Contains(logins, login) {
+			logins = append(logins, login)
+		}
+		return strconv.Itoa(slices.Index(logins, login))
+	})
+	return text, logins
+}
+
+func (a toolAnswer) withLogins() map[string]string {
+	settings := maps.Clone(a.Settings)
+	for key, value := range settings {
+		settings[key] = replaceLogins(value, func(position, _ string) string {
+			if i, err := strconv.ParseUint(position, 10, 31); err == nil && int(i) < len(a.logins) {
+				return a.logins[i]
+			}
+			return ""
+		})
+	}
+	return settings
 }
 
 func (tool registryTool) ask(name, stamp string, untrusted []string) toolAnswer {
@@ -172,5 +233,11 @@ func (tool registryTool) ask(name, stamp string, untrusted []string) toolAnswer 
 	if cmd.Wait() != nil {
 		return failed
 	}
-	return toolAnswer{Stamp: stamp, Settings: tool.parse(withoutCredentials(output.String()))}
+	known := tool.logins(name, untrusted)
+	numbered, logins := numberLogins(output.String(), known)
+	answer := toolAnswer{Stamp: stamp, Settings: tool.parse(numbered), logins: logins}
+	if len(logins) > len(known) && strings.Contains(fmt.Sprint(answer.Settings), "@") {
+		answer.Retry = time.Now()
+	}
+	return answer
 }

@@ -30,6 +30,7 @@ func (r *run) makeProxy() error {
 		policy:        r.policy,
 		secrets:       r.secrets,
 		caFiles:       r.registries.caFiles,
+		indexes:       newPipIndexes(r.registries.indexes),
 		secretChanged: secretChanged,
 		logPath:       r.task.netLogPath(),
 	}
@@ -72,10 +73,29 @@ func (r *run) freeTerminal() *os.File {
 	return tty
 }
 
+// planRegistries tells the task's tools of the user's registries. Only the proxy can put a login in for a placeholder.
+func (r *run) planRegistries() {
+	env, npmrc := r.registries.env, r.registries.npmrc+r.registries.logins
+	if r.plan.Network != proxiedNetwork {
+		env = nil
+		for _, entry := range slices.Concat(r.registries.env, r.registries.openEnv) {
+			env = append(env, withoutCredentials(entry))
+		}
+		npmrc = withoutCredentials(r.registries.npmrc)
+		if slices.Contains(r.survey.named, userNpmrcPath()) {
+			npmrc = ""
+		}
+	}
+	r.plan.setenv(env...)
+	if npmrc != "" {
+		r.plan.addFile(planFile{Name: "npmrc", Data: []byte(npmrc), Variable: "npm_config_userconfig"})
+	}
+}
+
 // planNetwork opens the proxy's door and tells the task's tools of it.
 func (r *run) planNetwork() error {
 	p := r.plan
-	p.setenv(r.registries.env...)
+	r.planRegistries()
 	r.shareCaches()
 	if p.Network == openNetwork {
 		p.useHostProxy(r.survey.environ)
@@ -106,8 +126,5 @@ func (r *run) planNetwork() error {
 		p.addFile(file)
 	}
 	p.setenv(env...)
-	if r.registries.npmrc != "" {
-		p.addFile(planFile{Name: "npmrc", Data: []byte(r.registries.npmrc), Variable: "npm_config_userconfig"})
-	}
 	return r.startNetwork()
 }
