@@ -28,6 +28,8 @@ type cloner struct {
 	began time.Time
 	files atomic.Int64
 
+	metSecretLink atomic.Bool
+
 	mu    sync.Mutex
 	dirs  map[string][]*entry
 	repos []string // the folders that hold a .git
@@ -47,7 +49,13 @@ func (c *cloner) note(format string, args ...any) {
 
 // cloneAll copies all that from holds into to.
 func (c *cloner) cloneAll(from, to treeDir) error {
+	if c.rules != nil {
+		c.rules.secretLinks = func() map[string][]string { return nil }
+	}
 	c.failed("", c.cloneEntries(newCrew(8), from, to, ""))
+	if c.metSecretLink.Load() {
+		c.cloneLinkedSecrets(from, to)
+	}
 	slices.Sort(c.notes)
 	slices.Sort(c.repos)
 	if err := c.err.Load(); err != nil {
@@ -167,6 +175,9 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 				return e, err
 			}
 		}
+	}
+	if info.Kind == kindLink && c.rules != nil && isSecretName(path) && generatedDirAround(path) == "" {
+		c.metSecretLink.Store(true)
 	}
 	// Only a new copy, in which nothing runs yet, has stamps that can stand in for a sum.
 	hash := c.rules != nil && (info.Size <= maxHashedAtCopy || !c.keepTimes || e.stamps[inFolder] == stamp{})

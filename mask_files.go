@@ -29,14 +29,18 @@ var credentialFiles = []struct{ patterns, text string }{
 	{".yarnrc.yml", "npmAuth"},
 }
 
-type credentialPattern struct{ pattern, text string }
+type credentialPattern struct {
+	pattern, text string
+	part          string // of every name that matches; looking for it is quicker than matching
+}
 
 // credentialPatterns are by extension, so that most files are compared with none.
 var credentialPatterns = sync.OnceValue(func() map[string][]credentialPattern {
 	byExtension := map[string][]credentialPattern{}
 	for _, row := range credentialFiles {
 		for pattern := range strings.FieldsSeq(row.patterns) {
-			byExtension[path.Ext(pattern)] = append(byExtension[path.Ext(pattern)], credentialPattern{pattern, row.text})
+			part, _, _ := strings.Cut(strings.TrimPrefix(path.Base(pattern), "*"), "*")
+			byExtension[path.Ext(pattern)] = append(byExtension[path.Ext(pattern)], credentialPattern{pattern, row.text, part})
 		}
 	}
 	return byExtension
@@ -48,7 +52,9 @@ func credentialTexts(relPath string) (texts []string) {
 	name = withoutBackupMarks(strings.ToLower(name))
 	for _, p := range credentialPatterns()[path.Ext(name)] {
 		subject := name
-		if strings.Contains(p.pattern, "/") {
+		if !strings.Contains(name, p.part) {
+			continue
+		} else if strings.Contains(p.pattern, "/") {
 			subject = strings.ToLower(path.Base(dir)) + "/" + name
 		}
 		if matched, _ := path.Match(p.pattern, subject); matched {
@@ -57,6 +63,8 @@ func credentialTexts(relPath string) (texts []string) {
 	}
 	return texts
 }
+
+func isSecretName(relPath string) bool { return isMaskable(relPath) || credentialTexts(relPath) != nil }
 
 // isDependencyFile finds a file of an installed package. A build's cache is different: it may hold a copy of the user's.
 func isDependencyFile(relPath string) bool {
@@ -128,7 +136,7 @@ func (r *folderRules) findSecretLinks() map[string][]string {
 			name := joinRel(dir, e.Name())
 			if e.IsDir() && !isGitName(e.Name()) && generatedDirAround(name+"/") == "" && !r.excluded(name, true) {
 				workers.do(&wg, func() { search(name) })
-			} else if !e.IsDir() && (isMaskable(name) || credentialTexts(name) != nil) {
+			} else if !e.IsDir() && isSecretName(name) {
 				target, _ := filepath.EvalSymlinks(r.task.folder + "/" + name)
 				if target, inside := strings.CutPrefix(target, r.task.folder+"/"); inside {
 					mu.Lock()
@@ -141,6 +149,35 @@ func (r *folderRules) findSecretLinks() map[string][]string {
 	search("")
 	workers.wait(&wg)
 	return links
+}
+
+// cloneLinkedSecrets copies again the files that findSecretLinks gives. A new copy is first made as if there were no
+// such links, since few folders have one and the search is slow.
+func (c *cloner) cloneLinkedSecrets(from, to treeDir) {
+	links := c.rules.findSecretLinks()
+	c.rules.secretLinks = func() map[string][]string { return links }
+	for target := range links {
+		dir, name := splitRel(target)
+		i, found := findEntry(c.dirs[dir], name)
+		if !found || c.dirs[dir][i].node.Kind != kindFile || c.dirs[dir][i].isMasked() {
+			continue
+		}
+		err := to.editing(target, func(to treeDir, _ string) error {
+			if err := to.removeAll(name); err != nil {
+				return err
+			}
+			return from.at(target, func(from treeDir, _ string) error {
+				info, err := from.stat(name)
+				if err == nil {
+					c.dirs[dir][i], err = c.cloneLeaf(from, target, info, to, name, false)
+				}
+				return err
+			})
+		})
+		if c.failed(target, err) {
+			c.dirs[dir] = slices.Delete(c.dirs[dir], i, i+1)
+		}
+	}
 }
 
 // errLeftOutBefore is a file of credentials that the user has been told about.
