@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -461,6 +462,31 @@ func TestRootSeesOnlyWhatInEtcIsWorldReadable(t *testing.T) {
 	// As passwd replaces /etc/shadow, which takes a mount off it.
 	w.sh("cd " + w.root + "/etc; echo private > new; chmod 600 new; mv new private").ok()
 	run.finish().says("public\ndeep/er/public\nready\npublic\ndeep/er/public\n").omits("private", "inside")
+}
+
+func TestAUserSeesOnlyWhatInEtcIsWorldReadable(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("needs root, to give the user a group")
+	}
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		const group = ordinaryUID + 1
+		for name, mode := range map[string]os.FileMode{"public": 0o644, "group": 0o640, "keys/site": 0o644, "deep/er/own": 0o600} {
+			w.write(w.root+"/etc/"+name, name+"\n")
+			must(t, os.Chmod(w.root+"/etc/"+name, mode))
+		}
+		must(t, errors.Join(os.Chown(w.root+"/etc/group", 0, group), os.Chown(w.root+"/etc/keys", 0, group), os.Chmod(w.root+"/etc/keys", 0o710)))
+		inGroup := func(argv ...string) ran {
+			cmd := w.command("unshare", append([]string{"-m", "sh", "-c", fmt.Sprintf(
+				`mount --bind %s/etc /etc && exec setpriv --reuid %d --regid %[2]d --groups %d "$@"`, w.root, w.uid, group), "sh"}, argv...)...)
+			cmd.SysProcAttr.Credential = nil
+			return w.run(cmd)
+		}
+		read := []string{"sh", "-c", "cd /etc; cat public group keys/site deep/er/own; true"}
+		kule := append(w.wrapper, kuleBinary, "exec", "--quiet")
+		inGroup(read...).prints("public\ngroup\nkeys/site\ndeep/er/own\n")
+		inGroup(slices.Concat(kule, []string{"--"}, read)...).prints("public\n")
+		inGroup(slices.Concat(kule, []string{"--reveal", "/etc/keys", "--"}, read)...).prints("public\nkeys/site\n")
+	})
 }
 
 func TestGPUDevicesNeedTheFlag(t *testing.T) {

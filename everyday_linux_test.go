@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"os/exec"
@@ -112,6 +113,17 @@ func TestGradleDownloads(t *testing.T) {
 	w.write("src/main/java/App.java", "class App {}")
 	const build = "gradle --quiet compileJava; ls build/classes/java/main"
 	w.reported(build).prints("App.class\n").says("net: repo1.maven.org:443 · tunneled (package-registries)")
+}
+
+func TestMavenSeesNothingOfTheUsersRepository(t *testing.T) {
+	fullOnly(t)
+	w := everydayWorld(t, "mvn39")
+	const parent = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>"
+	const pom = "<project><modelVersion>4.0.0</modelVersion>%s<packaging>pom</packaging></project>"
+	w.write(w.home+"/.m2/repository/test/parent/1/parent-1.pom", fmt.Sprintf(pom, parent))
+	w.write("pom.xml", fmt.Sprintf(pom, "<parent>"+parent+"</parent><artifactId>app</artifactId>"))
+	w.sh("MAVEN_OPTS=-Duser.home=$HOME mvn39 -B -o validate").ok()
+	w.box("mvn39 -B -o validate").fails().says("Non-resolvable parent POM")
 }
 
 func TestYarn4Installs(t *testing.T) {

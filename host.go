@@ -17,6 +17,7 @@ type survey struct {
 	hostFacts
 	folder   string
 	prefixes []string // toolchains already looked at
+	programs []string // where PATH leads
 	named    []string // paths that the user has opened
 	closed   []grant  // what kule itself would keep closed
 	notes    []string // each widening, to be said

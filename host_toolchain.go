@@ -18,6 +18,10 @@ const toolchainVariables = `GOROOT JAVA_HOME DOTNET_ROOT ANDROID_HOME CONDA_PREF
 // toolchainSecrets are where a toolchain's folder may keep a login.
 const toolchainSecrets = `credentials credentials.toml .npmrc etc/npmrc .netrc .env pip.conf .condarc .git/config var/postgres var/mysql`
 
+// toolchainCaches are where a toolchain's directory may hold the packages of the user's other projects: Go's, cargo's and conda's.
+const toolchainCaches = `pkg/mod packages/pkg/mod installs/*/*/packages/pkg/mod registry git installs/rust/*/registry installs/rust/*/git
+	pkgs conda-bld envs/*`
+
 func (s *survey) findToolchains(program string) {
 	for name := range strings.FieldsSeq(toolchainVariables) {
 		if value := os.Getenv(name); value != "" {
@@ -48,6 +52,31 @@ func (s *survey) findToolchains(program string) {
 	if dir, _, ok := s.follow(filepath.Dir(program)); ok && s.visible(dir) {
 		s.addProgram(program)
 	}
+	s.closeCaches()
+}
+
+// closeCaches closes the package caches that a grant would show, unless a program or toolchain in use lies in one.
+func (s *survey) closeCaches() {
+	gopath, _, _ := strings.Cut(os.Getenv("GOPATH"), ":")
+	caches := []string{os.Getenv("GOMODCACHE")}
+	for _, dir := range append([]string{gopath, os.Getenv("CARGO_HOME")}, s.prefixes...) {
+		if dir == "" || isProgramFolder(dir) || filepath.Base(dir) == "node_modules" {
+			continue
+		}
+		for pattern := range strings.FieldsSeq(toolchainCaches) {
+			found, _ := fs.Glob(os.DirFS(dir), pattern)
+			for _, name := range found {
+				caches = append(caches, dir+"/"+name)
+			}
+		}
+	}
+	for _, cache := range caches {
+		real, _, ok := s.follow(cache)
+		inUse := func(path string) bool { return within(path, real) }
+		if info, err := os.Stat(real); ok && err == nil && info.IsDir() && s.visible(real) && !slices.ContainsFunc(slices.Concat(s.prefixes, s.programs), inUse) {
+			s.closed = append(s.closed, grant{Host: real, Why: "other-projects-packages"})
+		}
+	}
 }
 
 // addWhole grants a folder that is one toolchain, without its credential files.
@@ -70,6 +99,7 @@ func (s *survey) addPathEntry(entry string) {
 		return
 	}
 	s.addLinks(links)
+	s.programs = append(s.programs, dir)
 	switch {
 	case dir == "/usr/local/bin":
 		s.prefixes = append(s.prefixes, dir)
@@ -127,6 +157,7 @@ func (s *survey) addPrograms(dir string, types ...fs.FileMode) {
 		}
 		path := dir + "/" + entry.Name()
 		if target, err := os.Readlink(path); shown && err == nil && s.visible(s.userPath(target, dir)) {
+			s.programs = append(s.programs, s.userPath(target, dir))
 			continue
 		}
 		s.addProgram(path)
@@ -141,6 +172,7 @@ func (s *survey) addProgram(path string) {
 		return
 	}
 	s.addLinks(links)
+	s.programs = append(s.programs, real)
 	dir := filepath.Dir(real)
 	packages, _, inPackage := strings.Cut(real, "/node_modules/")
 	switch {
