@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -45,7 +44,10 @@ func (r *taskRoot) mountAround(f hostFolder, gaps []string) error {
 		return err
 	}
 	defer unix.Close(top)
-	return cmp.Or(r.bindEntries(f, gaps), makeReadOnly(top))
+	if err := r.bindEntries(f, gaps); err != nil {
+		return err
+	}
+	return makeReadOnly(top)
 }
 
 // bindEntries closes f.

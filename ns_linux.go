@@ -4,7 +4,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"net/netip"
 	"os"
@@ -47,8 +46,13 @@ func supervisorProcess(i isolation, network networkMode) (self string, attr *sys
 // mapUser gives the supervisor, and so the command, the user's own ids and no others.
 func mapUser() error {
 	uid, gid, _ := strings.Cut(os.Getenv(userVariable), ":")
-	return cmp.Or(writeSetting("/proc/self/uid_map", uid+" "+uid+" 1"), writeSetting("/proc/self/setgroups", "deny"),
-		writeSetting("/proc/self/gid_map", gid+" "+gid+" 1"))
+	if err := writeSetting("/proc/self/uid_map", uid+" "+uid+" 1"); err != nil {
+		return err
+	}
+	if err := writeSetting("/proc/self/setgroups", "deny"); err != nil {
+		return err
+	}
+	return writeSetting("/proc/self/gid_map", gid+" "+gid+" 1")
 }
 
 func writeSetting(path, value string) error {
