@@ -168,6 +168,9 @@ func listAgents(h *home, folder string) ([]agentStatus, error) {
 		if err == nil {
 			var access agentAccess
 			access, err = a.findAccess(h, folder)
+			if refused := a.checkProvider(folder, "", nil, access); refused != nil {
+				err = refused
+			}
 			row.Installed, row.Detail = true, access.describe()
 		}
 		row.Ready = err == nil

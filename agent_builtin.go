@@ -11,8 +11,9 @@ func builtinAgents() string {
 	return `agent claude
 install npm install -g @anthropic-ai/claude-code
 command claude
-# WebSearch runs on the model's side, where no policy sees it.
-args --dangerously-skip-permissions --disallowedTools=WebSearch
+# Search, cloud agents and artifacts run on Anthropic's side, where no policy sees them.
+args --dangerously-skip-permissions '--disallowedTools=WebSearch,RemoteTrigger,Agent(isolation:remote)'
+env CLAUDE_CODE_DISABLE_ARTIFACT=1
 args --settings '{"sandbox":{"enabled":false},"apiKeyHelper":"","skipDangerousModePermissionPrompt":true,"skipWebFetchPreflight":true}'
 headless -p --output-format stream-json --verbose
 resume --continue
@@ -36,8 +37,10 @@ install npm install -g @openai/codex
 command codex
 # Its own sandbox cannot start inside kule's, and then drops commands without a word.
 args --dangerously-bypass-approvals-and-sandbox
-args -c analytics.enabled=false -c features.plugins=false -c check_for_update_on_startup=false -c web_search=disabled
+args -c analytics.enabled=false -c features.plugins=false -c check_for_update_on_startup=false
 args -c skills.bundled.enabled=false -c model_provider=kule
+# Search and ChatGPT's apps run on OpenAI's side, where no policy sees them.
+args -c web_search=disabled -c features.apps=false
 headless exec --json --skip-git-repo-check
 interactive --no-daemon -c tui.show_tooltips=false -c 'projects={"{copy}"={trust_level="trusted"}}'
 resume resume --last
@@ -70,6 +73,8 @@ settings .gemini/settings.json .gemini/GEMINI.md .gemini/commands .gemini/skills
 merge .gemini/skills ~/.agents/skills
 set .gemini/settings.json '{"security":{"auth":{"selectedType":"gemini-api-key"}},"privacy":{"usageStatisticsEnabled":false}}'
 set .gemini/settings.json '{"general":{"enableAutoUpdate":false,"enableAutoUpdateNotification":false}}'
+# Search runs on Google's side, where no policy sees it. So would web_fetch, unless it is direct.
+set .gemini/settings.json '{"tools":{"exclude":["google_web_search"]},"experimental":{"directWebFetch":true}}'
 
 agent opencode
 install npm install -g opencode-ai
@@ -97,3 +102,18 @@ merge opencode/skills ~/.agents/skills
 merge opencode/skills ~/.claude/skills
 `
 }
+
+// geminiFetch lets Gemini's web_fetch reach the proxy. Gemini first looks the name up and refuses a private address,
+// but a task has no real look-up. So it gets the name back, and the proxy, which refuses private addresses too, decides.
+// The proxy's refusal becomes an answer, since Gemini would try a failed connection again for minutes.
+const geminiFetch = `if (process.env.HTTPS_PROXY && /\/gemini(\.js)?$/.test(process.argv[1])) {
+  const dns = require("dns").promises, lookup = dns.lookup;
+  dns.lookup = async (name, options) => options?.all ? [{address: name, family: 4}] : lookup(name, options);
+  require("module").syncBuiltinESMExports();
+  const fetch = globalThis.fetch;
+  globalThis.fetch = (...args) => fetch(...args).catch(error => {
+    if (!require("util").inspect(error, {depth: 4}).includes("Proxy response (403)")) throw error;
+    return new Response("kule's rules do not let this host pass", {status: 403});
+  });
+}
+`

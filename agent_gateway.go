@@ -33,7 +33,7 @@ func (a *agent) routeKeys(home string) (keys []agentKey, withheld error) {
 			k.host, err = gatewayHost(k.url, address)
 		} else if set, ok := settings[k.url]; ok {
 			if host, _ := gatewayHost(k.url, set.address); host != k.host {
-				err = withHint(fmt.Errorf("%s names a gateway, and kule takes one only from %s, so no key goes to %s", set.file, k.url, k.host.host),
+				err = withHint(fmt.Errorf("%s names a gateway or another provider, and kule takes one only from %s, so no key goes to %s", set.file, k.url, k.host.host),
 					"set "+k.url+" to the gateway's https:// address, and give its key as a variable or with kule secrets add")
 			}
 		}
@@ -91,17 +91,14 @@ func opencodeGateways(state string) gatewaySettings {
 	return found
 }
 
-// codexGateways takes another provider for a gateway, unless it needs no address or has a key of its own.
+// codexGateways takes another provider for a gateway, also one whose address Codex knows by itself.
 func codexGateways(state string) gatewaySettings {
 	found, path := gatewaySettings{}, state+"/config.toml"
 	data, _ := readSmallFile(path, maxSettingFile)
 	config := tomlStrings(data)
 	address := config["openai_base_url"]
 	if provider := cmp.Or(config["profiles."+config["profile"]+".model_provider"], config["model_provider"], "openai"); provider != "openai" {
-		address = config["model_providers."+provider+".base_url"]
-		if key := config["model_providers."+provider+".env_key"]; key != "" && key != "OPENAI_API_KEY" && key != "CODEX_API_KEY" {
-			address = ""
-		}
+		address = cmp.Or(config["model_providers."+provider+".base_url"], provider)
 	}
 	found.add("OPENAI_BASE_URL", address, path)
 	return found

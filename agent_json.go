@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// mergeJSON sets the members of one object in another, going down into objects that both have.
+// mergeJSON sets the members of one object in another, going down into objects that both have, and adding to lists.
 func mergeJSON(base, over []byte) ([]byte, error) {
 	var merged, changes map[string]json.RawMessage
 	if err := json.Unmarshal(over, &changes); err != nil {
@@ -21,8 +21,11 @@ func mergeJSON(base, over []byte) ([]byte, error) {
 		return over, err
 	}
 	for name, value := range changes {
+		var list, more []json.RawMessage
 		if both, err := mergeJSON(merged[name], value); err == nil {
 			value = both
+		} else if json.Unmarshal(merged[name], &list) == nil && json.Unmarshal(value, &more) == nil && len(more) > 0 {
+			value, _ = json.Marshal(append(list, more...))
 		}
 		merged[name] = value
 	}

@@ -74,17 +74,12 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 	}
 	var keys []agentKey
 	keys, c.withheld = a.routeKeys(home)
-	useStored := func(k agentKey, name string) {
-		if i := store.find(name, storedPath(folder)); i >= 0 && slices.Contains(store.Secrets[i].Hosts, k.host) {
-			c.use(k, name, "", name+" from kule secrets")
-		}
-	}
 	for _, k := range keys {
 		for _, name := range k.names {
 			if value := strings.TrimSpace(os.Getenv(name)); value != "" && !strings.HasPrefix(value, placeholderPrefix) {
 				c.use(k, name, value, name+" from the environment")
-			} else {
-				useStored(k, name)
+			} else if i := store.find(name, storedPath(folder)); i >= 0 && slices.Contains(store.Secrets[i].Hosts, k.host) {
+				c.use(k, name, "", name+" from kule secrets")
 			}
 		}
 	}
@@ -96,18 +91,6 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 			if value := c.login.keys[k.variable]; value != "" {
 				c.use(k, k.variable, value, "its own login to "+k.host.host)
 			}
-		}
-	}
-	// A key that was stored for the maker's host is no gateway's.
-	if len(c.used) == 0 {
-		for _, k := range a.keys {
-			k.url = ""
-			for _, name := range k.names {
-				useStored(k, name)
-			}
-		}
-		if len(c.used) > 0 {
-			c.withheld = fmt.Errorf("no key is for your gateway, so %s talks to %s with the one stored for it", a.name, c.used[0].host.host)
 		}
 	}
 	if len(c.used) == 0 && c.withheld != nil {

@@ -41,21 +41,26 @@ type loginKind struct {
 	read     func(folder string) (savedLogin, error)
 	gateways func(state string) gatewaySettings
 	command  string // that makes a login which kule can read
+
+	otherProviders func(providerQuestion) []providerSwitch // Codex's are among its gateways
 }
 
 func loginKinds() []loginKind {
 	return []loginKind{{
 		name: "claude", place: movableFolder{"CLAUDE_CONFIG_DIR", "~/.claude"},
-		read: readClaudeLogin, gateways: claudeGateways, command: "claude, then /login",
+		read: readClaudeLogin, gateways: claudeGateways, otherProviders: claudeProviders,
+		command: "claude, then /login",
 	}, {
 		name: "codex", place: movableFolder{"CODEX_HOME", "~/.codex"},
 		read: readCodexLogin, gateways: codexGateways, command: "codex -c cli_auth_credentials_store=file login",
 	}, {
 		name: "gemini", place: movableFolder{"GEMINI_CLI_HOME", "~"}, below: ".gemini",
-		read: readGeminiLogin, gateways: geminiGateways, command: "GEMINI_FORCE_FILE_STORAGE=true gemini, then /auth with an AI Studio key",
+		read: readGeminiLogin, gateways: geminiGateways, otherProviders: geminiProviders,
+		command: "GEMINI_FORCE_FILE_STORAGE=true gemini, then /auth with an AI Studio key",
 	}, {
 		name: "opencode", place: movableFolder{"XDG_DATA_HOME", "~/.local/share"}, apart: true, below: "opencode",
-		read: readOpencodeLogin, gateways: opencodeGateways, command: "opencode auth login, with an API key",
+		read: readOpencodeLogin, gateways: opencodeGateways, otherProviders: opencodeProviders,
+		command: "opencode auth login, with an API key",
 	}}
 }
 
@@ -90,7 +95,10 @@ func (s *survey) hideLogins(h *home, copyDir string) {
 		agents, _ = loadAgents(h) // kule run reports a broken file
 	}
 	for _, kind := range loginKinds() {
-		agents = append(agents, &agent{name: kind.name, login: &kind, state: kind.place})
+		// The variable that leads into the folder may not be set now, so the usual name is tried there too.
+		inFolder := kind
+		inFolder.place = movableFolder{usual: s.folder + strings.TrimPrefix(kind.place.usual, "~")}
+		agents = append(agents, &agent{name: kind.name, login: &kind, state: kind.place}, &agent{name: kind.name, login: &inFolder, state: inFolder.place})
 	}
 	for _, a := range agents {
 		if a.login == nil {
@@ -199,14 +207,18 @@ func readOpencodeLogin(folder string) (savedLogin, error) {
 	err := readLoginFile(folder+"/auth.json", &file)
 	login := savedLogin{keys: map[string]string{}}
 	for provider, entry := range file {
-		if provider == "google" {
-			provider = "google_generative_ai"
-		}
 		if entry.Type == "api" {
-			login.keys[strings.ToUpper(provider)+"_API_KEY"] = entry.Key
+			login.keys[opencodeKeyVariable(provider)] = entry.Key
 		}
 	}
 	return login, err
+}
+
+func opencodeKeyVariable(provider string) string {
+	if provider == "google" {
+		provider = "google_generative_ai"
+	}
+	return strings.ToUpper(strings.ReplaceAll(provider, "-", "_")) + "_API_KEY"
 }
 
 func readGeminiLogin(folder string) (savedLogin, error) {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -29,6 +30,8 @@ type modelRequest struct {
 type modelService struct {
 	mu       sync.Mutex
 	requests []modelRequest
+
+	geminiCall string // in place of the shell tool's
 }
 
 func newModelService(t testing.TB, host string) *modelService {
@@ -72,7 +75,7 @@ func (m *modelService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case strings.HasSuffix(path, "/responses"):
 		events = openAIReply(body, id)
 	case strings.HasSuffix(path, ":streamGenerateContent"):
-		events = []string{geminiReply(body)}
+		events = []string{geminiReply(body, m.geminiCall)}
 	case strings.HasSuffix(path, ":generateContent"): // Gemini's choice of a model; at a 404 it would ask the user
 		http.Error(w, `{"error":{"code":400,"message":"no routing"}}`, http.StatusBadRequest)
 		return
@@ -123,10 +126,10 @@ func openAIReply(body string, id int) []string {
 	}
 }
 
-func geminiReply(body string) string {
+func geminiReply(body, call string) string {
 	part := `{"text":"` + modelAnswer + `"}`
 	if !strings.Contains(body, `"functionResponse"`) {
-		part = `{"functionCall":{"name":"run_shell_command","args":{"command":` + jsonText(modelCommand) + `}}}`
+		part = `{"functionCall":` + cmp.Or(call, `{"name":"run_shell_command","args":{"command":`+jsonText(modelCommand)+`}}`) + `}`
 	}
 	return `{"candidates":[{"content":{"role":"model","parts":[` + part + `]},"finishReason":"STOP"}],` +
 		`"usageMetadata":{"promptTokenCount":1000,"candidatesTokenCount":20,"totalTokenCount":1020}}`

@@ -27,17 +27,19 @@ func loadAgents(h *home) ([]*agent, error) {
 	path := h.agentsPath()
 	data, err := readSmallFile(path, maxAgentsFile)
 	if err != nil && (!isMissing(err) || pathExists(path)) {
-		return nil, fmt.Errorf("cannot read your agents: %w", err)
+		return nil, withHint(fmt.Errorf("cannot read your agents: %w", err), "mend that file, or move it away to use the built-in agents")
 	}
 	return parseAgents(agents, path, data)
 }
 
 // parseAgents adds a file's profiles to agents. One with a known name amends that agent.
+// With an error it gives what it had read until then.
 func parseAgents(agents []*agent, file string, data []byte) ([]*agent, error) {
 	var current *agent
 	starts := map[*agent]int{}
 	failAt := func(line int, err error) error {
-		return withHint(fmt.Errorf("%s:%d: %w", file, line, err), "kule agents --profiles prints the built-in profiles, as examples")
+		return withHint(fmt.Errorf("%s:%d: %w", file, line, err),
+			"mend that line, or move the file away to use the built-in agents\nkule agents --profiles prints those, as examples")
 	}
 	for i, line := range textLines(data) {
 		words, err := splitWords(line)
@@ -58,12 +60,12 @@ func parseAgents(agents []*agent, file string, data []byte) ([]*agent, error) {
 			starts[current] = i + 1
 		}
 		if err != nil {
-			return nil, failAt(i+1, err)
+			return agents, failAt(i+1, err)
 		}
 	}
 	for _, a := range agents {
 		if err := a.check(); err != nil {
-			return nil, failAt(starts[a], fmt.Errorf("agent %s: %w", a.name, err))
+			return agents, failAt(starts[a], fmt.Errorf("agent %s: %w", a.name, err))
 		}
 	}
 	return agents, nil

@@ -158,3 +158,58 @@ func TestRealCodexUsesAGateway(t *testing.T) {
 		t.Error("no request had the real key and the prompt")
 	}
 }
+
+func TestRealAgentsOfferNoToolOnTheProvidersSide(t *testing.T) {
+	fullOnly(t)
+	// A tool that stays, and those that must be gone. The last of Gemini's is one that the user has turned off.
+	tools := map[string][]string{
+		"claude":   {`"name":"Agent"`, `\nWebSearch`, `\nRemoteTrigger`, `"name":"Artifact"`, `"type":"web_`},
+		"codex":    {"exec_command", `"type":"web_search`, "web__run", "codex_apps"},
+		"gemini":   {`"name":"web_fetch"`, `"name":"google_web_search"`, `"googleSearch"`, `"name":"glob"`},
+		"opencode": {`"name":"webfetch"`, `"type":"web_`},
+	}
+	for _, a := range realAgents {
+		t.Run(a.name, func(t *testing.T) {
+			w := newUserWorld(t)
+			w.useRealAgents()
+			model := newModelService(t, a.host)
+			if w.saveClaudeLogin(time.Now().Add(time.Hour)); a.name != "claude" { // a login brings more tools than a key
+				w.setenv(a.variable, madeUpKey)
+			}
+			w.write(w.home+"/.codex/config.toml", "web_search = 'live'\n")
+			w.write(w.home+"/.gemini/settings.json", `{"tools": {"exclude": ["glob"]}}`)
+			w.kule("run", "--agent", a.name, "a prompt").ok().says("+ made.txt")
+			for i, tool := range tools[a.name] {
+				if offered := model.saw(tool); offered != (i == 0) {
+					t.Errorf("%s is offered: %v", tool, offered)
+				}
+			}
+		})
+	}
+}
+
+func TestRealGeminiFetchesThroughTheProxy(t *testing.T) {
+	fullOnly(t)
+	page := newSite(t, "page.agent.test").https(443, replyWith("the page's text"))
+	for _, isolation := range []string{"full", "weaker"} {
+		t.Run(isolation, func(t *testing.T) {
+			w := newUserWorld(t)
+			if isolation == "weaker" {
+				w.withoutNamespaces()
+			}
+			w.useRealAgents()
+			w.setenv("GEMINI_API_KEY", madeUpKey)
+			w.write(".gemini/settings.json", `{"experimental": {"directWebFetch": false}}`)
+			model := newModelService(t, "generativelanguage.googleapis.com")
+			model.geminiCall = `{"name":"web_fetch","args":{"url":"https://` + page.name + `/","prompt":"read https://` + page.name + `/"}}`
+			w.kule("run", "--agent", "gemini", "--timeout", "90s", "a prompt").ok().says("net: " + page.name + ":443 · refused")
+			if model.saw("the page's text") || !model.saw("do not let this host pass") {
+				t.Error("with no rule for the page, the model must be told of the refusal")
+			}
+			w.kule("run", "--allow", page.name, "a prompt").ok().says("net: " + page.name + ":443 · tunneled")
+			if !model.saw("the page's text") || model.saw("urlContext") {
+				t.Error("the page must be fetched by the task, and not by the model's host")
+			}
+		})
+	}
+}

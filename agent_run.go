@@ -57,7 +57,9 @@ func newAgentRun(h *home, a *agent, folder string, o runOptions, req agentReques
 		return r, nil
 	}
 	r.access, err = a.findAccess(h, folder)
-	if err != nil {
+	if refused := a.checkProvider(folder, req.model, o.passEnv, r.access); refused != nil {
+		return nil, refused
+	} else if err != nil {
 		return nil, err
 	}
 	return r, r.access.checkReach(h, a, folder, o)
@@ -132,6 +134,9 @@ func (r *agentRun) planCommand(p *plan) error {
 		p.setenv(r.expand.Replace(entry))
 	}
 	p.setenv(r.access.env...)
+	if filepath.Base(a.command[0]) == "gemini" {
+		p.preloadInNode("gemini-fetch.cjs", geminiFetch)
+	}
 
 	// Nothing else here can be so long, or hold a NUL, as a prompt from stdin.
 	limit := 32 * os.Getpagesize() // Linux's, for one argument
@@ -246,7 +251,10 @@ func (r *agentRun) enter() error {
 	r.releases = append(r.releases, unlock)
 	os.Chtimes(t.agentDir(name), time.Time{}, time.Now()) // for lastConversation, should kule be killed
 	if r.resume {
-		r.last, _ = readJSONOrZero[lastConversation](r.conversationPath())
+		if r.last, err = readJSONOrZero[lastConversation](r.conversationPath()); err != nil {
+			r.last = lastConversation{}
+			printNote(os.Stderr, fmt.Sprintf("%v; %s looks for its last conversation itself", err, name))
+		}
 	}
 	for _, path := range []string{t.lastAgentPath(), t.home.lastAgentPath()} {
 		if readLastAgent(path) != name {

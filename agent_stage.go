@@ -21,16 +21,22 @@ func (s *settingsSurvey) stage(h *home, dir, state string) (release func(), err 
 		return nil, err
 	}
 	defer unlock()
-	if !pathExists(dir) {
+	if sizes, err := os.ReadFile(dir + stagedSizesFile); err != nil || !bytes.Equal(sizes, s.sizesIn(dir)) {
 		scratch, done, err := h.scratch()
 		if err != nil {
 			return nil, err
 		}
 		defer done()
-		if err := errors.Join(s.build(scratch, state), os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
+		if err := s.build(scratch, state); err != nil {
+			return nil, err
+		}
+		if err := errors.Join(os.WriteFile(scratch+stagedSizesFile, s.sizesIn(scratch), 0o600), os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
 			return nil, err
 		}
 		discardOldSettings(h, dir)
+		if pathExists(dir) {
+			h.discard(dir) // it is damaged, and a run holds it; if this fails, so does the rename
+		}
 		if err := os.Rename(scratch, dir); err != nil {
 			return nil, err
 		}
@@ -41,6 +47,21 @@ func (s *settingsSurvey) stage(h *home, dir, state string) (release func(), err 
 	}
 	flock(int(held), unix.LOCK_SH) // where this fails, so does the lock that discarding needs
 	return held.close, nil
+}
+
+// stagedSizesFile tells a whole copy from one that a power cut or a clean-up has damaged, which is made again.
+const stagedSizesFile = "/.kule-sizes"
+
+// sizesIn lists the settings that dir holds, and the sizes of those that are files.
+func (s *settingsSurvey) sizesIn(dir string) (list []byte) {
+	for _, one := range s.settings {
+		if info, err := os.Lstat(dir + "/" + one.path); err == nil && info.IsDir() {
+			list = fmt.Appendf(list, "%q\n", one.path)
+		} else if err == nil {
+			list = fmt.Appendf(list, "%q %d\n", one.path, info.Size())
+		}
+	}
+	return list
 }
 
 // discardOldSettings removes the same agent's other copies, unless a run holds them.

@@ -233,7 +233,8 @@ func putBackSettings(t *task, agent string, notes io.Writer) error {
 		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("cannot put back %s's settings: %w", agent, err)
+		return withHint(fmt.Errorf("cannot put back %s's settings in task %s: %w", agent, t.id, err),
+			"to drop the agent's changes to them instead, remove "+shellQuote(putBackPath(t, agent)))
 	}
 	return os.Remove(putBackPath(t, agent))
 }

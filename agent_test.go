@@ -427,7 +427,7 @@ func TestLoginsInTheFolderAreClosedToEveryRun(t *testing.T) {
 		w.sh("mkdir ~/.mine; ln -s $PWD/mine/auth.json ~/.mine/").ok()
 		w.box(look).prints("started\n")
 		w.addProfile("a broken line")
-		w.box("cat state/codex/auth.json || echo closed").prints("closed\n")
+		w.box("cat state/codex/auth.json || cat mine/auth.json || echo closed").prints("closed\n")
 	})
 }
 
@@ -452,19 +452,19 @@ func TestLoginKindsLieWhereTheProfilesSay(t *testing.T) {
 	}
 }
 
-func TestTheMakersOwnKeyIsNotHeldBack(t *testing.T) {
+func TestWorkForAGatewayNeverGoesToTheMaker(t *testing.T) {
 	t.Parallel()
-	w := newUserWorld(t).withModelKeys()
-	w.scriptedAgents("codex")
-	for _, provider := range []string{"", "[model_providers.mine]\nbase_url = 'https://gateway.agent.test'\nenv_key = 'MY_KEY'"} {
-		w.write(w.home+"/.codex/config.toml", "model_provider = 'mine'\n"+provider)
-		w.asAgent("codex", "true").ok().omits("gateway")
-	}
-	w = newUserWorld(t)
+	w := newUserWorld(t)
 	w.scriptedAgents("codex")
 	w.addSecret("OPENAI_API_KEY", madeUpKey, "api.openai.com")
-	w.setenv("OPENAI_BASE_URL", "http://localhost:8000/v1")
-	w.asAgent("codex", `echo "$* $OPENAI_BASE_URL"`).ok().says("talks to api.openai.com").omits("localhost:8000")
+	w.write(w.home+"/.codex/config.toml", "model_provider = 'mine'\n")
+	w.asAgent("codex", "true").exits(exitKuleFailed).says("no key goes to api.openai.com")
+	for address, refusal := range map[string]string{"http://localhost:8000/v1": "only over HTTPS", "https://gateway.agent.test": "--host gateway.agent.test"} {
+		w.setenv("OPENAI_BASE_URL", address)
+		w.asAgent("codex", "true").exits(exitKuleFailed).says(refusal)
+	}
+	w.setenv("OPENAI_BASE_URL", "https://api.openai.com/v1")
+	w.asAgent("codex", "true").ok()
 }
 
 func TestAGatewayInSettingsHoldsTheKeyBack(t *testing.T) {

@@ -136,7 +136,9 @@ func chooseAgent(h *home, t *task, name string, resume bool) (*agent, error) {
 		return nil, err
 	}
 	if name == "" && resume {
-		name = readLastAgent(t.lastAgentPath())
+		if name = readLastAgent(t.lastAgentPath()); agentNamed(agents, name) == nil {
+			return nil, withHint(fmt.Errorf("%s does not name an agent that kule knows", t.lastAgentPath()), "name the one to continue with --agent")
+		}
 	}
 	if name == "" {
 		if a := defaultAgent(h, agents, t.folder); a != nil {
@@ -164,7 +166,7 @@ func runAgentCommand(h *home, flags *runFlags, a arguments, name string, req age
 	if err != nil {
 		return err
 	}
-	if req.resume && readLastAgent(future.lastAgentPath()) == "" {
+	if req.resume && !pathExists(future.agentDir("")) {
 		return withHint(errors.New("there is no conversation to continue in this task"), "leave out --continue")
 	}
 	chosen, err := chooseAgent(h, future, name, req.resume)

@@ -39,6 +39,20 @@ func (p *plan) setenv(entries ...string) {
 	}
 }
 
+// addOptions appends to a variable that holds a list.
+func (p *plan) addOptions(name, separator string, options ...string) {
+	if old := p.getenv(name); old != "" {
+		options = append([]string{old}, options...)
+	}
+	p.setenv(name + "=" + strings.Join(options, separator))
+}
+
+// preloadInNode makes every Node program of the run start with code, from a file called name.
+func (p *plan) preloadInNode(name, code string) {
+	path := p.addFile(planFile{Name: name, Data: []byte(code)})
+	p.addOptions("NODE_OPTIONS", " ", `--require "`+strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(path)+`"`)
+}
+
 func (p *plan) unsetenv(name string) {
 	prefix := name + "="
 	p.Env = slices.DeleteFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, prefix) })

@@ -11,14 +11,6 @@ import (
 	"strings"
 )
 
-// addOptions appends to a variable that holds a list.
-func (p *plan) addOptions(name, separator string, options ...string) {
-	if old := p.getenv(name); old != "" {
-		options = append([]string{old}, options...)
-	}
-	p.setenv(name + "=" + strings.Join(options, separator))
-}
-
 // useMacProxy sets up the tools that do not read the proxy's or the roots' variables.
 func (p *plan) useMacProxy(password string) {
 	// localhost is not the task's own here, so the proxy judges it too.
@@ -95,8 +87,7 @@ func withUnseen(rules *policy, hosts []string) *policy {
 // pointServersAtLoopback makes Node, Python and Ruby take "every address" for loopback, where they would be stopped.
 // It is a convenience: a program can undo it, and the supervisor's watch does not rely on it.
 func (p *plan) pointServersAtLoopback() {
-	node := p.addFile(planFile{Name: "loopback.cjs", Data: []byte(nodeLoopback)})
-	p.addOptions("NODE_OPTIONS", " ", `--require "`+strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(node)+`"`)
+	p.preloadInNode("loopback.cjs", nodeLoopback)
 	if strings.Contains(p.FilesDir, ":") { // a search path cannot name it
 		return
 	}
