@@ -139,7 +139,7 @@ type appRequest struct {
 	Prompt, Agent, Wait, Run     string
 	Continue, Publish, Force     bool
 	Path                         storedPath
-	Fingerprint                  string
+	Fingerprint, Commit          string
 	Approve, Ignored             bool
 }
 

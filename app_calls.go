@@ -43,17 +43,23 @@ func (a *app) newTask(r appRequest) (appNewTask, error) {
 	return appNewTask{describeTask(t), strings.TrimSpace(notes.String())}, nil
 }
 
-// deleteTask gives what would be lost, where that has kept it from deleting.
-func (a *app) deleteTask(t *task, r appRequest) (unsaved string, err error) {
-	err = removeTask(t, r.Force)
+// An appDeletion says what has kept a task from being deleted, or else what became of it.
+type appDeletion struct {
+	Unsaved     string `json:"unsaved"`
+	Fingerprint string `json:"fingerprint"` // of that work, which a forced deletion must name
+	Message     string `json:"message"`
+}
+
+func (a *app) deleteTask(t *task, r appRequest) (appDeletion, error) {
+	notes, err := removeTask(t, removeOptions{force: r.Force, expect: r.Fingerprint})
 	if work, ok := errors.AsType[unsavedWorkError](err); ok {
 		var list strings.Builder
 		printReview(&list, work.review, briefReport)
-		return list.String(), nil
+		return appDeletion{Unsaved: list.String(), Fingerprint: work.review.id()}, nil
 	} else if err != nil {
-		return "", fmt.Errorf("the task was not deleted: %w", err)
+		return appDeletion{}, fmt.Errorf("the task was not deleted: %w", err)
 	}
-	return "", nil
+	return appDeletion{Message: withNotes("Deleted task "+t.label()+".", notes)}, nil
 }
 
 func (a *app) openTask(t *task, _ appRequest) (string, error) {

@@ -24,6 +24,7 @@ type appReview struct {
 	Ignored     int         `json:"ignored"`
 	Fingerprint string      `json:"fingerprint"`
 	CanUndo     bool        `json:"canUndo"`
+	LastCommit  string      `json:"lastCommit"` // which an undo must name
 }
 
 // A shownReview is kept so that each diff needs no scan, and is of the very contents that the fingerprint names.
@@ -37,11 +38,9 @@ func (a *app) takeReview(t *task, request appRequest) (*shownReview, error) {
 	if err != nil {
 		return nil, err
 	}
-	shown := &shownReview{review: r}
-	if shown.fingerprint, err = r.fingerprint(); err == nil {
-		a.lastReview.Store(shown)
-	}
-	return shown, err
+	shown := &shownReview{r, r.id()}
+	a.lastReview.Store(shown)
+	return shown, r.recordShown(true)
 }
 
 func (a *app) review(t *task, request appRequest) (appReview, error) {
@@ -66,7 +65,7 @@ func (a *app) review(t *task, request appRequest) (appReview, error) {
 	// What holds a commit up comes first, so that it cannot hide among thousands.
 	order := []string{"conflict", "deny", "ask", "pass", "left"}
 	slices.SortStableFunc(changes, func(a, b appChange) int { return slices.Index(order, a.State) - slices.Index(order, b.State) })
-	return appReview{changes, len(r.ignored), r.fingerprint, t.canUndo()}, nil
+	return appReview{changes, len(r.ignored), r.fingerprint, r.lastCommit != "", r.lastCommit}, nil
 }
 
 func describeChange(j judged, title, change string) appChange {
@@ -107,17 +106,17 @@ func (a *app) commit(t *task, request appRequest) (string, error) {
 	return message, nil
 }
 
-func (a *app) undo(t *task, _ appRequest) (string, error) {
-	_, err := undoCommit(t)
-	return "Undid the commit. Its changes are the task's again.", err
+func (a *app) undo(t *task, request appRequest) (string, error) {
+	u, err := undoCommit(t, request.Commit)
+	return withNotes("Undid the commit; "+escape(u.whereItIs())+".", u.notes), err
 }
 
 func (a *app) rollback(t *task, request appRequest) (string, error) {
-	var paths []string
+	o := reviewOptions{includeIgnored: request.Ignored}
 	if request.Path != "" {
-		paths = []string{string(request.Path)}
+		o.paths = []string{string(request.Path)}
 	}
-	result, err := rollBackAll(t, paths)
+	result, err := rollBackAll(t, o, request.Fingerprint)
 	return describeUpdate("Rolled back", result), err
 }
 
@@ -127,8 +126,11 @@ func (a *app) sync(t *task, _ appRequest) (string, error) {
 }
 
 func describeUpdate(verb string, result syncResult) string {
-	text := verb + " " + cmp.Or(result.summary(), "nothing") + "."
-	for _, note := range result.notes {
+	return withNotes(verb+" "+cmp.Or(result.summary(), "nothing")+".", result.notes)
+}
+
+func withNotes(text string, notes []string) string {
+	for _, note := range notes {
 		text += "\n" + escape(note)
 	}
 	return text

@@ -2,7 +2,16 @@
 
 package main
 
-import "golang.org/x/sys/unix"
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
 
 // createClone makes a file, as an APFS clone of src where it can. If not, as across volumes, it is empty.
 func (d treeDir) createClone(name string, mode uint16, src int) (fd int, cloned bool, err error) {
@@ -38,3 +47,41 @@ func (d treeDir) flushDisk() error {
 	unix.FcntlInt(uintptr(d), unix.F_FULLFSYNC, 0)
 	return err
 }
+
+// swapNames swaps two names in one step.
+func swapNames(from treeDir, name string, to treeDir, toName string) error {
+	return unix.RenameatxNp(int(from), name, int(to), toName, unix.RENAME_SWAP)
+}
+
+func (d treeDir) missesMappedWrites() bool { return false }
+
+// openFiles holds what lsof said when it was first asked: for each open file, whether it is open for writing.
+type openFiles struct {
+	once    sync.Once
+	written map[string]bool // by device and inode, as lsof prints them
+}
+
+func (o *openFiles) isOpen(fd int, writersOnly bool) bool {
+	o.once.Do(func() {
+		o.written = map[string]bool{}
+		out, _ := exec.Command("/usr/sbin/lsof", "-nPw", "-FaDi", "-p", "^"+strconv.Itoa(os.Getpid())).Output()
+		var access, device string
+		for field := range strings.FieldsSeq(string(out)) {
+			switch field[0] {
+			case 'a':
+				access = field[1:]
+			case 'D':
+				device = field
+			case 'i':
+				o.written[device+field] = o.written[device+field] || access == "w" || access == "u"
+			}
+		}
+	})
+	var st unix.Stat_t
+	unix.Fstat(fd, &st)
+	written, open := o.written[fmt.Sprintf("D%#xi%d", uint32(st.Dev), st.Ino)]
+	return written || open && !writersOnly
+}
+
+// mayBeMapped is false, since macOS dates a mapped file when it writes its pages out.
+func (*openFiles) mayBeMapped(treeDir, string) bool { return false }

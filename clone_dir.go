@@ -152,6 +152,8 @@ type nodeInfo struct {
 	times    [2]unix.Timespec
 }
 
+func (info nodeInfo) mtime() int64 { return info.times[1].Nano() }
+
 func infoOfStat(st *unix.Stat_t) nodeInfo {
 	info := nodeInfo{
 		node:    node{Kind: kindSpecial, Mode: uint16(st.Mode & 0o777)},
@@ -275,22 +277,16 @@ func (d treeDir) inspect(path string) (nodeInfo, error) {
 	return info, err
 }
 
-func (d treeDir) chmodFile(name string, mode uint16) error {
-	fd, _, err := d.openFile(name)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	return unix.Fchmod(fd, uint32(mode))
-}
-
 // create makes a new file that holds data.
 func (d treeDir) create(name string, data []byte, mode uint16) error {
 	fd, err := d.createEmpty(name, 0o600)
 	if err != nil {
 		return err
 	}
-	return cmp.Or(writeFull(fd, data), unix.Fchmod(fd, uint32(mode)), unix.Close(fd))
+	if err = writeFull(fd, data); err == nil {
+		err = unix.Fchmod(fd, uint32(mode))
+	}
+	return errors.Join(err, unix.Close(fd))
 }
 
 func (d treeDir) createEmpty(name string, mode uint16) (int, error) {
@@ -302,6 +298,29 @@ func (d treeDir) makeSub(name string) (treeDir, error) {
 		return -1, err
 	}
 	return d.sub(name)
+}
+
+func (d treeDir) makeDir(path string, mode uint32) error {
+	return d.editing(path, func(parent treeDir, name string) error { return unix.Mkdirat(int(parent), name, mode) })
+}
+
+// An ownerSetter gives something that kule has just made its owner.
+type ownerSetter func(parent treeDir, name string) error
+
+// makeDirs makes what is missing of a relative path. own may be nil.
+func (d treeDir) makeDirs(path string, own ownerSetter) error {
+	if path == "" || d.kindAt(path) == kindDir {
+		return nil
+	}
+	if err := d.makeDirs(parentRel(path), own); err != nil {
+		return err
+	}
+	return d.at(path, func(parent treeDir, name string) error {
+		if err := unix.Mkdirat(int(parent), name, 0o777); err != nil || own == nil {
+			return err
+		}
+		return own(parent, name)
+	})
 }
 
 // move renames without replacing anything.
@@ -334,7 +353,7 @@ func (d treeDir) flush(paths []string) error {
 				return unix.Fsync(int(parent))
 			}
 			defer unix.Close(fd)
-			return cmp.Or(unix.Fsync(fd), unix.Fsync(int(parent)))
+			return errors.Join(unix.Fsync(fd), unix.Fsync(int(parent)))
 		})
 		if err != nil && !isMissing(err) && !errors.Is(err, fs.ErrPermission) {
 			return fmt.Errorf("cannot write %s to the disk: %w", path, err)

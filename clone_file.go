@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"io"
@@ -75,7 +74,7 @@ func (c *leafCopier) finish(fd int, like nodeInfo, err error) (made nodeInfo, _ 
 			made, err = statOpen(fd)
 		}
 	}
-	return made, cmp.Or(err, unix.Close(fd))
+	return made, errors.Join(err, unix.Close(fd))
 }
 
 func (c *leafCopier) copyFile(from treeDir, path string, like nodeInfo, to treeDir, toName string, hash bool) (nodeInfo, error) {
@@ -112,10 +111,12 @@ func copyContents(dst, src int, info nodeInfo, hash bool) (sum digest, err error
 	defer copyBuffers.Put(buf)
 	if info.Size <= int64(len(buf)) && !info.sparse {
 		n, err := readFullAt(src, buf[:info.Size], 0)
-		if hash {
+		if err != nil {
+			return sum, err
+		} else if hash {
 			sum = sha256.Sum256(buf[:n])
 		}
-		return sum, cmp.Or(err, writeFull(dst, buf[:n]))
+		return sum, writeFull(dst, buf[:n])
 	}
 	for at := int64(0); at < info.Size; {
 		end := info.Size
@@ -131,7 +132,10 @@ func copyContents(dst, src int, info nodeInfo, hash bool) (sum digest, err error
 		}
 		for ; at < end; at = min(at+int64(len(buf)), end) {
 			n, err := readFullAt(src, buf[:min(int64(len(buf)), end-at)], at)
-			if err = cmp.Or(err, writeFull(dst, buf[:n])); err != nil {
+			if err == nil {
+				err = writeFull(dst, buf[:n])
+			}
+			if err != nil {
 				return sum, err
 			}
 		}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -34,3 +35,36 @@ func (d treeDir) chmodDir(name string, mode uint16) error {
 
 // flushDisk makes all that was written to d's disk outlast a power cut: contents, names, and what git wrote.
 func (d treeDir) flushDisk() error { return unix.Syncfs(int(d)) }
+
+// swapNames swaps two names in one step.
+func swapNames(from treeDir, name string, to treeDir, toName string) error {
+	return unix.Renameat2(int(from), name, int(to), toName, unix.RENAME_EXCHANGE)
+}
+
+func diskType(fd int) uint32 {
+	var st unix.Statfs_t
+	unix.Fstatfs(fd, &st)
+	return uint32(st.Type)
+}
+
+// missesMappedWrites is true on tmpfs, where a write through a memory map changes no time.
+func (d treeDir) missesMappedWrites() bool { return diskType(int(d)) == unix.TMPFS_MAGIC }
+
+// openFiles needs no state on Linux.
+type openFiles struct{}
+
+// isOpen asks for a lease, which the kernel refuses while others have the file open. So does a network disk, always.
+func (*openFiles) isOpen(fd int, writersOnly bool) bool {
+	lease := unix.F_WRLCK
+	if writersOnly {
+		lease = unix.F_RDLCK
+	}
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, lease)
+	if err == nil {
+		unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK)
+	}
+	return err == unix.EAGAIN && !slices.Contains([]uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}, diskType(fd))
+}
+
+// mayBeMapped reports whether a file can still change without its ctime moving.
+func (o *openFiles) mayBeMapped(top treeDir, path string) bool { return o.forWriting(top, path) }

@@ -46,15 +46,38 @@ func onTask(do func(*task) error) action {
 }
 
 // onPaths is onTask for a command that takes paths after --. It gives them relative to the folder.
-func onPaths(do func(t *task, paths []string) error) action {
+func onPaths(do func(t *task, paths []string) error) action { return onChosen(firstTask, do) }
+
+// A taskChoice picks from a folder's several tasks when TASK is left out, and says which it took.
+type taskChoice func(tasks []*task) (*task, error)
+
+func firstTask(tasks []*task) (*task, error) {
+	sayWhich(os.Stderr, tasks[0], tasks)
+	return tasks[0], nil
+}
+
+func chooseTask(h *home, ref string, choose taskChoice) (*task, error) {
+	if ref != "" {
+		return findTask(h, ref)
+	}
+	tasks, err := tasksHere(h, os.Stderr)
+	if err != nil {
+		return nil, err
+	} else if len(tasks) == 1 {
+		return tasks[0], nil
+	}
+	return choose(tasks)
+}
+
+func onChosen(choose taskChoice, do func(t *task, paths []string) error) action {
 	return inHome(0, 1, func(h *home, a arguments) error {
-		t, err := findTask(h, a.word(0))
-		if err != nil {
-			return err
-		}
 		// A shell variable that is empty must not turn a few paths into everything.
 		if a.rest != nil && len(a.rest) == 0 {
 			return usageError("no path follows --")
+		}
+		t, err := chooseTask(h, a.word(0), choose)
+		if err != nil {
+			return err
 		}
 		var paths []string
 		for _, typed := range a.rest {

@@ -64,9 +64,9 @@ func appCommand(h *home, port uint16, open bool) error {
 
 func openCommand(h *home, a arguments) error {
 	name := a.word(1)
-	t, err := findTask(h, a.word(0))
+	t, err := chooseTask(h, a.word(0), firstTask)
 	if err != nil && len(a.words) == 1 { // then that word is PATH
-		if here, hereErr := findTask(h, ""); hereErr == nil {
+		if here, hereErr := chooseTask(h, "", firstTask); hereErr == nil {
 			t, name, err = here, a.word(0), nil
 		}
 	}

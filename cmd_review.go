@@ -3,12 +3,15 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -42,7 +45,7 @@ var reviewCommands = []command{{
 	},
 }, {
 	name:    "commit",
-	usage:   []string{"[TASK] [--approve] [--include-ignored] [-- PATH...]"},
+	usage:   []string{"[TASK] [--approve] [--expect REVIEW] [--include-ignored] [-- PATH...]"},
 	summary: "apply a task's changes to its folder, all or none",
 	details: `Exit code 3 means that nothing was applied, because the policy holds a change or
 the folder conflicts. With paths, the task's git commits and branches stay behind.`,
@@ -50,7 +53,13 @@ the folder conflicts. With paths, the task's git commits and branches stay behin
 	dashes:  true,
 	declare: func(f *flagSet) action {
 		var o commitOptions
-		f.BoolVar(&o.approve, "approve", false, "also apply the changes that wait for approval")
+		f.BoolVar(&o.approve, "approve", false, "also apply the changes that wait for approval, as kule last showed them")
+		f.Func("expect", "apply only if the changes are still those of `REVIEW`, the id in status --json", func(id string) error {
+			if o.expect = id; id == "" {
+				return errors.New("the id is empty")
+			}
+			return nil
+		})
 		f.BoolVar(&o.includeIgnored, "include-ignored", false, includeIgnoredUsage)
 		return onPaths(func(t *task, paths []string) error {
 			o.paths = paths
@@ -61,22 +70,24 @@ the folder conflicts. With paths, the task's git commits and branches stay behin
 	name:    "rollback",
 	usage:   []string{"[TASK] [-- PATH...]"},
 	summary: "throw a task's changes away, for the folder's version",
-	details: "Without paths, ignored files and the task's git commits go too. This cannot be undone.",
+	details: `Without paths, the task's git commits go too. This cannot be undone, except that ignored
+files are kept for 30 days in kept/ in kule's home.`,
 	example: "kule rollback -- package.json",
 	dashes:  true,
-	declare: func(*flagSet) action { return onPaths(rollbackCommand) },
+	declare: func(*flagSet) action { return onChosen(confirmRollback, rollbackCommand) },
 }, {
 	name:    "undo",
 	usage:   []string{"[TASK]"},
-	summary: "take a task's last commit out of the folder",
-	details: "Run again, it takes back the one before. It never overwrites a later edit.",
+	summary: "take the last commit out of the folder",
+	details: `Without TASK, that is the last commit of any of the folder's tasks. Run again, it takes
+back the one before. It never overwrites a later edit.`,
 	example: "kule undo",
-	declare: func(*flagSet) action { return onTask(undoCommand) },
+	declare: func(*flagSet) action { return onChosen(lastCommitted, undoCommand) },
 }, {
 	name:    "sync",
 	usage:   []string{"[TASK]"},
 	summary: "bring the folder's changes and commits into a task",
-	details: "It never overwrites the task's work, and leaves ignored folders alone.",
+	details: "It never overwrites the task's work. Of ignored directories, only installed dependencies follow.",
 	example: "kule sync",
 	declare: func(*flagSet) action { return onTask(syncCommand) },
 }}
@@ -84,6 +95,9 @@ the folder conflicts. With paths, the task's git commits and branches stay behin
 func statusCommand(t *task, o reviewOptions, asJSON bool) error {
 	r, err := reviewTask(t, o)
 	if err != nil {
+		return err
+	}
+	if err := r.recordShown(true); err != nil {
 		return err
 	}
 	if asJSON {
@@ -106,6 +120,9 @@ func statusCommand(t *task, o reviewOptions, asJSON bool) error {
 func diffCommand(t *task, o reviewOptions) error {
 	r, err := reviewTask(t, o)
 	if err != nil {
+		return err
+	}
+	if err := r.recordShown(false); err != nil {
 		return err
 	}
 	if len(r.arrivals) > 0 && isTerminal(os.Stderr) {
@@ -160,7 +177,11 @@ func commitCommand(t *task, o commitOptions) error {
 	if err == nil && o.approve {
 		r.markApproved()
 	}
-	printReview(os.Stdout, r, briefReport)
+	if exitCodeOf(err, 0) == exitHeld {
+		showReview(os.Stdout, r, briefReport)
+	} else {
+		printReview(os.Stdout, r, briefReport)
+	}
 	printNotes(os.Stderr, r.notes)
 	switch {
 	case err != nil:
@@ -172,19 +193,65 @@ func commitCommand(t *task, o commitOptions) error {
 	return err
 }
 
-func undoCommand(t *task) error {
-	u, err := undoCommit(t)
+// lastCommitted chooses the task that made the folder's last commit.
+func lastCommitted(tasks []*task) (*task, error) {
+	last, latest := tasks[0], time.Time{}
+	for _, t := range tasks {
+		if made, err := t.lastCommitTime(); err != nil {
+			return nil, err
+		} else if made.After(latest) {
+			last, latest = t, made
+		}
+	}
+	sayWhich(os.Stderr, last, tasks)
+	return last, nil
+}
+
+func undoCommand(t *task, _ []string) error {
+	u, err := undoCommit(t, "")
 	if err == nil {
-		fmt.Printf("undid the commit of %s ago (%s); its changes are the task's again\n",
-			humanAge(time.Since(u.made)), cmp.Or(syncResult{files: u.files, refs: u.refs}.summary(), "no files"))
+		printLine("undid the commit of %s ago (%s); %s", humanAge(time.Since(u.made)), cmp.Or(u.summary(), "no files"), u.whereItIs())
+		printLines(u.lines)
+		printNotes(os.Stderr, u.notes)
 	}
 	return err
 }
 
+// confirmRollback asks on a terminal, since the user may have another task in mind.
+func confirmRollback(tasks []*task) (*task, error) {
+	if !isTerminal(os.Stdin) || !isTerminal(os.Stderr) {
+		return firstTask(tasks)
+	}
+	t := tasks[0]
+	discardTypedInput(int(os.Stdin.Fd()))
+	fmt.Fprintf(os.Stderr, "This folder has %d tasks. Roll back %s? [y/N] ", len(tasks), escape(t.title()))
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return nil, withHint(errors.New("nothing was rolled back"), "kule list shows the tasks, and kule rollback TASK takes one")
+	}
+	return t, nil
+}
+
 func rollbackCommand(t *task, paths []string) error {
-	result, err := rollBackAll(t, paths)
+	result, err := rollBackAll(t, reviewOptions{paths: paths}, "")
 	printUpdate(result, err, "rolled back", "nothing to roll back")
+	printLines(result.lines)
 	return err
+}
+
+// printLines lists what undo or rollback has changed.
+func printLines(lines []reviewLine) {
+	const most = 200
+	slices.SortFunc(lines, func(a, b reviewLine) int {
+		return cmp.Or(cmp.Compare(generatedDirAround(a.text), generatedDirAround(b.text)), cmp.Compare(a.text, b.text)) // dependencies last
+	})
+	for _, l := range lines[:min(len(lines), most)] {
+		tint, mark := l.mark()
+		fmt.Printf("  %s %s\n", paint(os.Stdout, tint, mark), escape(l.text))
+	}
+	if len(lines) > most {
+		fmt.Printf("  and %d more\n", len(lines)-most)
+	}
 }
 
 func syncCommand(t *task) error {
@@ -194,8 +261,8 @@ func syncCommand(t *task) error {
 }
 
 // rollBackAll is rollbackTask where a conflict is a failure.
-func rollBackAll(t *task, paths []string) (syncResult, error) {
-	result, err := rollbackTask(t, paths)
+func rollBackAll(t *task, o reviewOptions, expect string) (syncResult, error) {
+	result, err := rollbackTask(t, o, expect)
 	if err == nil && len(result.conflicts) > 0 {
 		err = fmt.Errorf("not rolled back: %s", nameConflicts(result.conflicts))
 	}

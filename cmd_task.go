@@ -1,4 +1,4 @@
-// kule new, list, path and rm.
+// kule new, list, use, path and rm.
 
 package main
 
@@ -31,6 +31,13 @@ var taskCommands = []command{{
 		return inHome(0, 0, func(h *home, _ arguments) error { return listCommand(h, *asJSON) })
 	},
 }, {
+	name:    "use",
+	usage:   []string{"TASK"},
+	summary: "make a task the one that this folder's commands use",
+	details: "A task whose folder was renamed or deleted is attached to the folder you stand in.",
+	example: "kule use upgrade",
+	declare: func(*flagSet) action { return inHome(1, 1, useCommand) },
+}, {
 	name:    "path",
 	usage:   []string{"[TASK]"},
 	summary: "print where a task's copy is",
@@ -46,11 +53,12 @@ var taskCommands = []command{{
 	name:    "rm",
 	usage:   []string{"TASK... [--force]", "--clean"},
 	summary: "remove tasks",
-	details: "A task's commits can no longer be undone once it is removed.",
+	details: `A task's commits can no longer be undone once it is removed. Ignored files that it
+made or changed are kept for 30 days in kept/ in kule's home.`,
 	example: "kule rm 1a2b",
 	declare: func(f *flagSet) action {
 		force := f.Bool("force", false, "remove a task even if it holds work that is not committed")
-		clean := f.Bool("clean", false, "remove every task that holds no work")
+		clean := f.Bool("clean", false, "remove every task that holds no work and no newer conversation")
 		leftovers := f.Bool("leftovers", false, "wait until the space of removed tasks is free")
 		return func(a arguments) error { return rmCommand(a.words, *force, *clean, *leftovers) }
 	},
@@ -67,6 +75,23 @@ func newCommand(h *home, a arguments, o newOptions) error {
 	t, err := newTask(h, folder, o, os.Stderr)
 	if err == nil {
 		t.announce(os.Stdout)
+	}
+	return err
+}
+
+func useCommand(h *home, a arguments) error {
+	t, err := findTask(h, a.word(0))
+	if err != nil {
+		return err
+	}
+	cwd, err := realPath(".")
+	if err != nil {
+		return err
+	}
+	notes, err := useTask(t, cwd)
+	if err == nil {
+		printLine("%s now uses task %s", t.folder, t.title())
+		printNotes(os.Stderr, notes)
 	}
 	return err
 }
@@ -126,7 +151,9 @@ func rmCommand(refs []string, force, clean, leftovers bool) error {
 		err = removeNamedTasks(h, refs, force)
 	}
 	if leftovers {
-		err = cmp.Or(err, h.sweep())
+		if sweepErr := h.sweep(); err == nil {
+			err = sweepErr
+		}
 	}
 	return err
 }
@@ -152,12 +179,11 @@ func removeNamedTask(h *home, ref string, force bool) error {
 	if err != nil {
 		return err
 	}
-	if err = removeTask(t, force); err == nil {
-		fmt.Println("removed", t.id)
+	if err = removeAndSay(t, removeOptions{force: force}); err == nil {
 		return nil
 	}
 	if unsaved, ok := errors.AsType[unsavedWorkError](err); ok {
-		printReview(os.Stderr, unsaved.review, briefReport)
+		showReview(os.Stderr, unsaved.review, briefReport)
 		ways := "kule commit %s keeps the work, and kule rm --force %[1]s throws it away"
 		if len(unsaved.review.outcomes()) == 0 {
 			ways = "kule commit would leave that behind; kule shell %s reaches it, and kule rm --force %[1]s throws it away"
@@ -168,13 +194,23 @@ func removeNamedTask(h *home, ref string, force bool) error {
 }
 
 func removeCleanTasks(h *home) error {
-	tasks, err := listTasks(h)
+	tasks, damaged, err := readTasks(h)
+	for _, err := range damaged {
+		printError(os.Stderr, err)
+	}
 	for _, t := range tasks {
-		if err := removeTask(t, false); err != nil {
+		if err := removeAndSay(t, removeOptions{clean: true}); err != nil {
 			printLine("kept %s: %v", t.id, err)
-		} else {
-			fmt.Println("removed", t.id)
 		}
 	}
+	return err
+}
+
+func removeAndSay(t *task, o removeOptions) error {
+	notes, err := removeTask(t, o)
+	if err == nil {
+		fmt.Println("removed", t.id)
+	}
+	printNotes(os.Stderr, notes)
 	return err
 }

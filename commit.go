@@ -3,8 +3,6 @@
 package main
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -14,8 +12,8 @@ import (
 
 type commitOptions struct {
 	reviewOptions
-	approve     bool
-	fingerprint string // if set, the review must still have it
+	approve bool
+	expect  string // if set, the id that the whole task's review must have
 }
 
 func heldError(err error) error { return withExitCode(err, exitHeld) }
@@ -34,6 +32,11 @@ func commitTask(t *task, o commitOptions) (*review, error) {
 	defer r.close()
 	if err := r.checkPaths(o.paths); err != nil {
 		return nil, err
+	}
+	if o.expect != "" {
+		if err := p.checkExpected(r, o.reviewOptions, o.expect); err != nil {
+			return r, fmt.Errorf("nothing was committed: %w", err)
+		}
 	}
 	if err := r.refusal(o); err != nil {
 		return r, heldError(err)
@@ -66,6 +69,8 @@ func (r *review) checkPaths(paths []string) error {
 		case path == "", slices.ContainsFunc(r.agreed, inside), slices.ContainsFunc(r.all, func(c *fileChange) bool { return inside(c.difference) }):
 		case slices.ContainsFunc(r.ignored, inside):
 			return withHint(fmt.Errorf("%s is ignored", path), "add --include-ignored")
+		case slices.ContainsFunc(r.git, func(c gitChange) bool { return c.explains(path) }):
+			return withHint(fmt.Errorf("the changes at %s stay behind, with git's state about them", path), "kule status says why")
 		default:
 			return noChangeAt(path)
 		}
@@ -82,11 +87,6 @@ func (r *review) refusal(o commitOptions) error {
 	for _, c := range r.outcomes() {
 		count[c.verdict]++
 	}
-	if o.fingerprint != "" {
-		if now, err := r.fingerprint(); err != nil || now != o.fingerprint {
-			return cmp.Or(err, errors.New("nothing was committed: the task has changed since it was reviewed"))
-		}
-	}
 	narrow := "kule commit " + label + " -- PATH... commits only some files, and leaves git's changes behind"
 	switch conflicts := r.conflicts(); {
 	case len(conflicts) > 0:
@@ -97,6 +97,11 @@ func (r *review) refusal(o commitOptions) error {
 	case count[ask] > 0 && !o.approve:
 		return withHint(fmt.Errorf("nothing was committed: the policy holds %s for your approval", plural(count[ask], "change")),
 			fmt.Sprintf("kule diff %s shows the changes, and kule commit %[1]s --approve applies them", label))
+	case count[ask] > 0 && o.expect == "":
+		if unseen := r.unseen(); len(unseen) > 0 {
+			return withHint(fmt.Errorf("nothing was committed: --approve covers only what kule last showed, and not %s", firstFew(unseen)),
+				fmt.Sprintf("kule diff %s shows the changes as they are now, and kule commit %[1]s --approve then applies them", label))
+		}
 	}
 	return nil
 }
@@ -128,7 +133,8 @@ func (p *pair) planCommit(r *review) (*transaction, []conflict, error) {
 		}
 	}
 	tx.prepare = func(i int) (entry, error) { return tx.stageFromCopy(i, r.all[i]) }
-	return tx, tx.spareFullDirs(), nil
+	conflicts := tx.spareFullDirs()
+	return tx, conflicts, tx.planAttrs()
 }
 
 // ownedLike gives a node the owner of what it replaces, or else of the folder around it.
@@ -155,6 +161,7 @@ func (tx *transaction) stageFromCopy(i int, c *fileChange) (e entry, err error) 
 	if !c.now.Kind.isLeaf() {
 		return entry{node: c.now}, nil
 	}
+	tx.arrived = append(tx.arrived, datedFile{path: c.path, mtime: c.mtime})
 	if c.base.isMasked() && c.now.Kind == kindFile {
 		e, err = tx.stageUnmasked(i, c)
 	} else {
@@ -165,6 +172,11 @@ func (tx *transaction) stageFromCopy(i int, c *fileChange) (e entry, err error) 
 	if staged := e.on(inCopy); err == nil && (staged.Kind != c.now.Kind || c.now.Sum.known() && staged.Sum != c.now.Sum) {
 		err = errChanging
 	}
-	e.stamps[inCopy] = c.stamp.settled(tx.began)
+	if now, _ := tx.trees[inCopy].stat(c.path); err == nil && c.pinnedByStamp && now.stamp != c.stamp {
+		err = errChanging
+	}
+	if !tx.open.mayBeMapped(tx.trees[inCopy], c.path) {
+		e.stamps[inCopy] = c.stamp.settled(tx.began)
+	}
 	return e, err
 }

@@ -1,7 +1,7 @@
 // Changing the folder, all or nothing.
 //
-// New versions are staged in a work folder inside it. From there on there are only renames: an old
-// version moves into the work folder as N.old, and N.new moves into place. So the work folder shows
+// New versions are staged in a work directory inside it. From there on there are only renames: an old
+// version moves into the work directory as N.old, and N.new moves into place. So that directory shows
 // how far a commit came, and taking it back needs no free space. Saving the manifest is the moment
 // at which it has happened. A journal in kule's home lets the next kule settle either case.
 // The disks are flushed before the first rename and after the last, so that holds after a power cut too.
@@ -10,6 +10,7 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -24,10 +25,11 @@ import (
 // A journal describes one commit or undo. A commit's is kept, for undo.
 type journal struct {
 	Task   string      `json:"task"`
+	Folder storedPath  `json:"folder,omitempty"`
 	Commit string      `json:"commit"`
 	Undo   bool        `json:"undo,omitempty"`
 	Time   time.Time   `json:"time"`
-	Work   string      `json:"work"` // the work folder's name
+	Work   string      `json:"work"` // the work directory's name
 	Steps  []step      `json:"steps"`
 	Git    []gitMoves  `json:"git"`
 	Repos  []repoState `json:"repos"` // as the manifest had them before
@@ -46,10 +48,11 @@ type ownedNode struct {
 	SetBits uint16 `json:"setBits,omitzero"`
 	UID     int    `json:"uid"`
 	GID     int    `json:"gid"`
+	Attrs   attrs  `json:"attrs,omitempty"`
 }
 
 func ownedNodeOf(info nodeInfo) ownedNode {
-	return ownedNode{info.node, info.setBits, info.uid, info.gid}
+	return ownedNode{node: info.node, SetBits: info.setBits, UID: info.uid, GID: info.gid}
 }
 
 func (s step) replaces() bool {
@@ -57,11 +60,6 @@ func (s step) replaces() bool {
 }
 func (s step) displaces() bool { return s.replaces() && s.Before.Kind != kindAbsent }
 func (s step) places() bool    { return s.replaces() && s.After.Kind != kindAbsent }
-
-const workFolderPrefix = ".kule-commit-"
-
-func newName(i int) string { return strconv.Itoa(i) + ".new" }
-func oldName(i int) string { return strconv.Itoa(i) + ".old" }
 
 func journalPath(h *home, folderKey string) string { return h.path("journal", folderKey) }
 
@@ -74,13 +72,20 @@ type transaction struct {
 	copier   leafCopier
 	signals  chan os.Signal
 	notes    []string
+
+	arrived   []datedFile      // what prepare has staged
+	displaced map[int]nodeInfo // each old file, as it was moved aside
+	unsynced  map[string]bool  // paths at which the manifest stays as it is, since the copy has yet to follow the folder
 }
 
 func (p *pair) newTransaction(commit string) *transaction {
-	return &transaction{pair: p, work: -1, journal: journal{Task: p.task.id, Commit: commit, Time: time.Now(), Work: workFolderPrefix + randomID()}}
+	tx := &transaction{pair: p, work: -1, displaced: map[int]nodeInfo{}}
+	tx.journal = journal{Task: p.task.id, Folder: storedPath(p.task.folder), Commit: commit, Time: time.Now(), Work: workFolderPrefix + randomID()}
+	tx.copier.keepTimes = true
+	return tx
 }
 
-func (tx *transaction) keptDir() string { return tx.task.dir() + "/commits/" + tx.Commit }
+func (tx *transaction) undoDir() string { return tx.task.undoDir(tx.Commit) }
 func (tx *transaction) journalPath() string {
 	return journalPath(tx.task.home, folderKey(tx.task.folder))
 }
@@ -117,15 +122,18 @@ func (tx *transaction) run() error {
 	signal.Notify(tx.signals, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer signal.Stop(tx.signals)
 
-	// The first journal has no steps: it only names the work folder.
+	// The first journal has no steps: it only names the work directory.
 	bare := tx.journal
 	bare.Steps, bare.Git, bare.Repos = nil, nil, nil
-	if err := cmp.Or(os.MkdirAll(tx.task.home.path("journal"), 0o700), writeJSON(tx.journalPath(), bare)); err != nil {
+	err := os.MkdirAll(tx.task.home.path("journal"), 0o700)
+	if err == nil {
+		err = writeJSON(tx.journalPath(), bare)
+	}
+	if err != nil {
 		return fmt.Errorf("the %s did not start: %w", tx.noun(), err)
 	}
 	defer tx.release()
-	err := tx.stage()
-	if err != nil {
+	if err = tx.stage(); err != nil {
 		tx.journal = bare
 	} else if err = tx.apply(); err == nil {
 		return tx.finish()
@@ -154,8 +162,8 @@ func (tx *transaction) holdJournal() (err error) {
 }
 
 // stage does all that takes time or space before anything in the folder changes.
-func (tx *transaction) stage() (err error) {
-	if tx.work, err = tx.trees[inFolder].makeSub(tx.Work); err != nil {
+func (tx *transaction) stage() error {
+	if err := tx.makeWork(); err != nil {
 		return fmt.Errorf("cannot write in %s: %w", tx.task.folder, err)
 	}
 	for i, s := range tx.Steps {
@@ -173,10 +181,23 @@ func (tx *transaction) stage() (err error) {
 	} else {
 		tx.manifest.Commits = append(tx.manifest.Commits, tx.Commit)
 	}
-	if err := cmp.Or(tx.trees[inFolder].flushDisk(), writeAtomic(tx.nextManifest(), tx.manifest.encode())); err != nil {
+	data, err := json.Marshal(tx.journal)
+	if err != nil {
 		return err
 	}
-	return cmp.Or(writeJSON(tx.journalPath(), tx.journal), tx.holdJournal())
+	if err := tx.work.create(journalCopy, data, 0o600); err != nil {
+		return err
+	}
+	if err := tx.trees[inFolder].flushDisk(); err != nil {
+		return err
+	}
+	if err := writeAtomic(tx.nextManifest(), tx.manifest.encode()); err != nil {
+		return err
+	}
+	if err := writeAtomic(tx.journalPath(), data); err != nil {
+		return err
+	}
+	return tx.holdJournal()
 }
 
 func (tx *transaction) stageStep(i int) error {
@@ -191,11 +212,13 @@ func (tx *transaction) stageStep(i int) error {
 			e.twin, e.node.Mode = cmp.Or(e.twin, &twin{node: e.node}), s.After.Mode
 		}
 	}
-	tx.manifest.set(string(s.Path), e)
+	if !tx.unsynced[string(s.Path)] {
+		tx.manifest.set(string(s.Path), e)
+	}
 	return err
 }
 
-// finishStaged gives a new version its owner, and learns its mode from a disk that keeps none.
+// finishStaged gives a new version its owner and attributes, and learns its mode from a disk that keeps none.
 func (tx *transaction) finishStaged(name string, n *ownedNode) error {
 	if n.Kind == kindDir {
 		if err := unix.Mkdirat(int(tx.work), name, 0o700); err != nil {
@@ -208,39 +231,57 @@ func (tx *transaction) finishStaged(name string, n *ownedNode) error {
 	} else if n.Kind != kindDir || info.Mode != 0o700 {
 		n.Mode = info.Mode
 	}
-	// Root leaves files to the folder's owner. Anyone else can at most keep the group.
+	// Root leaves files to the folder's owner. Anyone else can at most keep the group, and another group gains nothing.
 	if os.Geteuid() != 0 {
-		unix.Fchownat(int(tx.work), name, -1, n.GID, unix.AT_SYMLINK_NOFOLLOW)
+		if n.GID != info.gid && unix.Fchownat(int(tx.work), name, -1, n.GID, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			n.Mode &^= 0o070 &^ (n.Mode << 3)
+		}
 	} else if n.UID != info.uid || n.GID != info.gid {
-		err = unix.Fchownat(int(tx.work), name, n.UID, n.GID, unix.AT_SYMLINK_NOFOLLOW)
-	}
-	// Only undo has set-id bits for a file: the user's own.
-	if err == nil && n.Kind == kindFile && n.SetBits != 0 {
-		err = tx.work.chmodFile(name, n.Mode|n.SetBits)
-	}
-	return err
-}
-
-func (tx *transaction) apply() error {
-	if err := tx.moveFiles(); err != nil {
-		return err
-	}
-	if !tx.Undo {
-		if err := tx.keepForUndo(); err != nil {
+		if err := unix.Fchownat(int(tx.work), name, n.UID, n.GID, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 			return err
 		}
 	}
+	mode := n.Mode | n.SetBits // only undo has set-id bits for a file: the user's own
+	if n.Kind == kindDir {
+		mode = info.Mode | info.setBits // it gets its own once it is in place
+	}
+	return tx.work.setAttrs(name, n.Kind, n.Attrs, mode)
+}
+
+func (tx *transaction) apply() error {
+	if err := tx.lockRepos(); err != nil {
+		return err
+	}
+	if err := tx.moveFiles(); err != nil {
+		return err
+	}
+	from := inCopy
+	if tx.Undo {
+		from = inFolder
+	} else if err := tx.keepForUndo(); err != nil {
+		return err
+	}
+	tx.dateArrivals(from, inFolder, tx.arrived)
 	for _, moves := range tx.Git {
-		if err := moves.apply(tx.task.folderGit(string(moves.Dir)), tx.task.folder, "kule "+tx.noun()); err != nil {
+		if err := tx.moveGit(moves, "kule "+tx.noun()); err != nil {
 			return err
 		}
 	}
 	// The copy's disk has what was kept for undo.
-	if err := cmp.Or(tx.trees[inFolder].flushDisk(), tx.trees[inCopy].flushDisk()); err != nil {
+	if err := errors.Join(tx.trees[inFolder].flushDisk(), tx.trees[inCopy].flushDisk()); err != nil {
 		return err
+	}
+	// A program may have opened a file just as it was moved aside.
+	var open openFiles
+	for i, info := range tx.displaced {
+		if open.writtenSince(tx.work, oldName(i), info) {
+			return tx.check(tx.Steps[i], errJustChanged)
+		}
 	}
 	return os.Rename(tx.nextManifest(), tx.task.manifestPath())
 }
+
+var errJustChanged = errors.New("it changed in the folder just now")
 
 // moveFiles removes before it makes, so that a name can change only its letter case.
 // A file that is replaced by another is gone only for a moment.
@@ -305,11 +346,14 @@ func (tx *transaction) displace(i int) error {
 	if !s.displaces() {
 		return nil
 	}
-	err := tx.trees[inFolder].move(string(s.Path), tx.work, oldName(i))
-	if err == nil && !isAsExpected(tx.work, oldName(i), s.Before.node) {
-		err = errors.New("it changed in the folder just now")
+	if err := tx.trees[inFolder].move(string(s.Path), tx.work, oldName(i)); err != nil {
+		return err
 	}
-	return err
+	tx.displaced[i], _ = tx.work.stat(oldName(i))
+	if tx.open.forWriting(tx.work, oldName(i)) || !isAsExpected(tx.work, oldName(i), s.Before.node) {
+		return errJustChanged
+	}
+	return nil
 }
 
 // isAsExpected wants a folder to be empty.
@@ -331,10 +375,10 @@ func (tx *transaction) place(i int) error {
 
 // keepForUndo saves the displaced files in the task: by a link on the same disk, else by a copy.
 func (tx *transaction) keepForUndo() error {
-	if err := os.MkdirAll(tx.keptDir(), 0o700); err != nil {
+	if err := os.MkdirAll(tx.undoDir(), 0o700); err != nil {
 		return err
 	}
-	kept, err := openTree(tx.keptDir())
+	kept, err := openTree(tx.undoDir())
 	if err != nil {
 		return err
 	}
@@ -352,14 +396,26 @@ func (tx *transaction) keepForUndo() error {
 			return fmt.Errorf("cannot keep %s for undo: %w", s.Path, err)
 		}
 	}
-	return writeJSON(tx.keptDir()+"/commit.json", tx.journal)
+	for i := range tx.Git {
+		if err := tx.packForUndo(i); err != nil {
+			return err
+		}
+	}
+	return writeJSON(tx.undoDir()+"/commit.json", tx.journal)
 }
 
 // finish clears up after the manifest is saved.
 func (tx *transaction) finish() error {
-	err := cmp.Or(syncDir(tx.task.dir()), tx.trees[inFolder].removeAll(tx.Work), tx.trees[inFolder].flush([]string{tx.Work}))
-	if err == nil && tx.Undo {
-		err = removeTree(tx.keptDir())
+	// The old versions go only once the manifest is sure to be on the disk.
+	err := syncDir(tx.task.dir())
+	if err == nil || isMissing(err) {
+		err = tx.unlockIndexes()
+	}
+	if err == nil {
+		err = tx.removeWork()
+	}
+	if err == nil && tx.Undo && pathExists(tx.undoDir()) {
+		err = removeTree(tx.undoDir())
 	}
 	if err != nil {
 		return fmt.Errorf("the %s is done, but clearing up failed: %w", tx.noun(), err)

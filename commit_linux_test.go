@@ -135,16 +135,80 @@ func TestRecoveryKeepsEditsMadeSinceTheCrash(t *testing.T) {
 	w := newWorld(t)
 	w.sh("echo base > a; echo base > b").ok()
 	w.startTask().edit("echo task > a; echo task > b")
+	w.killOnceReplaced()
+	w.write("a", "user\n")
+	w.kule("list").ok().says("taken back", "later edits stay", "the other version of a")
+	// An old version may be that of a .env, which must not lie in the folder under a name that nothing masks.
+	w.sh("cat a b ~/.kule/kept/*/a; ls -A").prints("user\nbase\nbase\na\nb\n")
+}
+
+// killOnceReplaced kills a commit as soon as the folder's file a is the task's.
+func (w *world) killOnceReplaced() {
 	for n := 1; w.killedAt(n, "commit"); n++ {
 		if data, _ := os.ReadFile(w.path("a")); string(data) == "task\n" {
-			break
+			return
 		}
+		w.kule("list").ok()
 	}
-	w.write("a", "user\n")
-	w.kule("list").ok().says("taken back", "later edits stay", "a as 0.old")
-	w.sh("cat a b .kule-commit-*/0.old").prints("user\nbase\nbase\n")
-	// An old version may be that of a .env, under a name that nothing masks.
-	w.startTask().edit("ls -A").prints("a\nb\n")
+	w.t.Fatal("no kill came in time")
+}
+
+func TestGitCannotReachTheFilesOfAnInterruptedCommit(t *testing.T) {
+	t.Parallel()
+	for layout, setup := range map[string]string{
+		"repository":   "git init -q",
+		"linked":       "git init -q ../main; git -C ../main commit -q --allow-empty -m none; git -C ../main worktree add -q ../project",
+		"subdirectory": "git init -q ..; echo '/.*' > ../.git/info/exclude",
+	} {
+		t.Run(layout, func(t *testing.T) {
+			t.Parallel()
+			w := newUserWorld(t)
+			w.sh(setup + "; echo base > a; echo base > b; git add .; git commit -qm one; echo mine > a; echo mine > b").ok()
+			w.startTask(".").edit("echo task > a; echo task > b")
+			w.killOnceReplaced()
+			w.sh("git add -A; git ls-files; git clean -qfdx").prints("a\nb\n")
+			w.kule("list").ok().says("taken back")
+			w.sh("cat a b; find . -name '*kule-commit*'").prints("mine\nmine\n")
+		})
+	}
+}
+
+func TestRecoveryClearsItsOwnLockAndNoOther(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh(firstCommit).ok()
+	w.startTask().inside("echo task > a; git commit -qam two")
+	w.killOnceReplaced()
+	w.sh("git commit -qam user").fails().says("index.lock")
+	w.kule("list").ok().says("taken back")
+	w.sh("git status -s; ls .git | sed -n '/lock\\|kule/p'").prints("")
+
+	w.killOnceReplaced()
+	w.sh("rm .git/index.lock; echo git > .git/index.lock").ok()
+	w.kule("list").ok().says("taken back")
+	w.sh("cat .git/index.lock").prints("git\n")
+}
+
+func TestRecoveryOutlastsDamageAndARename(t *testing.T) {
+	t.Parallel()
+	for name, damage := range map[string]string{
+		"journal":  "for f in ~/.kule/journal/*; do : > $f; done",
+		"task":     "for f in ~/.kule/tasks/*/task.json; do : > $f; done",
+		"manifest": "for f in ~/.kule/tasks/*/manifest; do : > $f; done",
+		"rename":   "mv ~/project ~/moved; cd ~/moved; " + kuleBinary + " use t; mv ~/moved ~/project",
+		"format 1": `cd .kule-commit-*; mv files/.git/*.old files/.git/*.new .; rm -r files .gitignore
+			sed -i 's/"folder":"[^"]*",//' ~/.kule/journal/*; echo 1 > ~/.kule/format`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newUserWorld(t)
+			w.sh("echo mine > a; echo mine > b").ok()
+			w.startTask("--name", "t").edit("echo task > a; echo task > b")
+			w.killOnceReplaced()
+			w.sh(damage + "; " + kuleBinary + " list").ok().says("taken back")
+			w.sh("cat a b; ls -A; ls ~/.kule/journal").prints("mine\nmine\na\nb\n")
+		})
+	}
 }
 
 func TestKillAtEveryStepOfNewAndSync(t *testing.T) {

@@ -3,10 +3,11 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,32 +15,30 @@ import (
 )
 
 // takeBack can itself be interrupted and run again. It never overwrites: where the
-// user has edited a path meanwhile, the old version stays in the work folder.
+// user has edited a path meanwhile, the other version goes to kept/.
 func (tx *transaction) takeBack() (remark string, err error) {
-	var stranded []string
 	if tx.work >= 0 {
-		if stranded, err = tx.restoreFiles(); err != nil {
+		if err := tx.restoreFiles(); err != nil {
+			return "", err
+		}
+		if remark, err = tx.keepLeftovers(); err != nil {
 			return "", err
 		}
 	}
-	if len(stranded) > 0 {
-		remark = fmt.Sprintf(", except that later edits stay, with the old versions in %s (%s)", tx.Work, strings.Join(stranded, ", "))
-	} else if err := tx.trees[inFolder].removeAll(tx.Work); err != nil {
+	if err := tx.removeWork(); err != nil {
 		return "", err
 	}
 	os.Remove(tx.nextManifest())
 	if !tx.Undo {
-		os.RemoveAll(tx.keptDir())
+		os.RemoveAll(tx.undoDir())
 	}
 	for _, moves := range tx.Git {
-		git := tx.task.folderGit(string(moves.Dir))
-		back, _, err := moves.reversed().pending(git)
-		if err == nil {
-			err = back.apply(git, tx.task.folder, "kule: "+tx.noun()+" taken back")
-		}
-		if err != nil {
+		if err := tx.takeBackGit(moves); err != nil {
 			return "", err
 		}
+	}
+	if err := tx.unlockIndexes(); err != nil {
+		return "", err
 	}
 	if err := tx.trees[inFolder].flushDisk(); err != nil {
 		return "", err
@@ -47,40 +46,77 @@ func (tx *transaction) takeBack() (remark string, err error) {
 	return remark, os.Remove(tx.journalPath())
 }
 
-func (tx *transaction) restoreFiles() (stranded []string, err error) {
-	folder := tx.trees[inFolder]
-	inWork := func(name string) bool {
-		info, err := tx.work.stat(name)
-		return err != nil || info.Kind != kindAbsent
+func (tx *transaction) takeBackGit(moves gitMoves) error {
+	git := tx.task.folderGit(string(moves.Dir))
+	if back, _, err := moves.reversed().pending(git); err != nil || back.isEmpty() {
+		return err
 	}
+	if err := tx.lockIndex(moves.Dir); err != nil {
+		return err
+	}
+	back, _, err := moves.reversed().pending(git)
+	if err != nil {
+		return err
+	}
+	return tx.moveGit(back, "kule: "+tx.noun()+" taken back")
+}
+
+// inWork is true where it cannot tell.
+func (tx *transaction) inWork(name string) bool {
+	info, err := tx.work.stat(name)
+	return err != nil || info.Kind != kindAbsent
+}
+
+func (tx *transaction) restoreFiles() error {
+	folder := tx.trees[inFolder]
 	for _, s := range tx.Steps {
 		tx.setDirMode(s, s.After, 0o700) // if this matters, a rename below fails
 	}
 	for i, s := range slices.Backward(tx.Steps) {
-		placed := s.places() && !inWork(newName(i)) && (!s.displaces() || inWork(oldName(i)))
-		if placed && isAsExpected(folder, string(s.Path), s.After.node) {
+		placed := s.places() && !tx.inWork(newName(i)) && (!s.displaces() || tx.inWork(oldName(i)))
+		if placed && isAsExpected(folder, string(s.Path), s.After.node) && !tx.open.forWriting(folder, string(s.Path)) {
 			if err := folder.move(string(s.Path), tx.work, newName(i)); err != nil {
-				return nil, fmt.Errorf("%s: %w", s.Path, err)
+				return fmt.Errorf("%s: %w", s.Path, err)
 			}
 		}
 	}
 	for i, s := range tx.Steps {
-		if !s.displaces() || !inWork(oldName(i)) {
+		if !s.displaces() || !tx.inWork(oldName(i)) {
 			continue
 		}
-		err := tx.work.move(oldName(i), folder, string(s.Path))
-		if err == unix.EEXIST || isMissing(err) {
-			stranded = append(stranded, fmt.Sprintf("%s as %s", s.Path, oldName(i)))
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", s.Path, err)
+		if err := tx.work.move(oldName(i), folder, string(s.Path)); err != nil && err != unix.EEXIST && !isMissing(err) {
+			return fmt.Errorf("%s: %w", s.Path, err)
 		}
 	}
 	for _, s := range slices.Backward(tx.Steps) {
 		if err := tx.setDirMode(s, s.Before, 0); err != nil {
-			return nil, fmt.Errorf("%s: %w", s.Path, err)
+			return fmt.Errorf("%s: %w", s.Path, err)
 		}
 	}
-	return stranded, nil
+	return nil
+}
+
+// keepLeftovers saves the old versions that could not go back, and any new one that the user wrote to as it left.
+func (tx *transaction) keepLeftovers() (remark string, err error) {
+	k := newKeeper(tx.task)
+	defer k.close()
+	for i, s := range tx.Steps {
+		for _, name := range []string{oldName(i), newName(i)} {
+			want := s.After.node
+			if name == oldName(i) {
+				want = node{Kind: kindDir} // only an empty directory is not worth keeping
+			}
+			if tx.inWork(name) && !isAsExpected(tx.work, name, want) {
+				if err := k.keep(tx.work, name, string(s.Path)); err != nil {
+					return "", err
+				}
+			}
+		}
+	}
+	if len(k.paths) > 0 {
+		remark = ", except that later edits stay; " + k.says("the other version of")
+	}
+	return remark, nil
 }
 
 // recoverFolder finishes or takes back what a dead kule left of a commit or an undo, and says which.
@@ -91,17 +127,21 @@ func recoverFolder(h *home, key string, how int, notes io.Writer) error {
 	}
 	defer unlock()
 	path := journalPath(h, key)
-	tx := &transaction{pair: &pair{trees: [2]treeDir{-1, -1}, unlock: func() {}}, work: -1}
-	if err := readJSON(path, &tx.journal); isMissing(err) {
+	j, err := readJournal(path)
+	if isMissing(err) {
 		return nil
-	} else if err != nil || !strings.HasPrefix(tx.Work, workFolderPrefix) || tx.Commit == "" {
-		return withHint(cmp.Or(err, fmt.Errorf("%s is damaged", path)), "what it had moved is in .kule-commit-* in the folder; put that back, and remove "+path)
+	} else if err != nil {
+		if j, err = findJournalCopy(h, key, err); err != nil {
+			return err
+		} else if j.Task == "" {
+			printNote(notes, path+" was damaged, and is removed: the folder holds nothing of its commit")
+			return os.Remove(path)
+		}
+		printNote(notes, path+" is damaged, so kule goes by the copy in the folder")
 	}
-	if !pathExists(h.path("tasks", tx.Task)) {
-		printNote(notes, fmt.Sprintf("task %s was removed during its %s; what that had moved is in %s in its folder", tx.Task, tx.noun(), tx.Work))
-		return os.Remove(path)
-	}
-	outcome, err := tx.recover(h)
+	tx := &transaction{pair: &pair{trees: [2]treeDir{-1, -1}, unlock: func() {}}, journal: j, work: -1}
+	tx.copier.keepTimes = true
+	outcome, err := tx.recover(h, key)
 	if err != nil {
 		return fmt.Errorf("an interrupted %s of task %s cannot be settled: %w", tx.noun(), tx.Task, err)
 	}
@@ -109,20 +149,63 @@ func recoverFolder(h *home, key string, how int, notes io.Writer) error {
 	return nil
 }
 
-func (tx *transaction) recover(h *home) (outcome string, err error) {
+func readJournal(path string) (j journal, err error) {
+	if err = readJSON(path, &j); err == nil && (!strings.HasPrefix(j.Work, workFolderPrefix) || j.Commit == "" || j.Task == "") {
+		err = fmt.Errorf("%s is damaged", path)
+	}
+	return j, err
+}
+
+// findJournalCopy stands in for a damaged journal. It gives an empty one if the commit has moved none of the user's files.
+func findJournalCopy(h *home, key string, damage error) (journal, error) {
+	tasks, _ := listTasks(h)
+	remove := "then remove " + journalPath(h, key)
+	i := slices.IndexFunc(tasks, func(t *task) bool { return folderKey(t.folder) == key })
+	if i < 0 {
+		return journal{}, withHint(damage, "no task has its folder; look there for "+workFolderPrefix+"*, also in .git, and "+remove)
+	}
+	folder := tasks[i].folder
+	for _, path := range findInWork(folder, journalCopy) {
+		if j, err := readJournal(path); err == nil {
+			return j, nil
+		}
+	}
+	moved, _ := fs.Glob(os.DirFS(folder), workFolderPrefix+"*/*.old")
+	for i, path := range moved {
+		moved[i] = filepath.Join(folder, path)
+	}
+	if moved = append(moved, findInWork(folder, "*.old")...); len(moved) > 0 {
+		return journal{}, withHint(damage, fmt.Sprintf("your versions of the files that it replaced are %s/*.old, numbered in the order of their paths; put back those you want, and %s",
+			filepath.Dir(moved[0]), remove))
+	}
+	return journal{}, nil
+}
+
+func (tx *transaction) recover(h *home, key string) (outcome string, err error) {
 	if tx.task, err = readTask(h, tx.Task); err != nil {
-		return "", err
+		if tx.Folder == "" { // format 1 did not record it
+			return "", withHint(err, fmt.Sprintf("what it had moved is in %s in its folder, and %s says which file is which; put that back, and remove the journal", tx.Work, journalPath(h, key)))
+		}
+		tx.task = &task{home: h, id: tx.Task, folder: string(tx.Folder)}
 	}
 	defer tx.close()
 	defer tx.release()
-	if err := cmp.Or(tx.open(), tx.holdJournal()); err != nil {
+	if err := tx.openFolder(); err != nil {
 		return "", err
 	}
-	if slices.Contains(tx.manifest.Commits, tx.Commit) != tx.Undo {
+	if err := tx.holdJournal(); err != nil {
+		return "", err
+	}
+	if err := tx.openWork(); err != nil && !isMissing(err) {
+		return "", err
+	}
+	// Without a manifest to say whether it happened, it is taken back unless clearing up has begun.
+	done := tx.Folder != "" && (tx.work < 0 || !tx.inWork(journalCopy))
+	if m, err := readManifest(tx.task.manifestPath()); err == nil {
+		done = slices.Contains(m.Commits, tx.Commit) != tx.Undo
+	}
+	if done {
 		return "finished", tx.finish()
-	}
-	if tx.work, err = tx.trees[inFolder].sub(tx.Work); err != nil && !isMissing(err) {
-		return "", err
 	}
 	remark, err := tx.takeBack()
 	return "taken back" + remark, err

@@ -65,7 +65,7 @@ func TestRandomEditsCommitAndUndoExactly(t *testing.T) {
 			for range 3 {
 				before := treeState(t, w.folder)
 				k.edit(randomEdits(r, 20))
-				w.kule("commit", "--approve").ok()
+				w.approve().ok()
 				wantTree(t, "after commit", treeState(t, w.folder), treeState(t, k.copy))
 				k.wantChanges()
 				if !maps.Equal(before, treeState(t, w.folder)) {
@@ -166,14 +166,12 @@ func TestCommitHoldsToWhatWasReviewed(t *testing.T) {
 	fingerprint := func() string {
 		r, err := reviewTask(tk, reviewOptions{})
 		must(t, err)
-		sum, err := r.fingerprint()
-		must(t, err)
-		return sum
+		return r.id()
 	}
 	k.edit("echo good > file")
 	seen := fingerprint()
 	k.edit("echo evil > file")
-	if _, err := commitTask(tk, commitOptions{fingerprint: seen}); err == nil || pathExists(w.path("file")) {
+	if _, err := commitTask(tk, commitOptions{expect: seen}); err == nil || pathExists(w.path("file")) {
 		t.Fatal("a change that was not reviewed was committed")
 	}
 
@@ -197,7 +195,7 @@ func TestCommitHoldsToWhatWasReviewed(t *testing.T) {
 		}
 	}
 	k.edit("rm -f file; echo good > file")
-	_, err = commitTask(tk, commitOptions{fingerprint: fingerprint()})
+	_, err = commitTask(tk, commitOptions{expect: fingerprint()})
 	must(t, err)
 }
 

@@ -3,8 +3,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
-	"os"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -12,101 +13,234 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// canUndo is cheap, and can be wrong just after a crash.
-func (t *task) canUndo() bool {
-	kept, _ := os.ReadDir(t.dir() + "/commits")
-	return len(kept) > 0
+// lastCommit gives the id of the commit that undo would take back, or "".
+func (m *manifest) lastCommit() string {
+	if len(m.Commits) == 0 {
+		return ""
+	}
+	return m.Commits[len(m.Commits)-1]
+}
+
+func (t *task) undoDir(commit string) string { return t.dir() + "/commits/" + commit }
+
+func (t *task) readCommit(id string) (made journal, err error) {
+	if err = readJSON(t.undoDir(id)+"/commit.json", &made); err != nil {
+		err = withHint(err, "that commit can no longer be undone; the files that it replaced are in "+t.undoDir(id))
+	}
+	return made, err
+}
+
+// lastCommitTime is zero if the task has no commit to undo.
+func (t *task) lastCommitTime() (time.Time, error) {
+	if !pathExists(t.undoDir("")) {
+		return time.Time{}, nil
+	}
+	m, err := t.readManifest()
+	if err != nil || m.lastCommit() == "" {
+		return time.Time{}, err
+	}
+	made, err := t.readCommit(m.lastCommit())
+	return made.Time, err
 }
 
 // An undone says what undo took back.
 type undone struct {
-	made        time.Time
-	files, refs int
+	syncResult
+	made    time.Time
+	lacking []string // what the task has since lost or changed of it
 }
 
-// undoCommit takes the task's last commit out of the folder. Its changes are then the task's again.
-func undoCommit(t *task) (undone, error) {
+// whereItIs says whether the task has the work again.
+func (u undone) whereItIs() string {
+	if len(u.lacking) > 0 {
+		return "the task no longer has that version of " + firstFew(u.lacking)
+	}
+	return "its changes are the task's again"
+}
+
+// undoCommit takes the task's last commit out of the folder. If expect is set, that must be the commit.
+func undoCommit(t *task, expect string) (result undone, err error) {
 	p, err := openPair(t, unix.LOCK_EX)
 	if err != nil {
-		return undone{}, err
+		return result, err
 	}
 	defer p.close()
-	if len(p.manifest.Commits) == 0 {
-		return undone{}, fmt.Errorf("task %s has no commit to undo", t.label())
-	}
-	tx := p.newTransaction(p.manifest.Commits[len(p.manifest.Commits)-1])
+	tx := p.newTransaction(p.manifest.lastCommit())
 	tx.Undo = true
-	var made journal
-	if err := readJSON(tx.keptDir()+"/commit.json", &made); err != nil {
-		return undone{}, err
+	if tx.Commit == "" {
+		return result, fmt.Errorf("task %s has no commit to undo", t.label())
+	} else if expect != "" && expect != tx.Commit {
+		return result, errors.New("nothing was undone: the task's last commit is no longer the one that was shown")
 	}
-	kept, err := openTree(tx.keptDir())
+	made, err := t.readCommit(tx.Commit)
 	if err != nil {
-		return undone{}, err
+		return result, err
 	}
-	defer kept.close()
-	conflicts, err := tx.planUndo(made)
+	backups, err := openTree(tx.undoDir())
 	if err != nil {
-		return undone{}, err
+		return result, err
+	}
+	defer backups.close()
+	result.made = made.Time
+	conflicts, err := tx.planUndo(made, backups, &result)
+	if err != nil {
+		return result, fmt.Errorf("nothing was undone: %w", err)
 	} else if len(conflicts) > 0 {
-		return undone{}, withHint(fmt.Errorf("nothing was undone, since later edits would be lost: %s", nameConflicts(conflicts)),
+		return result, withHint(fmt.Errorf("nothing was undone, since later edits would be lost: %s", nameConflicts(conflicts)),
 			"set those edits aside, so that the paths are as the commit left them, and undo again")
 	}
-	tx.prepare = func(i int) (entry, error) {
-		e := entry{node: made.Steps[i].Before.node, twin: made.Steps[i].Twin}
-		if !tx.Steps[i].places() || e.node.Kind == kindDir {
-			return e, nil
-		}
-		staged, err := tx.copier.copy(kept, strconv.Itoa(i), nodeInfo{node: e.node}, tx.work, newName(i), true)
-		e.node = staged.node
-		return e, err
+	k := newKeeper(t)
+	defer k.close()
+	tx.prepare = func(i int) (entry, error) { return tx.stageBackup(i, made.Steps[i], backups, k, &result) }
+	if err := tx.run(); err != nil {
+		return result, err
 	}
-	result := undone{made: made.Time}
 	for _, s := range tx.Steps {
-		if s.Before.Kind.isLeaf() || s.After.Kind.isLeaf() {
-			result.files++
+		if s.Before.node != s.After.node {
+			result.record(string(s.Path), s.Before.Kind, s.After.Kind)
 		}
 	}
 	for _, moves := range tx.Git {
 		result.refs += len(moves.Refs)
+		for _, r := range moves.Refs {
+			ref := gitChange{judged: judged{kind: gitRef}, repo: string(moves.Dir), name: r.Name}
+			result.recordGit(changeWord(r.From != "", r.To != ""), ref.title()+": from "+shortRef(r.From)+" to "+shortRef(r.To))
+		}
+		if len(moves.Index) > 0 {
+			result.recordGit("modified", joinRel(string(moves.Dir), ".git/index")+": "+plural(len(moves.Index), "path"))
+		}
 	}
-	return result, tx.run()
+	if len(k.paths) > 0 {
+		result.notes = append(result.notes, k.says("the commit's version of"))
+	}
+	return result, nil
 }
 
-func (tx *transaction) planUndo(made journal) (conflicts []conflict, err error) {
-	remade := map[string]bool{"": true}
+// stageBackup checks what it stages against the sum in the journal. If the task no longer has the version that
+// is about to leave the folder, that goes to kept/.
+func (tx *transaction) stageBackup(i int, made step, backups treeDir, k *keeper, result *undone) (entry, error) {
+	s, path := tx.Steps[i], string(made.Path)
+	e, base := entry{node: made.Before.node, twin: made.Twin}, tx.manifest.get(path)
+	if made.After.Kind.isLeaf() || made.Before.Kind.isLeaf() {
+		inTask, err := tx.trees[inCopy].inspect(path)
+		if err != nil || base.on(inFolder) != made.After.node || inTask.node != base.on(inCopy) {
+			result.lacking = append(result.lacking, path)
+			if s.displaces() && s.Before.Kind.isLeaf() {
+				if err := k.keepCopy(tx.trees[inFolder], path); err != nil {
+					return e, err
+				}
+			}
+		}
+	}
+	if !s.places() || e.node.Kind == kindDir {
+		return e, nil
+	}
+	name := strconv.Itoa(i)
+	info, _ := backups.stat(name)
+	tx.arrived = append(tx.arrived, datedFile{path: path, mtime: info.mtime()})
+	staged, err := tx.copier.copy(backups, name, nodeInfo{node: e.node}, tx.work, newName(i), true)
+	if isLeftOut(err) || err == nil && staged.Sum != e.node.Sum {
+		return e, withHint(fmt.Errorf("kule's copy of the old version is damaged: %s/%s", tx.undoDir(), name),
+			"if you have that version elsewhere, put it back in the folder and undo again")
+	}
+	e.node = staged.node
+	return e, err
+}
+
+func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (conflicts []conflict, err error) {
+	folder, remade, stepped := tx.trees[inFolder], map[string]bool{"": true}, map[string]bool{}
+	tx.unsynced = map[string]bool{}
 	for _, s := range made.Steps {
+		stepped[string(s.Path)] = true
+	}
+	for i, s := range made.Steps {
 		path := string(s.Path)
 		now, err := tx.folderInfo(path)
 		if err == nil {
-			now.Sum, err = tx.trees[inFolder].sum(path, now.Kind)
+			now.Sum, err = folder.sum(path, now.Kind)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot read %s: %w", path, err)
 		}
+		back := step{Path: s.Path, Before: ownedNodeOf(now), After: s.Before}
 		if now.node != s.After.node && now.node != s.Before.node {
 			conflicts = append(conflicts, conflict{path: path, why: "changed since the commit"})
+		} else if why := tx.inUse(back, made.Time, stepped); why != "" {
+			conflicts = append(conflicts, conflict{path: path, why: why})
 		} else if dir := parentRel(path); s.Before.Kind != kindAbsent && !remade[dir] {
 			if info, _ := tx.folderInfo(dir); info.Kind != kindDir {
 				conflicts = append(conflicts, conflict{path: path, why: dir + " is gone"})
 			}
 		}
+		if back.After.Attrs == nil { // format 1 has them only on the backup
+			back.After.Attrs, _ = backups.readAttrs(strconv.Itoa(i), s.Before.Kind)
+		}
+		if now.Kind == s.Before.Kind { // the user may have set some since
+			current, _ := folder.readAttrs(path, now.Kind)
+			maps.Copy(back.After.Attrs, current)
+		}
 		remade[path] = s.Before.Kind == kindDir
-		tx.Steps = append(tx.Steps, step{Path: s.Path, Before: ownedNodeOf(now), After: s.Before})
+		tx.unsynced[path] = tx.manifest.get(path).on(inFolder) != s.After.node
+		tx.Steps = append(tx.Steps, back)
 	}
-	for _, moves := range made.Git {
-		back, clashes, err := moves.reversed().pending(tx.task.folderGit(string(moves.Dir)))
+	for i := range made.Git {
+		clashes, err := tx.planUndoOfGit(made, i, result)
 		if err != nil {
 			return nil, err
 		}
-		if back.Head != moves.Head && !slices.Contains(clashes, headRef) && !back.isEmpty() {
-			clashes = append(clashes, headRef)
-		}
-		for _, name := range clashes {
-			conflicts = append(conflicts, conflict{path: joinRel(string(moves.Dir), name), why: "changed in git since the commit"})
-		}
-		tx.Git = append(tx.Git, back)
-		tx.manifest.rewindRepo(moves, made.Repos)
+		conflicts = append(conflicts, clashes...)
 	}
 	return append(conflicts, tx.spareFullDirs()...), nil
+}
+
+// inUse says why a program's use of a file keeps undo from replacing it, or "".
+func (tx *transaction) inUse(s step, since time.Time, stepped map[string]bool) string {
+	folder, path := tx.trees[inFolder], string(s.Path)
+	if !s.replaces() {
+		return ""
+	}
+	db := tx.databaseAt(difference{path: path, now: s.Before.node})
+	if db == "" && s.Before.Kind == kindFile && tx.open.forWriting(folder, path) || db != "" && db.isOpen(&tx.open, folder) {
+		return "a program has it open"
+	}
+	newer := func(path string) bool {
+		info, _ := folder.stat(path)
+		return !stepped[path] && info.Size > 0 && info.mtime() > since.UnixNano()
+	}
+	if db != "" && slices.ContainsFunc(db.files(), newer) {
+		return "the database has changed since the commit"
+	}
+	return ""
+}
+
+func (tx *transaction) planUndoOfGit(made journal, i int, result *undone) (conflicts []conflict, err error) {
+	moves := made.Git[i]
+	dir := string(moves.Dir)
+	if err := tx.restoreObjects(made, i); err != nil {
+		return nil, err
+	}
+	back, clashes, err := moves.reversed().pending(tx.task.folderGit(dir))
+	if err != nil {
+		return nil, err
+	}
+	if back.Head != moves.Head && !slices.Contains(clashes, headRef) && !back.isEmpty() {
+		clashes = append(clashes, headRef)
+	}
+	for _, name := range clashes {
+		conflicts = append(conflicts, conflict{path: joinRel(dir, name), why: "changed in git since the commit"})
+	}
+	base := tx.manifest.repo(dir)
+	for _, r := range moves.Refs {
+		switch {
+		case base == nil || base.Refs[r.Name] == r.To:
+		case slices.Contains(back.Refs, refMove{r.Name, r.To, r.From}):
+			return nil, withHint(fmt.Errorf("a sync has moved %s in the task, which would not get the work back", shortRef(r.Name)),
+				"kule sync "+tx.task.label()+", then undo again")
+		default:
+			result.lacking = append(result.lacking, shortRef(r.Name))
+		}
+	}
+	tx.Git = append(tx.Git, back)
+	tx.manifest.rewindRepo(moves, made.Repos)
+	return conflicts, nil
 }

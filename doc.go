@@ -70,7 +70,8 @@ The way back:
 # The rest
 
 	task* clone* manifest* ignore*       tasks, making the copy, and what it had in common with the folder
-	generated.go                         directories that tools fill by themselves
+	database.go dates.go                 SQLite's files as one thing, and the times that arriving files get
+	generated.go directories that tools fill by themselves
 	mask* git_config.go                  keeping secrets and git's credentials out of the copy
 	git* sync* commit* review* diff*     history in both directions, sync, undo, conflicts, showing changes
 	agent* activity.go                   agents as data: their keys, logins, settings and streams

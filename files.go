@@ -106,7 +106,7 @@ func readJSON[T any](path string, v *T) error {
 		return err
 	}
 	if err := json.Unmarshal(data, v); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
+		return withHint(fmt.Errorf("%s is damaged: %w", path, err), fmt.Sprintf("mend it, or start it afresh: mv %s %[1]s.damaged", shellQuote(path)))
 	}
 	return nil
 }

@@ -56,7 +56,7 @@ func (g gitRunner) writing() gitRunner {
 }
 
 // hostGit runs git on a repository of the user's, or on one that kule made. Never on a copy.
-func (t *task) hostGit(dir string) gitRunner {
+func (t *task) hostGit(dir string, env ...string) gitRunner {
 	return func(stdin io.Reader, stdout io.Writer, args ...string) error {
 		cmd, err := hostCommand([]string{t.folder, t.home.dir}, "git", inertGit(append([]string{"-C", dir}, args...))...)
 		if err != nil {
@@ -69,7 +69,7 @@ func (t *task) hostGit(dir string) gitRunner {
 		// In a group of its own, git finishes and drops its locks even if kule's whole group is killed.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		becomeOwner(cmd, dir)
-		cmd.Env = slices.Concat(cmd.Env, inertGitEnv, []string{"GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir)})
+		cmd.Env = slices.Concat(cmd.Env, inertGitEnv, []string{"GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir)}, env)
 		if t.journal != nil {
 			cmd.ExtraFiles = []*os.File{t.journal}
 		}

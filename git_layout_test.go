@@ -157,7 +157,7 @@ func TestMergeBegunInTheFolderCanEndInTheTask(t *testing.T) {
 		k.inside("echo both > a; git add a;" + end)
 		w.kule("commit", "--approve").exits(exitHeld).says("--quit")
 		w.sh("git " + verb + " --quit; git reset -q -- a").ok()
-		w.kule("commit", "--approve").ok()
+		w.approve().ok()
 		w.sh(gitView).prints(k.inside(gitView).stdout)
 	}
 }

@@ -149,9 +149,6 @@ func (a arrival) storeLFS(t *task) error {
 	return nil
 }
 
-// An ownerSetter gives something that kule has just made its owner.
-type ownerSetter func(parent treeDir, name string) error
-
 // openLFSStore makes the store if there is none. Root writes only where the owner of gitDir owns the place, and leaves all to them.
 func openLFSStore(path, gitDir string) (store treeDir, own ownerSetter, err error) {
 	top, missing := path, ""
@@ -180,22 +177,6 @@ func openLFSStore(path, gitDir string) (store treeDir, own ownerSetter, err erro
 	}
 	store, err = dir.sub(missing)
 	return store, own, err
-}
-
-// makeDirs makes what is missing of a relative path. own may be nil.
-func (d treeDir) makeDirs(path string, own ownerSetter) error {
-	if path == "" || d.kindAt(path) == kindDir {
-		return nil
-	}
-	if err := d.makeDirs(parentRel(path), own); err != nil {
-		return err
-	}
-	return d.at(path, func(parent treeDir, name string) error {
-		if err := unix.Mkdirat(int(parent), name, 0o777); err != nil || own == nil {
-			return err
-		}
-		return own(parent, name)
-	})
 }
 
 // copy takes the object from one store to another by way of stage, where it is checked against its sum.

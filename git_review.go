@@ -30,6 +30,11 @@ const (
 	markedChange   = "marked"
 )
 
+// explains reports whether the line says why a file change at or below path stays behind.
+func (c gitChange) explains(path string) bool {
+	return c.leftBehind && (strings.HasPrefix(path+"/", c.name) || slices.ContainsFunc(c.paths, func(p storedPath) bool { return within(string(p), path) }))
+}
+
 // An arrival is what commit would do to one of the folder's repositories.
 type arrival struct {
 	gitMoves
@@ -83,7 +88,6 @@ func (l refLine) in(repo string) gitChange {
 
 // reviewGit looks at each .git that the scan met, and at those that are gone.
 func (p *pair) reviewGit(r *review, found []string) {
-	r.git = []gitChange{} // judge takes nil for a review of files alone
 	for _, path := range found {
 		dir, name := splitRel(path)
 		base := p.manifest.repo(dir)

@@ -34,7 +34,7 @@ func TestGitWorkArrivesAndIsUndone(t *testing.T) {
 		w.kule("status").ok().says("no file changes").omits("git change")
 		w.kule("undo").ok()
 		w.sh(gitView).prints(viewBefore)
-		w.kule("commit", "--approve").ok()
+		w.approve().ok()
 		w.sh(gitView).prints(view)
 
 		w.sh("git commit -qm later").ok()

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,7 +17,8 @@ import (
 )
 
 // homeFormat rises, with a migration, whenever an older kule would misread what is stored.
-const homeFormat = 1
+// Format 2 only adds to format 1, so its migration is to write the number.
+const homeFormat = 2
 
 type home struct {
 	dir string // absolute, with links resolved
@@ -77,18 +79,53 @@ func (h *home) checkFormat() error {
 	path := h.path("format")
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return writeAtomic(path, fmt.Appendf(nil, "%d\n", homeFormat))
+		return h.adopt()
 	} else if err != nil {
 		return err
 	}
 	format, err := strconv.Atoi(strings.TrimSpace(textLines(data)[0]))
 	switch {
 	case err != nil || format < 1:
-		return fmt.Errorf("%s is damaged: it should hold the format version, a number such as %d", path, homeFormat)
+		return withHint(fmt.Errorf("%s is damaged: it should hold the format version, a number such as %d", path, homeFormat), h.formatHint())
 	case format > homeFormat:
 		return withHint(fmt.Errorf("kule's home %s has format %d, and this kule knows only %d", h.dir, format, homeFormat), "upgrade kule")
+	case format < homeFormat:
+		// In place, which needs no room on a disk that kule rm is about to clear.
+		f, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		_, err = fmt.Fprintf(f, "%-*d\n", len(data)-1, homeFormat)
+		return errors.Join(err, f.Close())
 	}
 	return nil
+}
+
+func (h *home) formatHint() string {
+	return fmt.Sprintf("if that directory is kule's home: echo %d > %s", homeFormat, shellQuote(h.path("format")))
+}
+
+// beforeFirstUse are the names that a directory may hold before kule takes it for its home: what users
+// write for kule, what a disk or a file manager makes, and the format file of another kule that has just started.
+const beforeFirstUse = "policy agents settings.json rules.json registries.json lost+found .DS_Store .format.*"
+
+// adopt refuses a directory that holds other things, since kule deletes by name in its home.
+func (h *home) adopt() error {
+	entries, err := os.ReadDir(h.dir)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		known := slices.ContainsFunc(strings.Fields(beforeFirstUse), func(pattern string) bool {
+			matches, _ := filepath.Match(pattern, e.Name())
+			return matches
+		})
+		if !known && !pathExists(h.path("format")) {
+			return withHint(fmt.Errorf("%s holds other things, such as %s, and cannot be kule's home", h.dir, e.Name()),
+				"set KULE_HOME to a new or empty directory\n"+h.formatHint())
+		}
+	}
+	return writeAtomic(h.path("format"), fmt.Appendf(nil, "%d\n", homeFormat))
 }
 
 // updateJSON changes one of the home's files under a lock. A missing file starts as the zero value.

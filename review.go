@@ -5,8 +5,6 @@ package main
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -30,9 +28,11 @@ type judged struct {
 type fileChange struct {
 	difference
 	judged
-	folder  nodeInfo // what the folder has there now
-	target  string   // of a link
-	implied bool     // a folder that only comes or goes with what it holds
+	folder        nodeInfo // what the folder has there now
+	target        string   // of a link
+	pinnedByStamp bool     // too large to read for each review, so a commit holds it to its stamp
+	inUse         bool     // its conflict is a program that has it open, or the rest of its database
+	implied       bool     // a folder that only comes or goes with what it holds
 }
 
 func changeWord(before, after bool) string {
@@ -57,6 +57,8 @@ type review struct {
 	changes     []*fileChange // those to show
 	git         []gitChange
 	ignored     []difference // which stay behind
+	lastCommit  string       // that undo would take back
+	partial     bool         // it covers only some paths
 	ignoredWork bool         // some of them no tool would make again
 	specials    []string
 	agreed      []difference // the folder has changed in the same way
@@ -101,7 +103,7 @@ func (p *pair) review(o reviewOptions) (*review, error) {
 		return nil, err
 	}
 	recordTaskSize(p.task.dir(), found.size.Load())
-	r := &review{task: p.task}
+	r := &review{task: p.task, lastCommit: p.manifest.lastCommit(), partial: o.paths != nil}
 	if o.paths == nil {
 		p.reviewGit(r, found.gitDirs)
 	}
@@ -111,6 +113,7 @@ func (p *pair) review(o reviewOptions) (*review, error) {
 		ignored = p.ignoredAmong(found.differences, r.arrivals)
 	}
 	selected := selectPaths(found.differences, o.paths)
+	databases := p.joinDatabases(found.differences, ignored, selected, o.includeIgnored)
 	deletions := map[string]bool{}
 	for _, d := range found.differences {
 		if !ignored[d.path] && d.now.Kind == kindAbsent && !d.isDir() {
@@ -120,12 +123,19 @@ func (p *pair) review(o reviewOptions) (*review, error) {
 		case !selected[d.path]:
 		case !ignored[d.path]:
 			p.compareWithFolder(r, d)
-		case !d.isDir():
+		case !d.isDir() || d.unreadable != nil:
 			r.ignored = append(r.ignored, d)
 			r.ignoredWork = r.ignoredWork || p.isIgnoredWork(d)
 		}
 	}
 	r.judge(pathJudge{pair: p, policy: rules, includeIgnored: o.includeIgnored}, deletions)
+	p.checkMaskedValues(r)
+	p.checkFilesInUse(r, databases)
+	p.holdLastCopies(r)
+	if err := p.rules.failure(); err != nil {
+		r.close()
+		return nil, err
+	}
 	return r, nil
 }
 
@@ -265,29 +275,4 @@ func (r *review) holdsWork() bool {
 func (p *pair) isIgnoredWork(d difference) bool {
 	repo, wanted := p.rules.repoThatWants(d.path)
 	return d.base.isMasked() || wanted && d.now.Kind != kindAbsent && p.manifest.repo(repo) != nil
-}
-
-// fingerprint names exactly what commit would carry. From then on the review's diffs, and a
-// commit that is given the fingerprint, hold to the contents that the copy has now.
-func (r *review) fingerprint() (string, error) {
-	top, err := openTree(r.task.copyDir())
-	if err != nil {
-		return "", err
-	}
-	defer top.close()
-	h := sha256.New()
-	for _, c := range r.all {
-		if c.now.Size > maxDiffedFile {
-			// No one reviews its contents, and a sparse file could take hours to hash.
-			fmt.Fprintln(h, c.stamp)
-		} else if !c.now.Sum.known() {
-			// A file that cannot be read cannot be committed either.
-			c.now.Sum, _ = top.sum(c.path, c.now.Kind)
-		}
-		fmt.Fprintf(h, "%q %v %v\n", c.path, c.now, c.verdict)
-	}
-	for _, a := range r.arrivals {
-		fmt.Fprintf(h, "%q\n", a.gitMoves)
-	}
-	return hex.EncodeToString(h.Sum(nil)[:16]), nil
 }

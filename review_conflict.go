@@ -24,11 +24,16 @@ const (
 	copyAgain
 	joinHistories
 	asItSays
+	closeFile
 )
 
 func (c *fileChange) wayOut() wayOut {
 	if c.unreadable == errCutShort {
 		return copyAgain
+	} else if c.inUse {
+		return closeFile
+	} else if strings.Contains(c.conflict, changeByHand) {
+		return asItSays
 	}
 	return fileWayOut(c.base)
 }
@@ -69,6 +74,9 @@ func conflictError(t *task, lead string, conflicts []conflict, otherWays ...stri
 		ways = append(ways,
 			fmt.Sprintf("kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(path))),
 			"to keep the task's work, "+keep+shellQuote(t.copyDir()+"/"+path))
+	}
+	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return c.way == closeFile }); i >= 0 {
+		ways = append(ways, fmt.Sprintf("stop any program that has the file open; kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(conflicts[i].path))))
 	}
 	if has(copyAgain) {
 		ways = append(ways, "kule rollback "+t.label()+" -- PATH... copies those files again; without paths it drops the task's work too")

@@ -28,7 +28,7 @@ type pathJudge struct {
 
 func (r *review) judge(j pathJudge, deletions map[string]bool) {
 	j.newHeads, j.links = map[string]bool{}, sync.OnceValue(j.linksByTarget)
-	lines, filesAlone := r.git, r.git == nil
+	lines, filesAlone := r.git, r.partial
 	if filesAlone {
 		lines = j.filesAloneLines(r.all)
 	}

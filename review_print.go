@@ -18,12 +18,20 @@ const briefReport = 20
 func reportChanges(w io.Writer, t *task) error {
 	r, err := reviewTask(t, reviewOptions{})
 	if err == nil {
-		printReview(w, r, briefReport)
+		err = showReview(w, r, briefReport)
 	}
 	return err
 }
 
-// printReview lists at most limit files and as many git changes, the held ones first. 0 is no limit.
+// showReview is printReview for a review that the user may go on to approve.
+func showReview(w io.Writer, r *review, limit int) error {
+	err := r.recordShown(true)
+	printReview(w, r, limit)
+	return err
+}
+
+// printReview lists the held changes, and others up to a limit for files and for git. 0 is no limit.
+// Of a mass of deletions, the number says enough.
 func printReview(w io.Writer, r *review, limit int) {
 	var out strings.Builder
 	tint := func(_ colour, s string) string { return s }
@@ -34,7 +42,9 @@ func printReview(w io.Writer, r *review, limit int) {
 		shown := lines
 		if limit > 0 && len(lines) > limit {
 			slices.SortStableFunc(lines, func(a, b reviewLine) int { return cmp.Compare(b.urgency(), a.urgency()) })
-			shown = lines[:limit]
+			shown = slices.Concat(lines[:limit], slices.DeleteFunc(slices.Clone(lines[limit:]), func(l reviewLine) bool {
+				return l.verdict != ask || l.traits&traitMass != 0
+			}))
 		}
 		for _, l := range shown {
 			fmt.Fprintf(&out, "  %s %s%s\n", tint(l.mark()), escape(l.text), l.remark(tint))
@@ -174,6 +184,7 @@ func (l reviewLine) remark(tint func(colour, string) string) (remark string) {
 type reviewJSON struct {
 	Task      string       `json:"task"`
 	Folder    storedPath   `json:"folder"`
+	Review    string       `json:"review"`
 	Verdict   verdict      `json:"verdict"`
 	Changes   []changeJSON `json:"changes"`
 	Git       []changeJSON `json:"git"`
@@ -200,7 +211,7 @@ type changeJSON struct {
 }
 
 func (r *review) asJSON() reviewJSON {
-	out := reviewJSON{Task: r.task.id, Folder: storedPath(r.task.folder), Verdict: r.verdict(), Conflicts: len(r.conflicts()),
+	out := reviewJSON{Task: r.task.id, Folder: storedPath(r.task.folder), Review: r.id(), Verdict: r.verdict(), Conflicts: len(r.conflicts()),
 		Ignored: len(r.ignored), Changes: []changeJSON{}, Git: []changeJSON{}, Home: []storedPath{}}
 	item := func(c judged, path, change string) changeJSON {
 		return changeJSON{Path: storedPath(path), Change: change, Verdict: c.verdict, Rule: c.rule, Why: c.why, Conflict: c.conflict}

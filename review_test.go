@@ -60,7 +60,7 @@ func TestPolicyHoldsACommit(t *testing.T) {
 	wantTree(t, "after refusals", treeState(t, w.folder), before)
 	w.kule("commit", "--", "plain").ok()
 	w.sh("ls").prints("many\nplain\n")
-	w.kule("commit", "--approve").ok()
+	w.approve().ok()
 	wantTree(t, "the folder", treeState(t, w.folder), treeState(t, k.copy))
 }
 

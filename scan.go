@@ -16,25 +16,44 @@ func (p *pair) unchanged(s side, path string, e *entry, info nodeInfo) bool {
 	switch base := e.on(s); {
 	case !base.alike(info.node):
 		return false
-	case !base.Kind.isLeaf(), e.stamps[s] == info.stamp:
+	case !base.Kind.isLeaf(), p.stampHolds(s, e, info):
 		return true
 	}
-	if other := 1 - s; !e.node.Sum.known() {
-		// A large file: the other side has the old bytes if its stamp outlasts the reading.
-		sum, err := p.trees[other].sum(path, kindFile)
-		if after, _ := p.trees[other].stat(path); err != nil || after.stamp != e.stamps[other] {
+	if !e.node.Sum.known() {
+		if e.node.Sum = p.sumOfLarge(1-s, path, e); !e.node.Sum.known() {
 			return false
 		}
-		e.node.Sum = sum
 	}
+	// Asked first, since a program that has the file mapped can write to it at any time.
+	mapped := e.stamps[s] != info.stamp && info.Kind == kindFile && p.open.mayBeMapped(p.trees[s], path)
 	if sum, err := p.trees[s].sum(path, info.Kind); err != nil || sum != e.on(s).Sum {
 		return false
 	}
-	e.stamps[s] = info.stamp.settled(p.began)
-	if e.stamps[s] == info.stamp {
+	if settled := info.stamp.settled(p.began); !mapped && settled == info.stamp && settled != e.stamps[s] {
+		e.stamps[s] = settled
 		p.unsaved.Store(true)
 	}
 	return true
+}
+
+func (p *pair) stampHolds(s side, e *entry, info nodeInfo) bool {
+	return e.stamps[s] == info.stamp && (!p.distrust[s] || !e.node.Sum.known())
+}
+
+// sumOfLarge gives the sum that new did not take: from the clone that it made, or else
+// from the other side, which has the old bytes if its stamp outlasts the reading.
+func (p *pair) sumOfLarge(other side, path string, e *entry) digest {
+	if clones, err := openTree(p.task.dir() + "/" + largeDir); err == nil {
+		defer clones.close()
+		if clone, err := clones.inspect(folderKey(path)); err == nil && clone.Size == e.node.Size {
+			return clone.Sum
+		}
+	}
+	sum, err := p.trees[other].sum(path, kindFile)
+	if after, _ := p.trees[other].stat(path); err != nil || after.stamp != e.stamps[other] {
+		return digest{}
+	}
+	return sum
 }
 
 // A difference is one path at which a side has left the manifest.
@@ -43,6 +62,7 @@ type difference struct {
 	base       *entry // nil where the manifest has nothing
 	now        node   // its Sum is filled in by whoever needs it
 	stamp      stamp
+	mtime      int64
 	unreadable error
 }
 
@@ -64,9 +84,21 @@ type scanner struct {
 	*scan
 }
 
-func (p *pair) scan(s side, skipIgnored bool) (*scan, error) {
+func (p *pair) scan(s side, skipIgnored bool) (*scan, error) { return p.scanAt(s, "", skipIgnored) }
+
+// scanAt looks only at a path and what lies below it.
+func (p *pair) scanAt(s side, path string, skipIgnored bool) (*scan, error) {
 	w := &scanner{scan: new(scan), pair: p, side: s, skipIgnored: skipIgnored, workers: newCrew(min(runtime.GOMAXPROCS(0), 16))}
-	if err := w.scanDir(p.trees[s], ".", "", false); err != nil {
+	err := p.trees[s].at(path, func(parent treeDir, name string) error {
+		if path == "" {
+			return w.scanDir(parent, ".", "", false)
+		}
+		var wg sync.WaitGroup
+		w.scanName(&wg, parent, parentRel(path), name, p.manifest.get(path))
+		w.workers.wait(&wg)
+		return nil
+	})
+	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", [...]string{p.task.folder, p.task.copyDir()}[s], err)
 	}
 	slices.SortFunc(w.differences, func(a, b difference) int { return strings.Compare(a.path, b.path) })
@@ -134,7 +166,7 @@ func (w *scanner) scanName(wg *sync.WaitGroup, dir treeDir, dirPath, name string
 		return 0
 	}
 	info, err := dir.stat(name)
-	if e != nil && info.Kind.isLeaf() && e.stamps[w.side] == info.stamp && e.on(w.side).alike(info.node) {
+	if e != nil && info.Kind.isLeaf() && w.stampHolds(w.side, e, info) && e.on(w.side).alike(info.node) {
 		return info.Size // nearly every name ends here, so it has no path yet
 	}
 	path := joinRel(dirPath, name)
@@ -145,7 +177,7 @@ func (w *scanner) scanName(wg *sync.WaitGroup, dir treeDir, dirPath, name string
 	if w.side == inCopy && e.isCutShort(info) {
 		err = errCutShort
 	}
-	d := difference{path, e, info.node, info.stamp, err}
+	d := difference{path, e, info.node, info.stamp, info.mtime(), err}
 	switch {
 	case err != nil:
 		w.differs(d)

@@ -5,7 +5,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,10 +14,26 @@ import (
 )
 
 type syncResult struct {
-	files, refs int // brought
-	held        int // the task's own file changes
-	conflicts   []conflict
-	notes       []string
+	files, dirs, refs int          // brought
+	lines             []reviewLine // one for each of them
+	held              int          // the task's own file changes
+	conflicts         []conflict
+	notes             []string
+}
+
+// record counts a path whose kind went from before to after.
+func (r *syncResult) record(path string, before, after nodeKind) {
+	text := path
+	if before.isLeaf() || after.isLeaf() {
+		r.files++
+	} else {
+		r.dirs, text = r.dirs+1, path+"/"
+	}
+	r.lines = append(r.lines, reviewLine{change: changeWord(before != kindAbsent, after != kindAbsent), text: text})
+}
+
+func (r *syncResult) recordGit(change, text string) {
+	r.lines = append(r.lines, reviewLine{change: change, text: text})
 }
 
 // summary is "" if nothing was brought.
@@ -26,6 +41,10 @@ func (r syncResult) summary() string {
 	var parts []string
 	if r.files > 0 {
 		parts = append(parts, plural(r.files, "file"))
+	} else if r.dirs == 1 {
+		parts = append(parts, "1 directory")
+	} else if r.dirs > 1 {
+		parts = append(parts, fmt.Sprintf("%d directories", r.dirs))
 	}
 	if r.refs > 0 {
 		parts = append(parts, plural(r.refs, "git change"))
@@ -37,12 +56,16 @@ func (r syncResult) summary() string {
 type updater struct {
 	*pair
 	syncResult
-	cloner  *cloner
-	scratch string
-	stage   treeDir // the same, open
-	written []string
-	force   bool            // the task's version gives way
-	merged  map[string]bool // paths whose change the task has already taken in with git
+	cloner    *cloner
+	scratch   string
+	stage     treeDir // the same, open
+	written   []string
+	arrived   []datedFile
+	aside     []asideFile
+	keeper    *keeper
+	keptKinds map[string]nodeKind // of what has gone to the keeper, and is yet to be replaced
+	force     bool                // the task's version gives way
+	merged    map[string]bool     // paths whose change the task has already taken in with git
 }
 
 // updateCopy saves the manifest after a failure too, since it describes what was done until then.
@@ -57,16 +80,25 @@ func updateCopy(t *task, do func(*updater) error) (syncResult, error) {
 		return syncResult{}, err
 	}
 	defer done()
-	u := &updater{pair: p, cloner: newCloner(p.rules, false), scratch: scratch, merged: map[string]bool{}}
+	u := &updater{pair: p, cloner: newCloner(p.rules, false), scratch: scratch, keeper: newKeeper(t), keptKinds: map[string]nodeKind{}, merged: map[string]bool{}}
 	if u.stage, err = openTree(scratch); err != nil {
 		return syncResult{}, err
 	}
 	defer u.stage.close()
+	defer u.keeper.close()
 	err = do(u)
-	if p.unsaved.Load() {
-		err = cmp.Or(err, u.save())
+	if err == nil {
+		err = u.followDependencies()
 	}
-	u.notes = u.cloner.notes
+	err = errors.Join(err, u.checkAside())
+	u.dateArrivals(inFolder, inCopy, u.arrived)
+	if p.unsaved.Load() {
+		err = errors.Join(err, u.save())
+	}
+	if kept := u.keeper.says("the task's"); kept != "" {
+		u.notes = []string{kept}
+	}
+	u.notes = append(u.notes, u.cloner.notes...)
 	return u.syncResult, err
 }
 
@@ -90,6 +122,12 @@ func (u *updater) sync() error {
 	if err != nil {
 		return err
 	}
+	for _, d := range theirs.differences {
+		u.rules.ignored(d.path, d.isDir())
+	}
+	if err := u.rules.failure(); err != nil {
+		return err
+	}
 	waiting, fresh, err := u.syncRepos(theirs.gitDirs, ours.gitDirs)
 	if err != nil {
 		return err
@@ -104,7 +142,7 @@ func (u *updater) sync() error {
 			coming = append(coming, d)
 		}
 	}
-	err = u.bringAll(coming)
+	err = u.bringAll(u.wholeDatabases(coming))
 	for _, dir := range fresh {
 		if err == nil {
 			err = u.addRepo(dir)
@@ -143,7 +181,7 @@ const stagedName = "next"
 // errInTheWay is the task's own work, at or above a path.
 var errInTheWay = errors.New("changed on both sides")
 
-var errSpared = errors.New("a running command hides it")
+var errSpared = errors.New("a running command uses it")
 
 // spares leaves what a live run hides, or a folder above it, for later. Replacing it would take the cover away.
 func (u *updater) spares(path string) bool {
@@ -160,7 +198,7 @@ func (u *updater) spares(path string) bool {
 
 // bring turns what is in the way into a conflict, unless the path is ignored.
 func (u *updater) bring(path string) error {
-	e, err := u.stageFromFolder(path)
+	e, mtime, err := u.stageFromFolder(path)
 	if isLeftOut(err) {
 		u.cloner.failed(path, err)
 		if !u.force {
@@ -176,6 +214,9 @@ func (u *updater) bring(path string) error {
 		u.manifest.set(path, e)
 		u.written = append(u.written, path)
 		u.unsaved.Store(true)
+		if e.node.Kind.isLeaf() && !u.merged[path] {
+			u.arrived = append(u.arrived, datedFile{path: path, mtime: mtime})
+		}
 	case err == errSpared:
 	case isDiskFull(err):
 		return fmt.Errorf("cannot bring %s: %w", path, err)
@@ -185,15 +226,15 @@ func (u *updater) bring(path string) error {
 	return nil
 }
 
-func (u *updater) stageFromFolder(path string) (entry, error) {
+func (u *updater) stageFromFolder(path string) (_ entry, mtime int64, _ error) {
 	info, err := u.folderInfo(path)
 	switch {
 	case err != nil:
-		return entry{}, leftOutError{err}
+		return entry{}, 0, leftOutError{err}
 	case info.Kind == kindAbsent, info.Kind == kindSpecial, u.rules.excluded(path, info.Kind == kindDir):
-		return entry{}, nil
+		return entry{}, 0, nil
 	case info.Kind == kindDir:
-		return entry{node: info.node}, nil
+		return entry{node: info.node}, 0, nil
 	}
 	unix.Unlinkat(int(u.stage), stagedName, 0)
 	var e *entry
@@ -202,10 +243,10 @@ func (u *updater) stageFromFolder(path string) (entry, error) {
 		return err
 	})
 	if err != nil {
-		return entry{}, err
+		return entry{}, 0, err
 	}
 	e.stamps[inCopy] = stamp{} // the task may be running
-	return *e, nil
+	return *e, info.mtime(), nil
 }
 
 // replace looks at the copy only now, just before it writes, since the task may be running.
@@ -228,6 +269,10 @@ func (u *updater) replace(path string, e entry) error {
 	if u.merged[path] || want.Kind == kindAbsent && now.Kind == kindAbsent {
 		return nil
 	}
+	if !u.force && now.Kind == kindFile && u.open.forWriting(top, path) {
+		u.cloner.note("left %s as it is, since a running command has it open for writing", path)
+		return errSpared
+	}
 	return u.overwrite(path, now, want)
 }
 
@@ -243,6 +288,10 @@ func (u *updater) overwrite(path string, now nodeInfo, want node) error {
 		switch {
 		case now.Kind == kindDir && want.Kind == kindDir:
 			return parent.chmodDir(name, want.Mode|now.setBits)
+		case now.Kind.isLeaf() && !u.force:
+			if err := u.moveAside(path, parent, name, now, want.Kind.isLeaf()); err != nil || want.Kind.isLeaf() {
+				return err
+			}
 		case now.Kind != kindAbsent && now.Kind != kindDir && want.Kind.isLeaf():
 			return unix.Renameat(int(u.stage), stagedName, int(parent), name)
 		case now.Kind == kindDir && !u.force:
@@ -258,8 +307,8 @@ func (u *updater) overwrite(path string, now nodeInfo, want node) error {
 		}
 		return u.place(parent, name, want)
 	})
-	if err == nil && (now.Kind.isLeaf() || want.Kind.isLeaf()) {
-		u.files++
+	if err == nil && (want.Kind != kindAbsent || u.trees[inCopy].kindAt(path) == kindAbsent) {
+		u.record(path, cmp.Or(now.Kind, u.keptKinds[path]), want.Kind)
 	}
 	return err
 }
@@ -269,12 +318,21 @@ func (u *updater) place(parent treeDir, name string, want node) error {
 	if want.Kind == kindAbsent {
 		return nil
 	} else if want.Kind.isLeaf() {
-		return caseClash(u.stage.move(stagedName, parent, name))
+		err := u.stage.move(stagedName, parent, name)
+		if err == unix.EEXIST {
+			if names, _ := parent.namesAt(""); slices.Contains(names, name) {
+				return errInTheWay // a running command has just made it
+			}
+		}
+		return caseClash(err)
 	}
 	const staged = "folder"
 	unix.Mkdirat(int(u.stage), staged, 0o700)
-	if err := cmp.Or(u.stage.chmodDir(staged, want.Mode|0o700), caseClash(u.stage.move(staged, parent, name))); err != nil {
+	if err := u.stage.chmodDir(staged, want.Mode|0o700); err != nil {
 		return err
+	}
+	if err := u.stage.move(staged, parent, name); err != nil {
+		return caseClash(err)
 	}
 	return parent.chmodDir(name, want.Mode)
 }

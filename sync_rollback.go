@@ -2,11 +2,22 @@
 
 package main
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
-// rollbackTask drops the task's changes at paths for the folder's current version. No paths is everything, git too.
-func rollbackTask(t *task, paths []string) (syncResult, error) {
-	return updateCopy(t, func(u *updater) error { return u.rollback(paths) })
+// rollbackTask drops the task's changes at o's paths for the folder's current version. No paths is everything, git too.
+// If expect is set, the task's review must still have that id.
+func rollbackTask(t *task, o reviewOptions, expect string) (syncResult, error) {
+	return updateCopy(t, func(u *updater) error {
+		if expect != "" {
+			if err := u.checkExpected(nil, o, expect); err != nil {
+				return fmt.Errorf("nothing was rolled back: %w", err)
+			}
+		}
+		return u.rollback(o.paths)
+	})
 }
 
 func (u *updater) rollback(paths []string) error {
@@ -25,6 +36,10 @@ func (u *updater) rollback(paths []string) error {
 		differences := slices.DeleteFunc(found.differences, func(d difference) bool {
 			return paths != nil && !withinAny(d.path, paths)
 		})
+		differences = u.wholeDatabases(differences)
+		if err := u.keepIgnoredFirst(differences); err != nil {
+			return err
+		}
 		if err := u.bringAll(differences); err != nil {
 			return err
 		}
@@ -36,9 +51,32 @@ func (u *updater) rollback(paths []string) error {
 		}
 	}
 	if paths != nil {
-		return nil
+		return u.followRollback()
 	}
 	return u.rollbackGit(found.gitDirs)
+}
+
+func (u *updater) keepIgnoredFirst(differences []difference) error {
+	ignored := u.ignoredResults(differences)
+	if err := u.rules.failure(); err != nil {
+		return err
+	}
+	for _, d := range ignored {
+		if u.spares(d.path) {
+			continue
+		}
+		if err := u.keeper.keep(u.trees[inCopy], d.path, d.path); isMissing(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if theirs, _ := u.folderInfo(d.path); theirs.Kind == kindAbsent || u.rules.excluded(d.path, d.isDir()) {
+			u.record(d.path, d.now.Kind, kindAbsent)
+		} else {
+			u.keptKinds[d.path] = d.now.Kind
+		}
+	}
+	return nil
 }
 
 // rollbackGit replaces each .git that the task has touched with a fresh one, which works however broken it is.
@@ -55,9 +93,10 @@ func (u *updater) rollbackGit(found []string) error {
 		if err := u.renewRepo(path); err != nil {
 			return err
 		}
+		u.recordGit("modified", path+": the task's commits, branches and settings")
 	}
 	if u.refs == 0 {
-		return nil
+		return u.followRollback()
 	}
 	// The fresh history may be newer than the copy's other files.
 	u.force = false

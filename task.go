@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,19 +23,28 @@ import (
 type task struct {
 	home             *home
 	id, name, folder string
-	created          time.Time
+	created, used    time.Time
 	exclude          []string
 	keepEnv          bool
 	journal          *os.File // locked while a commit is under way, and handed to each git that it starts
 }
 
-// taskFile is task.json, which never changes.
+// taskFile is task.json, which only kule use changes.
 type taskFile struct {
 	Name    string       `json:"name,omitempty"`
 	Folder  storedPath   `json:"folder"`
 	Created time.Time    `json:"created"`
+	Used    time.Time    `json:"used,omitzero"`
 	Exclude []storedPath `json:"exclude,omitempty"`
 	KeepEnv bool         `json:"keepEnv,omitempty"`
+}
+
+func (t *task) file() taskFile {
+	f := taskFile{Name: t.name, Folder: storedPath(t.folder), Created: t.created, Used: t.used, KeepEnv: t.keepEnv}
+	for _, pattern := range t.exclude {
+		f.Exclude = append(f.Exclude, storedPath(pattern))
+	}
+	return f
 }
 
 func (t *task) dir() string          { return t.home.path("tasks", t.id) }
@@ -46,6 +56,14 @@ func (t *task) runningPath() string  { return t.dir() + "/running.lock" }
 
 // label is the word by which the user knows the task.
 func (t *task) label() string { return cmp.Or(t.name, t.id) }
+
+// title is the label, with the id where that is a name.
+func (t *task) title() string {
+	if t.name == "" {
+		return t.id
+	}
+	return t.name + " (" + t.id + ")"
+}
 
 // size is that of the copy's files when they were last all looked at.
 func (t *task) size() int64 {
@@ -88,9 +106,9 @@ func readTask(h *home, id string) (*task, error) {
 		err = fmt.Errorf("%s is damaged: it names no folder", path)
 	}
 	if err != nil {
-		return nil, withHint(damagedTaskError{err, id}, "kule rm --force "+id)
+		return nil, withHint(damagedTaskError{err, id}, fmt.Sprintf("the files of task %s are in %s; kule rm --force %[1]s removes it", id, h.path("tasks", id, "copy")))
 	}
-	t := &task{home: h, id: id, name: f.Name, folder: string(f.Folder), created: f.Created, keepEnv: f.KeepEnv}
+	t := &task{home: h, id: id, name: f.Name, folder: string(f.Folder), created: f.Created, used: cmp.Or(f.Used, f.Created), keepEnv: f.KeepEnv}
 	for _, pattern := range f.Exclude {
 		t.exclude = append(t.exclude, string(pattern))
 	}
@@ -124,8 +142,15 @@ func listTasks(h *home) ([]*task, error) {
 
 var errNoTaskHere = errors.New("this folder has no task")
 
-// findTask takes an id, a prefix of one or a name. "" is the newest task of the folder that the user stands in.
+// findTask takes an id, a prefix of one or a name. "" is the task of the folder that the user stands in.
 func findTask(h *home, ref string) (*task, error) {
+	if ref == "" {
+		tasks, err := tasksHere(h, io.Discard)
+		if err != nil {
+			return nil, err
+		}
+		return tasks[0], nil
+	}
 	id := strings.ToLower(ref)
 	if len(id) == taskIDLength && isLowerHex(id) && pathExists(h.path("tasks", id)) {
 		return readTask(h, id)
@@ -134,19 +159,8 @@ func findTask(h *home, ref string) (*task, error) {
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(tasks, func(t *task) bool { return ref != "" && strings.EqualFold(t.name, ref) }); i >= 0 {
+	if i := slices.IndexFunc(tasks, func(t *task) bool { return strings.EqualFold(t.name, ref) }); i >= 0 {
 		return tasks[i], nil
-	}
-	missing := withHint(fmt.Errorf("no task is called %q", ref), "kule list shows the tasks")
-	if ref == "" {
-		cwd, err := realPath(".")
-		if err != nil {
-			return nil, err
-		}
-		if t := taskAround(tasks, cwd); t != nil {
-			return t, nil
-		}
-		missing = withHint(errNoTaskHere, "kule new makes one, and kule list shows the others")
 	}
 	tasks = slices.DeleteFunc(tasks, func(t *task) bool { return !looksLikeTaskID(id) || !strings.HasPrefix(t.id, id) })
 	switch {
@@ -155,12 +169,46 @@ func findTask(h *home, ref string) (*task, error) {
 	case len(tasks) > 1:
 		return nil, withHint(fmt.Errorf("%s is the start of %s and of %s", ref, tasks[0].id, tasks[1].id), "give more of the id")
 	case len(damaged) > 0: // it may be the one that is meant
-		return nil, damaged[0]
+		return nil, fmt.Errorf("no task is called %q, unless it is this one: %w", ref, damaged[0])
 	}
-	return nil, missing
+	return nil, withHint(fmt.Errorf("no task is called %q", ref), "kule list shows the tasks")
 }
 
-// taskAround gives the newest task of the nearest folder that holds dir.
+// tasksHere gives the tasks of the folder that the user stands in, the one last made or chosen first.
+// It names any damaged task, since that may be one of them.
+func tasksHere(h *home, notes io.Writer) ([]*task, error) {
+	cwd, err := realPath(".")
+	if err != nil {
+		return nil, err
+	}
+	tasks, damaged, err := readTasks(h)
+	if err != nil {
+		return nil, err
+	}
+	for _, err := range damaged {
+		printNote(notes, err.Error()+"; "+hintOf(err))
+	}
+	nearest := taskAround(tasks, cwd)
+	if nearest == nil {
+		hint := "kule new makes one, and kule list shows the others"
+		if i := slices.IndexFunc(tasks, func(t *task) bool { return !pathExists(t.folder) }); i >= 0 {
+			hint += fmt.Sprintf("\nif this folder was %s, kule use %s brings its task here", tasks[i].folder, tasks[i].label())
+		}
+		return nil, withHint(errNoTaskHere, hint)
+	}
+	tasks = slices.DeleteFunc(tasks, func(t *task) bool { return t.folder != nearest.folder })
+	slices.SortStableFunc(tasks, func(a, b *task) int { return b.used.Compare(a.used) })
+	return tasks, nil
+}
+
+// sayWhich tells which of a folder's tasks was taken, if it has several.
+func sayWhich(notes io.Writer, t *task, among []*task) {
+	if len(among) > 1 {
+		printNote(notes, fmt.Sprintf("this folder has %d tasks; using %s", len(among), t.title()))
+	}
+}
+
+// taskAround gives a task of the nearest folder that holds dir.
 func taskAround(tasks []*task, dir string) (nearest *task) {
 	for _, t := range tasks {
 		if within(dir, t.folder) && (nearest == nil || len(t.folder) > len(nearest.folder)) && !t.ignoresRepoAround(dir) {
@@ -220,6 +268,9 @@ func (t *task) markRunning() (release func(), err error) {
 	if isMissing(err) {
 		err = fmt.Errorf("task %s has been removed", t.id)
 	}
+	// Either may have been cleared away by hand. If it cannot be made, the sandbox says so.
+	os.Mkdir(t.homeDir(), 0o700)
+	os.Mkdir(t.tmpDir(), 0o700)
 	return release, err
 }
 

@@ -9,8 +9,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +27,7 @@ type newOptions struct {
 func (o *newOptions) register(f *flagSet) {
 	f.StringVar(&o.name, "name", "", "call the new task `NAME`")
 	f.list(&o.exclude, "exclude", "leave what matches `PATTERN`, a line as in .gitignore, out of the copy")
-	f.BoolVar(&o.keepEnv, "keep-env", false, "copy .env and .npmrc files with their secrets")
+	f.BoolVar(&o.keepEnv, "keep-env", false, "copy .env files and other credentials with their secrets")
 }
 
 func (o newOptions) given() bool { return o.name != "" || len(o.exclude) > 0 || o.keepEnv }
@@ -140,16 +142,69 @@ func (t *task) build(dir string, notes io.Writer) error {
 	if err == nil {
 		err = unix.Fchmod(int(to), uint32(top.Mode|0o700))
 	}
-	file := taskFile{Name: t.name, Folder: storedPath(t.folder), Created: t.created, KeepEnv: t.keepEnv}
-	for _, pattern := range t.exclude {
-		file.Exclude = append(file.Exclude, storedPath(pattern))
+	if err == nil {
+		err = m.rememberLarge(to, dir)
+	}
+	if err != nil {
+		return err
 	}
 	// Once the clock has moved on, no edit in the task can keep a file's stamp.
 	time.Sleep(time.Until(copied.Add(clockTick)))
 	m.settleCopyStamps(time.Now())
 	_, size := m.count()
 	recordTaskSize(dir, size)
-	return cmp.Or(err, writeAtomic(dir+"/manifest", m.encode()), writeJSON(dir+"/task.json", file))
+	if err := writeAtomic(dir+"/manifest", m.encode()); err != nil {
+		return err
+	}
+	return writeJSON(dir+"/task.json", t.file())
+}
+
+// largeDir, in a task's directory, holds a clone of each large file as it was copied.
+const largeDir = "large"
+
+// maxHashedSparse keeps new from reading the holes of a disk image.
+const maxHashedSparse = 1 << 30
+
+// rememberLarge lets a later scan tell an edit of a large file from a touch, also when both sides have changed its stamp.
+// Where the disk can clone, that costs no reading now. Elsewhere the file has just been read anyway.
+func (m *manifest) rememberLarge(top treeDir, taskDir string) error {
+	if err := os.Mkdir(taskDir+"/"+largeDir, 0o700); err != nil {
+		return err
+	}
+	clones, err := openTree(taskDir + "/" + largeDir)
+	if err != nil {
+		return err
+	}
+	defer clones.close()
+	var wg sync.WaitGroup
+	workers := newCrew(runtime.GOMAXPROCS(0))
+	for dir, entries := range m.dirs {
+		for _, e := range entries {
+			if e.node.Kind != kindFile || e.node.Sum.known() {
+				continue
+			}
+			workers.do(&wg, func() {
+				path := joinRel(dir, e.name)
+				src, info, err := top.openFile(path)
+				if err != nil {
+					return
+				}
+				defer unix.Close(src)
+				clone, cloned, _ := clones.createClone(folderKey(path), 0o600, src)
+				if unix.Close(clone); cloned {
+					return
+				}
+				unix.Unlinkat(int(clones), folderKey(path), 0)
+				if !info.sparse || info.Size <= maxHashedSparse {
+					if sum, err := top.sum(path, kindFile); err == nil {
+						e.node.Sum = sum
+					}
+				}
+			})
+		}
+	}
+	workers.wait(&wg)
+	return nil
 }
 
 // settleCopyStamps drops the stamps that a disk with a slower clock cannot vouch for yet.
@@ -180,7 +235,10 @@ func (t *task) publish(built string) error {
 		return err
 	}
 	defer unlock()
-	if err := cmp.Or(checkTaskName(t.home, t.name), os.MkdirAll(t.home.path("tasks"), 0o700)); err != nil {
+	if err := checkTaskName(t.home, t.name); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(t.home.path("tasks"), 0o700); err != nil {
 		return err
 	}
 	for t.id = randomID(); pathExists(t.dir()); {
@@ -212,21 +270,32 @@ func taskForRun(h *home, ref string, fresh bool, o newOptions, notes io.Writer) 
 	}
 	if cwd, err := realPath("."); err == nil && cwd != t.folder && within(cwd, t.folder) {
 		subdir = cwd[len(t.folder)+1:]
-		if !t.copyHasDir(subdir) {
-			printNote(notes, "the copy has no folder "+subdir+", so the command starts at its top")
-			subdir = ""
+		if err := t.makeStartDir(subdir); err != nil {
+			return nil, "", withHint(fmt.Errorf("the command cannot start in %s, which is no directory in the task: %w", subdir, err), "cd "+shellQuote(t.folder))
 		}
 	}
+	t.remindToInstall(notes)
 	return t, subdir, nil
 }
 
-func (t *task) copyHasDir(path string) bool {
+// makeStartDir makes the directory in which the user stands, as the folder has it, if the copy lacks it.
+func (t *task) makeStartDir(path string) error {
 	top, err := openTree(t.copyDir())
 	if err != nil {
-		return false
+		return err
 	}
 	defer top.close()
-	return top.kindAt(path) == kindDir
+	if path == "" || top.kindAt(path) == kindDir {
+		return nil
+	}
+	info, err := os.Stat(t.folder + "/" + path)
+	if err == nil {
+		err = t.makeStartDir(parentRel(path))
+	}
+	if err != nil {
+		return err
+	}
+	return top.makeDir(path, uint32(info.Mode().Perm()))
 }
 
 func folderTask(h *home, fresh bool, o newOptions, notes io.Writer) (*task, error) {
@@ -241,8 +310,9 @@ func folderTask(h *home, fresh bool, o newOptions, notes io.Writer) (*task, erro
 			return nil, err
 		}
 		defer unlock()
-		if t, err := findTask(h, ""); err == nil {
-			return t, reuseTask(t, o, notes)
+		if tasks, err := tasksHere(h, notes); err == nil {
+			sayWhich(notes, tasks[0], tasks)
+			return tasks[0], reuseTask(tasks[0], o, notes)
 		} else if !errors.Is(err, errNoTaskHere) {
 			return nil, err
 		}
@@ -257,6 +327,10 @@ func folderTask(h *home, fresh bool, o newOptions, notes io.Writer) (*task, erro
 func reuseTask(t *task, o newOptions, notes io.Writer) error {
 	if o.given() && (o.name != t.name || o.keepEnv != t.keepEnv || !slices.Equal(o.exclude, t.exclude)) {
 		return withHint(fmt.Errorf("this folder already has task %s, made with other options", t.label()), "add --new to make another")
+	}
+	if t.isRunning() {
+		fmt.Fprintf(notes, "task %s · reused, not synced while a command is running in it; kule sync brings the folder's changes\n", paint(notes, bold, t.id))
+		return nil
 	}
 	result, err := syncTask(t)
 	if err != nil {

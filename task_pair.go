@@ -21,6 +21,8 @@ type pair struct {
 	looksOnly bool
 	unsaved   atomic.Bool         // the manifest has learnt something
 	listings  map[string][]string // of the folder
+	open      openFiles
+	distrust  [2]bool // on this side a stamp does not prove that a file is untouched
 	unlock    func()
 }
 
@@ -31,14 +33,14 @@ func openPair(t *task, how int) (*pair, error) {
 	if p.unlock, err = lockFolder(t.home, t.folder, how); err != nil {
 		return nil, err
 	}
-	if err := p.open(); err != nil {
+	if err := p.load(); err != nil {
 		p.close()
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *pair) open() (err error) {
+func (p *pair) load() (err error) {
 	t := p.task
 	p.began = time.Now()
 	if p.rules, err = newFolderRules(t); err != nil {
@@ -47,14 +49,36 @@ func (p *pair) open() (err error) {
 	if p.looksOnly {
 		go p.rules.scopeOf(".git") // asks git for its settings while the manifest is read
 	}
-	if p.manifest, err = readManifest(t.manifestPath()); err != nil {
-		return withHint(err, "the task's files are in "+t.copyDir()+"; kule rm --force "+t.id+" removes it")
+	if p.manifest, err = t.readManifest(); err != nil {
+		return err
 	}
-	if p.trees[inFolder], err = openTree(t.folder); err != nil {
-		return withHint(fmt.Errorf("cannot open the folder of task %s: %w", t.id, err), "the task's files are in "+t.copyDir())
+	if err := p.openFolder(); err != nil {
+		return err
 	}
-	if p.trees[inCopy], err = openTree(t.copyDir()); err != nil {
+	if p.trees[inCopy], err = openTree(t.copyDir()); isMissing(err) {
+		return withHint(err, "kule rm --force "+t.id+" removes the task")
+	} else if err != nil {
 		return withHint(err, "chmod u+rwx "+shellQuote(t.copyDir()))
+	}
+	for s, top := range p.trees {
+		p.distrust[s] = top.missesMappedWrites()
+	}
+	return nil
+}
+
+func (t *task) readManifest() (*manifest, error) {
+	m, err := readManifest(t.manifestPath())
+	if err != nil {
+		err = withHint(err, fmt.Sprintf("kule use %s, in its folder, compares the copy with the folder afresh; kule rm --force %[1]s removes the task", t.id))
+	}
+	return m, err
+}
+
+func (p *pair) openFolder() (err error) {
+	t := p.task
+	if p.trees[inFolder], err = openTree(t.folder); err != nil {
+		return withHint(fmt.Errorf("cannot open the folder of task %s: %w", t.id, err),
+			fmt.Sprintf("if it has moved, run kule use %s in its new place; the task's files are in %s", t.label(), t.copyDir()))
 	}
 	return nil
 }

@@ -44,6 +44,6 @@ func TestHomeOfFormat1OpensWhole(t *testing.T) {
 	w.sh("rm new.log; git checkout -q kept").ok()
 	w.kule("undo").ok().says("3 files and 1 git change")
 	w.sh(view).prints("PORT=1\nAPI_KEY=" + key + "\none\n")
-	w.kule("commit", "--approve", "--include-ignored").ok()
+	w.approve("--include-ignored").ok()
 	w.sh(view).prints("PORT=2\nAPI_KEY=" + key + "\nthree\ntwo\none\nA  staged\n?? loose\n")
 }

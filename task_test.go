@@ -32,6 +32,13 @@ func (w *world) startTask(args ...string) testTask {
 	return testTask{w, fields[1], w.kuleHome + "/tasks/" + fields[1] + "/copy"}
 }
 
+// approve looks at the changes and commits them all.
+func (w *world) approve(options ...string) ran {
+	w.t.Helper()
+	w.kule(append([]string{"status"}, options...)...).ok()
+	return w.kule(append([]string{"commit", "--approve"}, options...)...)
+}
+
 func (k testTask) edit(script string) ran {
 	k.t.Helper()
 	return k.sh("cd " + shellQuote(k.copy) + "\n" + script).ok()

@@ -1,0 +1,135 @@
+// Installed dependencies follow the files that list them, though sync leaves other ignored directories alone.
+
+package main
+
+import (
+	"io"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A pendingInstall is a directory of dependencies that has not changed since its manifest or lock file arrived.
+type pendingInstall struct {
+	Manifest storedPath `json:"manifest"`
+	Since    time.Time  `json:"since"`
+	InTask   bool       `json:"inTask"` // the task has changed the directory, so the folder's cannot come
+}
+
+func (t *task) pendingInstallsPath() string { return t.dir() + "/pending-installs.json" }
+
+// pendingInstalls gives none for a damaged file, which holds only reminders.
+func (t *task) pendingInstalls() map[storedPath]pendingInstall {
+	pending := map[storedPath]pendingInstall{}
+	readJSON(t.pendingInstallsPath(), &pending)
+	return pending
+}
+
+func (t *task) savePendingInstalls(pending map[storedPath]pendingInstall) error {
+	if len(pending) == 0 {
+		return os.Remove(t.pendingInstallsPath())
+	}
+	return writeJSON(t.pendingInstallsPath(), pending)
+}
+
+// dependencyDirsOf gives the ignored directories, on either side, that a file says how to fill.
+func (p *pair) dependencyDirsOf(file string) (dirs []string) {
+	parent, name := splitRel(file)
+	for _, kind := range generatedDirs {
+		for pattern := range strings.FieldsSeq(kind.manifests) {
+			if listed, _ := path.Match(pattern, name); !listed || generatedDirAround(file) != "" {
+				continue
+			}
+			for name := range strings.FieldsSeq(kind.names) {
+				dir := joinRel(parent, name)
+				if (p.trees[inFolder].kindAt(dir) == kindDir || p.trees[inCopy].kindAt(dir) == kindDir) && p.rules.ignored(dir, true) {
+					dirs = append(dirs, dir)
+				}
+			}
+		}
+	}
+	return dirs
+}
+
+// followDependencies keeps looking at a directory until it changes, since the user may install only after the sync.
+func (u *updater) followDependencies() error {
+	was := u.task.pendingInstalls()
+	pending := maps.Clone(was)
+	for _, file := range u.arrived {
+		for _, dir := range u.dependencyDirsOf(file.path) {
+			pending[storedPath(dir)] = pendingInstall{Manifest: storedPath(file.path), Since: time.Now()}
+		}
+	}
+	u.force = false
+	for _, dir := range slices.Sorted(maps.Keys(pending)) {
+		install := pending[dir]
+		theirs, err := u.scanAt(inFolder, string(dir), false)
+		ours, oursErr := u.scanAt(inCopy, string(dir), false)
+		switch {
+		case err != nil || oursErr != nil, u.rules.excluded(string(dir), true) && u.trees[inCopy].kindAt(string(dir)) == kindAbsent:
+			delete(pending, dir)
+		case hasInstalls(string(dir), ours.differences) || u.trees[inFolder].kindAt(string(dir)) != kindDir:
+			install.InTask = true
+			pending[dir] = install
+		default:
+			if err := u.bringAll(theirs.differences); err != nil {
+				return err
+			}
+			if hasInstalls(string(dir), theirs.differences) || install.InTask {
+				delete(pending, dir)
+			}
+		}
+	}
+	if maps.Equal(pending, was) {
+		return nil
+	}
+	return u.task.savePendingInstalls(pending)
+}
+
+func hasInstalls(dir string, differences []difference) bool {
+	return slices.ContainsFunc(differences, func(d difference) bool { return !d.isDir() && !isCacheIn(dir, d.path) })
+}
+
+// isCacheIn finds what tools write among the dependencies when they only use them, such as node_modules/.cache.
+func isCacheIn(dir, file string) bool {
+	return slices.ContainsFunc(strings.Split(strings.TrimPrefix(file, dir), "/"), func(name string) bool {
+		return slices.Contains([]string{"__pycache__", ".cache", ".vite", ".vite-temp", ".tmp"}, name)
+	})
+}
+
+// remindToInstall names each directory of dependencies that is older than its manifest, until something is installed there.
+func (t *task) remindToInstall(notes io.Writer) {
+	pending := t.pendingInstalls()
+	for _, dir := range slices.Sorted(maps.Keys(pending)) {
+		if install := pending[dir]; !install.InTask {
+		} else if !t.installedSince(string(dir), install.Since) {
+			printNote(notes, string(dir)+" in the task is older than "+string(install.Manifest)+", and needs installing again")
+		} else {
+			delete(pending, dir)
+			t.savePendingInstalls(pending)
+		}
+	}
+}
+
+// installedSince is true also where the directory is gone, since nothing old can run then.
+func (t *task) installedSince(dir string, since time.Time) (found bool) {
+	const depth = 4 // as far as .venv/lib/python3/site-packages/NAME.dist-info/RECORD
+	top, err := openTree(t.copyDir())
+	if err != nil {
+		return false
+	}
+	defer top.close()
+	sub, err := top.sub(dir)
+	if err != nil {
+		return true
+	}
+	defer sub.close()
+	sub.walk("", func(_ treeDir, file string, info nodeInfo) bool {
+		found = found || info.Kind.isLeaf() && info.stamp.ctime > since.UnixNano()
+		return !found && !isCacheIn("", file) && strings.Count(file, "/") < depth
+	})
+	return found
+}
