@@ -486,6 +486,16 @@ func TestAUserSeesOnlyWhatInEtcIsWorldReadable(t *testing.T) {
 		inGroup(read...).prints("public\ngroup\nkeys/site\ndeep/er/own\n")
 		inGroup(slices.Concat(kule, []string{"--"}, read)...).prints("public\n")
 		inGroup(slices.Concat(kule, []string{"--reveal", "/etc/keys", "--"}, read)...).prints("public\nkeys/site\n")
+
+		// What earlier runs remember of /etc hides neither a new mode nor a new file, also when it is cut short.
+		read[2] = "cd /etc; cat public deep/er/*; true"
+		must(t, os.Chmod(w.root+"/etc/public", 0o600))
+		w.sh("umask 077; echo new > " + w.root + "/etc/deep/er/new").ok()
+		inGroup(read...).prints("public\nnew\ndeep/er/own\n")
+		inGroup(slices.Concat(kule, []string{"--"}, read)...).prints("")
+		names := w.read(w.kuleHome + "/etc-names")
+		w.write(w.kuleHome+"/etc-names", names[:strings.Index(names, "public/")])
+		inGroup(slices.Concat(kule, []string{"--"}, read)...).prints("")
 	})
 }
 

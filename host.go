@@ -36,7 +36,7 @@ func surveyHost(h *home, folder, program string) (*survey, error) {
 	}
 	s := &survey{hostFacts: hostFacts{home: user, kuleHome: h.dir, environ: os.Environ()}, folder: folder}
 	private := make(chan []grant, 1)
-	go func() { private <- findPrivateSettings(folder) }()
+	go func() { private <- findPrivateSettings(h, folder) }()
 	s.privateSettings = func() []grant { return <-private }
 	if _, links, ok := s.follow(os.Getenv("HOME")); ok {
 		s.addLinks(links)
