@@ -19,8 +19,8 @@ const toolchainVariables = `GOROOT JAVA_HOME DOTNET_ROOT ANDROID_HOME CONDA_PREF
 const toolchainSecrets = `credentials credentials.toml .npmrc etc/npmrc .netrc .env pip.conf .condarc .git/config var/postgres var/mysql`
 
 // toolchainCaches are where a toolchain's directory may hold the packages of the user's other projects: Go's, cargo's and conda's.
-const toolchainCaches = `pkg/mod packages/pkg/mod installs/*/*/packages/pkg/mod registry git installs/rust/*/registry installs/rust/*/git
-	pkgs conda-bld envs/*`
+const toolchainCaches = `pkg/mod packages/pkg/mod installs/*/*/packages/pkg/mod registry git/db git/checkouts
+	installs/rust/*/registry installs/rust/*/git pkgs conda-bld envs/*`
 
 func (s *survey) findToolchains(program string) {
 	for name := range strings.FieldsSeq(toolchainVariables) {
