@@ -50,7 +50,8 @@ func TestNothingIsLostWhileBothSidesWork(t *testing.T) {
 			w.sh("git init -q; printf 'out\\n*.log\\n' > .gitignore; git add -A; git commit -qm one").ok()
 			k := w.startTask("--name", "t")
 			user := w.start(w.command("sh", "-c", appendWords))
-			task := w.start(w.command(kuleBinary, "exec", "t", "--quiet", "--no-network", "--", "sh", "-c", appendWords))
+			task := w.start(w.command(kuleBinary, "exec", "t", "--quiet", "--no-network", "--", "sh", "-c", "echo started; "+appendWords))
+			task.await("started")
 
 			var done atomic.Bool
 			var others sync.WaitGroup
@@ -82,6 +83,8 @@ func TestNothingIsLostWhileBothSidesWork(t *testing.T) {
 			if succeeded["commit"] == 0 || len(written) < steps {
 				t.Fatalf("too little happened: %v, with %d words", succeeded, len(written))
 			}
+
+			w.kule("rm", "t") // it may or may not hold work by now
 
 			// What undo can bring back does not count: nothing here deletes a word, so each must still be in a file.
 			found := map[string]bool{}
