@@ -118,9 +118,9 @@ func TestSecurityPageNamesRealCodeAndTests(t *testing.T) {
 		must(t, err)
 		tests = append(tests, source...)
 	}
-	named := regexp.MustCompile("`(Test\\w+|[\\w*/]+\\.(?:go|js))`").FindAllStringSubmatch(string(page), -1)
+	named := regexp.MustCompile("`(Test\\w+|[\\w*/]+\\.(?:go|js|txt))`").FindAllStringSubmatch(string(page), -1)
 	for _, m := range named {
-		if found, _ := filepath.Glob(m[1]); len(found) == 0 && !strings.Contains(string(tests), "func "+m[1]+"(") {
+		if found, _ := filepath.Glob(m[1]); len(found) == 0 && !pathExists("testdata/script/"+m[1]) && !strings.Contains(string(tests), "func "+m[1]+"(") {
 			t.Errorf("there is no %s", m[1])
 		}
 	}
