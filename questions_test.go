@@ -128,6 +128,7 @@ func TestAQuestionThatCannotBeOpenedIsNotTakenForDead(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t)
 	h := &home{w.kuleHome}
+	w.kule("policy", balanced).ok()
 	w.mkdir(h.path("questions"))
 	unlock, err := postQuestion(h, question{ID: "0badf00d"})
 	must(t, err)
