@@ -123,11 +123,17 @@ func (b *browser) sees(selector, text string) {
 // click uses the mouse, so it misses whatever a user would miss.
 func (b *browser) click(selector string) {
 	b.t.Helper()
+	b.clickNumber(selector, 1)
+}
+
+// clickNumber makes one click of a series: number 2 is the second half of a double click.
+func (b *browser) clickNumber(selector string, number int) {
+	b.t.Helper()
 	b.await(fmt.Sprintf("%s.checkVisibility() && !%[1]s.disabled", jsElement(selector)))
 	var x, y float64
 	fmt.Sscan(b.eval(fmt.Sprintf("(%s.scrollIntoView({block: 'nearest'}), [%[1]s.getBoundingClientRect()].map(r => `${r.x + r.width/2} ${r.y + r.height/2}`))", jsElement(selector))), &x, &y)
 	for _, kind := range []string{"mousePressed", "mouseReleased"} {
-		b.call("Input.dispatchMouseEvent", devtoolsParams{"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1})
+		b.call("Input.dispatchMouseEvent", devtoolsParams{"type": kind, "x": x, "y": y, "button": "left", "clickCount": number})
 	}
 }
 
@@ -146,6 +152,23 @@ const (
 func (b *browser) press(key string, modifiers int) {
 	for _, kind := range []string{"keyDown", "keyUp"} {
 		b.call("Input.dispatchKeyEvent", devtoolsParams{"type": kind, "key": key, "modifiers": modifiers})
+	}
+}
+
+// keyDown also gives the key's text, so it types and presses buttons.
+func (b *browser) keyDown(char rune, repeat bool) {
+	key := strings.Replace(string(char), "\r", "Enter", 1)
+	b.call("Input.dispatchKeyEvent", devtoolsParams{"type": "keyDown", "key": key, "text": string(char), "autoRepeat": repeat})
+}
+
+func (b *browser) keyUp(char rune) {
+	b.call("Input.dispatchKeyEvent", devtoolsParams{"type": "keyUp", "key": strings.Replace(string(char), "\r", "Enter", 1)})
+}
+
+func (b *browser) typeText(text string) {
+	for _, char := range text {
+		b.keyDown(char, false)
+		b.keyUp(char)
 	}
 }
 

@@ -51,13 +51,16 @@ type appDeletion struct {
 }
 
 func (a *app) deleteTask(t *task, r appRequest) (appDeletion, error) {
+	if r.Force && r.Fingerprint == "" {
+		return appDeletion{}, errors.New("a forced deletion needs the fingerprint of the work that was shown")
+	}
 	notes, err := removeTask(t, removeOptions{force: r.Force, expect: r.Fingerprint})
 	if work, ok := errors.AsType[unsavedWorkError](err); ok {
 		var list strings.Builder
 		printReview(&list, work.review, briefReport)
 		return appDeletion{Unsaved: list.String(), Fingerprint: work.review.id()}, nil
 	} else if err != nil {
-		return appDeletion{}, fmt.Errorf("the task was not deleted: %w", err)
+		return appDeletion{}, errorWithNotes(fmt.Errorf("the task was not deleted: %w", err), notes)
 	}
 	return appDeletion{Message: withNotes("Deleted task "+t.label()+".", notes)}, nil
 }

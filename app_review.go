@@ -107,17 +107,23 @@ func (a *app) commit(t *task, request appRequest) (string, error) {
 }
 
 func (a *app) undo(t *task, request appRequest) (string, error) {
+	if request.Commit == "" {
+		return "", errors.New("an undo needs the last commit of a review")
+	}
 	u, err := undoCommit(t, request.Commit)
 	return withNotes("Undid the commit; "+escape(u.whereItIs())+".", u.notes), err
 }
 
 func (a *app) rollback(t *task, request appRequest) (string, error) {
+	if request.Fingerprint == "" {
+		return "", errors.New("a rollback needs the fingerprint of a review")
+	}
 	o := reviewOptions{includeIgnored: request.Ignored}
 	if request.Path != "" {
 		o.paths = []string{string(request.Path)}
 	}
 	result, err := rollBackAll(t, o, request.Fingerprint)
-	return describeUpdate("Rolled back", result), err
+	return describeUpdate("Rolled back", result), errorWithNotes(err, result.notes)
 }
 
 func (a *app) sync(t *task, _ appRequest) (string, error) {
@@ -127,6 +133,14 @@ func (a *app) sync(t *task, _ appRequest) (string, error) {
 
 func describeUpdate(verb string, result syncResult) string {
 	return withNotes(verb+" "+cmp.Or(result.summary(), "nothing")+".", result.notes)
+}
+
+// errorWithNotes adds the notes of a call that failed part of the way, since they may say where files were kept.
+func errorWithNotes(err error, notes []string) error {
+	if err == nil || len(notes) == 0 {
+		return err
+	}
+	return withHint(err, strings.TrimSpace(withNotes(hintOf(err), notes)))
 }
 
 func withNotes(text string, notes []string) string {

@@ -148,6 +148,22 @@ func TestAppCommitsOnlyWhatItShowed(t *testing.T) {
 	}
 }
 
+func TestAppDiscardsOnlyWhatACallNames(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.kule("new", "--name", "work").ok()
+	w.box("echo 1 >a").ok()
+	w.kule("commit").ok()
+	w.box("echo 2 >b").ok()
+	app := startApp(w, "--no-open")
+	for _, verb := range []string{"undo", "rollback", "delete"} {
+		app.call("tasks/work/"+verb, `{"force": true}`, 400)
+		app.call("tasks/work/"+verb, `{"force": true, "commit": "other", "fingerprint": "other"}`, 400)
+	}
+	w.sh("cat a").prints("1\n")
+	w.box("cat b").ok().says("2")
+}
+
 func TestAppEndsItsRunsWithItself(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t)

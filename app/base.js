@@ -35,22 +35,59 @@ export const call = async (path, body = {}) => (await request(path, {method: "PO
 
 let toastTimer;
 
-// toast shows a message. A problem stays until it is dismissed.
+// toast shows a message. A problem stays until it is dismissed, and so do notes, which may say where files were kept.
 export function toast(text, isProblem) {
   clearTimeout(toastTimer);
   $("#toast p").textContent = text;
   $("#toast p").className = isProblem ? "problem" : "";
   $("#toast").hidden = !text;
-  if (!isProblem) toastTimer = setTimeout(() => toast(""), 4000 + 30 * text.length);
+  if (!isProblem && !text.includes("\n")) toastTimer = setTimeout(() => toast(""), 4000 + 30 * text.length);
 }
 
-// action makes an event handler that runs once at a time and reports its failure. A double click counts once:
-// its second half would undo one more commit, or commit changes that a refusal has only just brought up.
+let typing = false; // text has been typed since the last click, Escape or Tab
+let inRow = false;
+
+/** @returns {boolean} whether the latest key was held down or followed other text, and so is no command */
+export const keyIsInRow = () => inRow;
+
+/**
+ * endTyping lets the next key be a command.
+ * @returns {void}
+ */
+export function endTyping() {
+  typing = false;
+}
+
+addEventListener("pointerdown", endTyping, true);
+addEventListener("keydown", (event) => {
+  inRow = typing || event.repeat;
+  const pressesButton = event.key === " " && event.target.matches("button");
+  if (event.key === "Escape" || event.key === "Tab") endTyping();
+  else if (event.key?.length === 1 && !event.ctrlKey && !event.metaKey && !pressesButton) typing = true;
+}, true);
+
+// No button takes the second half of a double click, a held key, or a space or Enter in the middle of text.
+// Each would act on whatever the first press has only just brought up.
+addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (!button) return;
+  const byKey = event.detail === 0 && button === document.activeElement;
+  if (event.detail > 1 || byKey && inRow) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  if (event.detail > 0) button.blur(); // or a space typed next would press it again
+}, true);
+
+// A card or a dialog takes no answer in its first moment in a place: that click or key was meant for something else.
+export const settleMilliseconds = 500;
+
+// action makes an event handler that runs once at a time and reports its failure.
 export function action(work) {
   let busy = false;
   return async (event) => {
     event?.preventDefault();
-    if (busy || event?.detail > 1) return;
+    if (busy) return;
     busy = true;
     try {
       await work(event);
@@ -61,15 +98,30 @@ export function action(work) {
   };
 }
 
-export function confirmed(title, text, verb) {
-  const dialog = $("#confirm");
+/**
+ * confirmed asks about the task in view, and names it. Leaving the view counts as Cancel.
+ * @param {string} taskID the task that the caller will act on
+ * @param {string} title
+ * @param {string} text
+ * @param {string} verb the label of the button that agrees
+ * @returns {Promise<boolean>}
+ */
+export async function confirmed(taskID, title, text, verb) {
+  const dialog = $("#confirm"), yes = $("#confirm-yes");
+  if (dialog.open || location.hash.split("/")[0] !== `#${taskID}`) return false;
   $("#confirm-title").textContent = title;
+  $("#confirm-task").textContent = `${$("#task-title").textContent} · ${$("#task-folder").textContent}`;
   $("#confirm-text").textContent = text;
-  $("#confirm-yes").textContent = verb;
+  yes.textContent = verb;
+  yes.disabled = true;
+  const settling = setTimeout(() => { yes.disabled = false; }, settleMilliseconds);
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => { dialog.onclose = () => resolve(dialog.returnValue === "yes"); });
+  await new Promise((resolve) => { dialog.onclose = resolve; });
+  clearTimeout(settling);
+  return dialog.returnValue === "yes";
 }
+addEventListener("hashchange", () => $("#confirm").close());
 
 // keyed shows items in parent and leaves the unchanged ones in place, so that focus and a click under way survive.
 export function keyed(parent, items, render) {

@@ -1,10 +1,9 @@
 // The Live panel: the prompt box, output, connections, and the cards of questions.
 
-import {$, action, badge, call, el, keyed, toast} from "./base.js";
+import {$, action, badge, call, el, endTyping, keyIsInRow, keyed, settleMilliseconds, toast} from "./base.js";
 
 const maxOutputEntries = 1000;
-// A card takes no answer in its first moment in a place: that click or key was meant for something else.
-const settleMilliseconds = 400;
+const loneKeyMilliseconds = 700; // a letter may be the start of a word until this long after its release
 const isMac = navigator.platform.startsWith("Mac");
 const hasMod = (event) => isMac ? event.metaKey : event.ctrlKey;
 
@@ -60,18 +59,40 @@ function countDown() {
 }
 setInterval(countDown, 500);
 
+let loneKey; // {button, timer}: the answer that a letter gives if nothing follows it
+
+/**
+ * dropLoneKey takes back the answer of a letter that something has followed.
+ * @returns {void}
+ */
+function dropLoneKey() {
+  clearTimeout(loneKey?.timer);
+  loneKey = undefined;
+}
+for (const event of ["pointerdown", "hashchange", "blur"]) addEventListener(event, dropLoneKey);
+
 addEventListener("keydown", (event) => {
+  dropLoneKey();
   if (event.key === "Escape" && event.target === $("#prompt")) $("#output-scroll").focus();
   const answer = {y: "approve", r: "remember", n: "deny"}[event.key?.toLowerCase()];
   const chord = hasMod(event) && event.shiftKey && answer !== "remember";
   const plain = !event.ctrlKey && !event.metaKey && !event.target.matches("input, textarea, select");
   const button = $(`.question [data-answer=${answer}]`);
-  if (button && (chord || plain) && !event.altKey && !event.repeat && !$("dialog[open]")) {
-    event.preventDefault();
-    // A card that is scrolled out of view is shown, not answered.
-    if ($("#questions").scrollTop > 20) $("#questions").scrollTop = 0;
-    else button.click();
-  }
+  if (!button || !(chord || plain) || event.altKey || event.repeat || $("dialog[open]")) return;
+  event.preventDefault();
+  if (plain && keyIsInRow()) return toast("Typed text answers no question. Press Escape, then Y, R or N alone.");
+  // A card that is scrolled out of view is shown, not answered.
+  if ($("#questions").scrollTop > 20) $("#questions").scrollTop = 0;
+  else if (chord) button.click();
+  else if (performance.now() >= button.closest(".question").settled) loneKey = {button};
+});
+
+addEventListener("keyup", () => {
+  if (!loneKey) return;
+  loneKey.timer ??= setTimeout(() => {
+    endTyping();
+    if (loneKey.button.isConnected) loneKey.button.click();
+  }, loneKeyMilliseconds);
 });
 
 export function showRuns(runs) {
@@ -145,17 +166,17 @@ new ResizeObserver(() => following && scrollToEnd()).observe($("#output-scroll")
 $("#agent").onchange = pickAgent;
 $("#run kbd").textContent = isMac ? "⌘↵" : "Ctrl ↵";
 $("#prompt").onkeydown = (event) => {
-  if (event.key === "Enter" && hasMod(event)) $("#composer").requestSubmit();
+  if (event.key === "Enter" && hasMod(event) && !event.repeat) $("#composer").requestSubmit();
 };
 $("#composer").onsubmit = action(async () => {
+  const box = $("#prompt"), prompt = box.value;
+  box.focus(); // what is typed next is the next prompt
   await call(`tasks/${taskID}/run`, {
-    prompt: $("#prompt").value, agent: $("#agent").value, wait: $("#wait").value,
+    prompt, agent: $("#agent").value, wait: $("#wait").value,
     continue: $("#continue").checked, publish: $("#publish").checked,
   });
   // An agent that was not ready may still not be, and the prompt is then needed again.
-  if ($("#agent-problem").hidden) $("#prompt").value = "";
+  if ($("#agent-problem").hidden && box.value.startsWith(prompt)) box.value = box.value.slice(prompt.length);
   toast("");
-  // Out of the text box, so that Y, R and N answer.
-  $("#output-scroll").focus({focusVisible: false});
   scrollToEnd();
 });

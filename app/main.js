@@ -147,16 +147,17 @@ $("#new-dialog form").onsubmit = action(async () => {
   $("#new-create").textContent = "Make task";
 });
 
-$("#sync").onclick = action(() => review.change("sync"));
+$("#sync").onclick = action(() => review.change(taskID, "sync"));
 $("#show-copy").onclick = action(() => call(`tasks/${taskID}/open`));
 $("#delete-task").onclick = action(async () => {
   const task = currentTask();
   const title = `Delete ${taskTitle(task)}?`;
-  if (!await confirmed(title, "The task's copy and logs are deleted, and its commits can no longer be undone. Your folder stays as it is.", "Delete")) return;
-  const unsaved = await call(`tasks/${task.id}/delete`);
-  if (unsaved && await confirmed("This work is not committed", unsaved, "Delete anyway")) {
-    await call(`tasks/${task.id}/delete`, {force: true});
+  if (!await confirmed(task.id, title, "The task's copy and logs are deleted, and its commits can no longer be undone. Your folder stays as it is.", "Delete")) return;
+  let result = await call(`tasks/${task.id}/delete`);
+  if (result.unsaved && await confirmed(task.id, "This work is not committed", result.unsaved, "Delete anyway")) {
+    result = await call(`tasks/${task.id}/delete`, {force: true, fingerprint: result.fingerprint});
   }
+  toast(result.message);
 });
 $("#toast button").onclick = () => toast("");
 

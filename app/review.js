@@ -9,7 +9,7 @@ const signs = {created: "+", modified: "~", deleted: "−"};
 const badges = {ask: ["ask", "waits"], deny: ["deny", "denied"], conflict: ["deny", "conflict"], left: ["", "left behind"]};
 
 let taskID = "";
-let review = nothing; // as shown: a commit sends its fingerprint, and is refused if the copy has changed since
+let review = nothing; // as shown: a commit or rollback sends its fingerprint, and is refused if the copy has changed since
 let shown = [];
 let selected;
 let loads = 0;
@@ -125,12 +125,31 @@ function foldLine(line) {
   return line.text.match(new RegExp(`.{1,${maxRowLength}}`, "gsu")).map((text, i) => i ? {kind: line.kind, text: `↪${text}`} : {...line, text});
 }
 
-export async function change(verb, body) {
+/**
+ * change makes a call that changes a task, then shows its message and the review as it is afterwards.
+ * @param {string} id the task
+ * @param {"commit" | "undo" | "rollback" | "sync"} verb
+ * @param {{fingerprint?: string, ignored?: boolean, approve?: boolean, path?: string, commit?: string}} [body]
+ * @returns {Promise<void>}
+ */
+export async function change(id, verb, body) {
   try {
-    toast(await call(`tasks/${taskID}/${verb}`, body));
+    toast(await call(`tasks/${id}/${verb}`, body));
   } finally {
-    await load();
+    if (id === taskID) await load();
   }
+}
+
+/**
+ * rollBack asks first, and then rolls back the task and the review that were shown when it asked.
+ * @param {string} title
+ * @param {string} text
+ * @param {string} [path] one file, in place of every change
+ * @returns {Promise<void>}
+ */
+async function rollBack(title, text, path) {
+  const id = taskID, body = {...asShown(), path};
+  if (await confirmed(id, title, `${text} This cannot be undone.`, "Roll back")) await change(id, "rollback", body);
 }
 
 $("#filter").oninput = filter;
@@ -141,17 +160,10 @@ $("#changes").onkeydown = (event) => {
   select(shown[Math.max(0, Math.min(shown.length - 1, shown.indexOf(selected) + step))]);
 };
 $("#refresh").onclick = $("#ignored input").onchange = load;
-$("#commit").onclick = action(() => change("commit", asShown()));
-$("#approve-commit").onclick = action(() => change("commit", {...asShown(), approve: true}));
-$("#undo").onclick = action(() => change("undo"));
-$("#rollback").onclick = action(async () => {
-  if (await confirmed("Roll back every change?", "The task's work is discarded from the copy. This cannot be undone.", "Roll back")) {
-    await change("rollback");
-  }
-});
-$("#rollback-one").onclick = action(async () => {
-  const {label, path} = selected;
-  if (await confirmed(`Roll back ${label}?`, "This change is discarded from the copy. This cannot be undone.", "Roll back")) {
-    await change("rollback", {path});
-  }
-});
+$("#commit").onclick = action(() => change(taskID, "commit", asShown()));
+$("#approve-commit").onclick = action(() => change(taskID, "commit", {...asShown(), approve: true}));
+$("#undo").onclick = action(() => change(taskID, "undo", {commit: review.lastCommit}));
+$("#rollback").onclick = action(() =>
+  rollBack(`Roll back ${plural(review.changes.length, "change")}?`, "All of the task's work is discarded from the copy."));
+$("#rollback-one").onclick = action(() =>
+  rollBack(`Roll back ${selected.label}?`, "This change is discarded from the copy.", selected.path));
