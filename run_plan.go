@@ -50,6 +50,3 @@ func (r *run) makePlan() error {
 	}
 	return p.seal(places, &s.hostFacts)
 }
-
-// shareCaches does nothing: a task has only its own caches.
-func (r *run) shareCaches() {}

@@ -96,7 +96,6 @@ func (r *run) planRegistries() {
 func (r *run) planNetwork() error {
 	p := r.plan
 	r.planRegistries()
-	r.shareCaches()
 	if p.Network == openNetwork {
 		p.useHostProxy(r.survey.environ)
 	}
