@@ -27,16 +27,16 @@ type agent struct {
 	keys  []agentKey
 	login *loginKind // the saved login to look for, if any
 
-	state    movableFolder
+	state    movableDir
 	settings []string // relative to that folder
 	merges   []agentMerge
 	presets  []agentPreset
 }
 
-// A movableFolder is one of the user's own, which kule only ever reads: where a variable says, or else the usual place.
-type movableFolder struct{ variable, usual string }
+// A movableDir is one of the user's own, which kule only ever reads: where a variable says, or else the usual place.
+type movableDir struct{ variable, usual string }
 
-func (f movableFolder) path(home string) string {
+func (f movableDir) path(home string) string {
 	if moved := os.Getenv(f.variable); filepath.IsAbs(moved) {
 		return filepath.Clean(moved)
 	}

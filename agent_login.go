@@ -35,7 +35,7 @@ func (l savedLogin) expired() bool { return !l.expires.IsZero() && time.Now().Af
 // A loginKind is all that kule knows of how one agent signs in.
 type loginKind struct {
 	name     string
-	place    movableFolder // a profile's state line moves it, unless it lies apart from the state
+	place    movableDir // a profile's state line moves it, unless it lies apart from the state
 	apart    bool
 	below    string
 	read     func(folder string) (savedLogin, error)
@@ -47,18 +47,18 @@ type loginKind struct {
 
 func loginKinds() []loginKind {
 	return []loginKind{{
-		name: "claude", place: movableFolder{"CLAUDE_CONFIG_DIR", "~/.claude"},
+		name: "claude", place: movableDir{"CLAUDE_CONFIG_DIR", "~/.claude"},
 		read: readClaudeLogin, gateways: claudeGateways, otherProviders: claudeProviders,
 		command: "claude, then /login",
 	}, {
-		name: "codex", place: movableFolder{"CODEX_HOME", "~/.codex"},
+		name: "codex", place: movableDir{"CODEX_HOME", "~/.codex"},
 		read: readCodexLogin, gateways: codexGateways, command: "codex -c cli_auth_credentials_store=file login",
 	}, {
-		name: "gemini", place: movableFolder{"GEMINI_CLI_HOME", "~"}, below: ".gemini",
+		name: "gemini", place: movableDir{"GEMINI_CLI_HOME", "~"}, below: ".gemini",
 		read: readGeminiLogin, gateways: geminiGateways, otherProviders: geminiProviders,
 		command: "GEMINI_FORCE_FILE_STORAGE=true gemini, then /auth with an AI Studio key",
 	}, {
-		name: "opencode", place: movableFolder{"XDG_DATA_HOME", "~/.local/share"}, apart: true, below: "opencode",
+		name: "opencode", place: movableDir{"XDG_DATA_HOME", "~/.local/share"}, apart: true, below: "opencode",
 		read: readOpencodeLogin, gateways: opencodeGateways, otherProviders: opencodeProviders,
 		command: "opencode auth login, with an API key",
 	}}
@@ -73,7 +73,7 @@ func loginKindNamed(name string) *loginKind {
 	return nil
 }
 
-func (a *agent) loginFolder(home string) string {
+func (a *agent) loginDir(home string) string {
 	place := a.state
 	if a.login.apart {
 		place = a.login.place
@@ -97,14 +97,14 @@ func (s *survey) hideLogins(h *home, copyDir string) {
 	for _, kind := range loginKinds() {
 		// The variable that leads into the folder may not be set now, so the usual name is tried there too.
 		inFolder := kind
-		inFolder.place = movableFolder{usual: s.folder + strings.TrimPrefix(kind.place.usual, "~")}
+		inFolder.place = movableDir{usual: s.folder + strings.TrimPrefix(kind.place.usual, "~")}
 		agents = append(agents, &agent{name: kind.name, login: &kind, state: kind.place}, &agent{name: kind.name, login: &inFolder, state: inFolder.place})
 	}
 	for _, a := range agents {
 		if a.login == nil {
 			continue
 		}
-		dir := a.loginFolder(s.home)
+		dir := a.loginDir(s.home)
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			if !isLoginFile(entry.Name()) {
@@ -120,7 +120,7 @@ func (s *survey) hideLogins(h *home, copyDir string) {
 }
 
 func (a *agent) readLogin(home string) (savedLogin, error) {
-	login, err := a.login.read(a.loginFolder(home))
+	login, err := a.login.read(a.loginDir(home))
 	switch {
 	case isMissing(err):
 		return savedLogin{}, nil

@@ -135,7 +135,7 @@ func (a *agent) parse(directive string, words []string) error {
 		if len(words) != 2 || !isRootedPath(words[1]) {
 			return misuse("VARIABLE FOLDER, as in: state HOME ~")
 		}
-		a.state = movableFolder{first, words[1]}
+		a.state = movableDir{first, words[1]}
 		return checkVariableName(first)
 	case "settings":
 		for _, word := range words {

@@ -53,7 +53,7 @@ func makeDirs(top, path string, displace displacer) (treeDir, error) {
 	dir, name := splitRel(path)
 	parent, err := makeDirs(top, dir, displace)
 	if err != nil {
-		return -1, err
+		return treeDir{}, err
 	}
 	defer parent.close()
 	info, _ := parent.stat(name)
@@ -63,7 +63,7 @@ func makeDirs(top, path string, displace displacer) (treeDir, error) {
 	}
 	if info.Kind != kindAbsent {
 		if err := displace(parent, name, strings.TrimPrefix(path, "state/")); err != nil {
-			return -1, err
+			return treeDir{}, err
 		}
 	}
 	return parent.makeSub(name)
@@ -119,7 +119,7 @@ func (b putBack) applyTo(t *task, path string, good digest, displace displacer) 
 // stampsOf sums up the stamps of all in a setting, or gives zero if they would prove nothing.
 func (b putBack) stampsOf(parent treeDir, name string) digest {
 	top, _ := parent.stat(name)
-	if top.Kind != kindDir || !stampsEveryWrite(parent) {
+	if top.Kind != kindDir || parent.missesMappedWrites() {
 		return digest{} // one file is read as quickly
 	}
 	dir, err := parent.sub(name)
@@ -140,13 +140,6 @@ func (b putBack) stampsOf(parent treeDir, name string) digest {
 		return digest{}
 	}
 	return sha256.Sum256(all)
-}
-
-// stampsEveryWrite knows the disks on which a write through mmap moves ctime. On tmpfs, for one, it need not.
-func stampsEveryWrite(dir treeDir) bool {
-	const ext4, xfs, btrfs = 0xef53, 0x58465342, 0x9123683e
-	var disk unix.Statfs_t
-	return unix.Fstatfs(int(dir), &disk) == nil && slices.Contains([]uint32{ext4, xfs, btrfs}, uint32(disk.Type))
 }
 
 // sameSetting goes no deeper and reads no more than want, which is kule's own.

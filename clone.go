@@ -4,18 +4,16 @@ package main
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // maxHashedAtCopy keeps a clone of large files from reading them. Their sums are taken when one is needed.
@@ -52,7 +50,7 @@ func (c *cloner) cloneAll(from, to treeDir) error {
 	if c.rules != nil {
 		c.rules.secretLinks = func() map[string][]string { return nil }
 	}
-	c.failed("", c.cloneEntries(newCrew(8), from, to, ""))
+	c.failed("", c.cloneEntries(newWorkerPool(8), from, to, ""))
 	if c.metSecretLink.Load() {
 		c.cloneLinkedSecrets(from, to)
 	}
@@ -76,7 +74,7 @@ func (c *cloner) failed(path string, err error) bool {
 	return err != nil
 }
 
-func (c *cloner) cloneEntries(workers crew, from, to treeDir, dir string) error {
+func (c *cloner) cloneEntries(workers workerPool, from, to treeDir, dir string) error {
 	names, err := from.names()
 	if err != nil {
 		return err
@@ -110,7 +108,7 @@ func (c *cloner) cloneEntries(workers crew, from, to treeDir, dir string) error 
 }
 
 // cloneName gives no entry for what is not meant to be copied.
-func (c *cloner) cloneName(workers crew, from, to treeDir, path string, info nodeInfo) (*entry, error) {
+func (c *cloner) cloneName(workers workerPool, from, to treeDir, path string, info nodeInfo) (*entry, error) {
 	dir, name := splitRel(path)
 	switch {
 	case info.Kind == kindAbsent, c.rules != nil && c.rules.excluded(path, info.Kind == kindDir):
@@ -131,7 +129,7 @@ func (c *cloner) cloneName(workers crew, from, to treeDir, path string, info nod
 	return nil, nil
 }
 
-func (c *cloner) cloneDir(workers crew, from, to treeDir, path string, info nodeInfo) error {
+func (c *cloner) cloneDir(workers workerPool, from, to treeDir, path string, info nodeInfo) error {
 	if strings.Count(path, "/") >= maxTreeDepth {
 		return leftOutError{errTooDeep}
 	}
@@ -149,16 +147,10 @@ func (c *cloner) cloneDir(workers crew, from, to treeDir, path string, info node
 	if err := c.cloneEntries(workers, src, dst, path); err != nil {
 		return err
 	}
-	return cmp.Or(unix.UtimesNanoAt(int(to), name, info.times[:], unix.AT_SYMLINK_NOFOLLOW),
-		unix.Fchmod(int(dst), uint32(info.Mode|info.setBits)))
-}
-
-// caseClash explains how a name that is new can be taken.
-func caseClash(err error) error {
-	if err == unix.EEXIST {
-		return errors.New("the name is taken, perhaps by one that differs only in letter case")
+	if err := to.setTimes(name, info.times); err != nil {
+		return err
 	}
-	return err
+	return dst.setMode(info.Mode | info.setBits)
 }
 
 // cloneLeaf copies one file or link and gives its entry. What was masked once stays so, tracked or not.
@@ -200,18 +192,10 @@ func (c *cloner) cloneMasked(from treeDir, path string, info nodeInfo, to treeDi
 	} else if len(keys) == 0 {
 		return nil
 	}
-	fd, err := to.createEmpty(toName, info.Mode)
-	if err != nil {
-		return err
-	}
-	made, err := c.finish(fd, info, writeFull(fd, masked))
-	e.node, e.twin, e.stamps[inCopy] = fileNode(data, info.Mode), &twin{fileNode(masked, info.Mode), true}, made.stamp
+	made, err := c.write(masked, info, to, toName)
+	e.node, e.copyVersion, e.stamps[inCopy] = fileNode(data, info.Mode), &copyVersion{fileNode(masked, info.Mode), true}, made.stamp
 	c.note("masked in %s: %s", path, strings.Join(keys, ", "))
 	return err
-}
-
-func fileNode(data []byte, mode uint16) node {
-	return node{Kind: kindFile, Mode: mode, Size: int64(len(data)), Sum: sha256.Sum256(data)}
 }
 
 // showProgress counts files on a terminal until stop is called.
@@ -237,4 +221,52 @@ func (c *cloner) showProgress(w io.Writer) (stop func()) {
 		close(done)
 		wg.Wait()
 	}
+}
+
+// cloneLinkedSecrets copies again the files that findSecretLinks gives. A new copy is first made as if there were no
+// such links, since few folders have one and the search is slow.
+func (c *cloner) cloneLinkedSecrets(from, to treeDir) {
+	links := c.rules.findSecretLinks()
+	c.rules.secretLinks = func() map[string][]string { return links }
+	for target := range links {
+		dir, name := splitRel(target)
+		i, found := findEntry(c.dirs[dir], name)
+		if !found || c.dirs[dir][i].node.Kind != kindFile || c.dirs[dir][i].isMasked() {
+			continue
+		}
+		err := to.atWritable(target, func(to treeDir, _ string) error {
+			if err := to.removeAll(name); err != nil {
+				return err
+			}
+			return from.at(target, func(from treeDir, _ string) error {
+				info, err := from.stat(name)
+				if err == nil {
+					c.dirs[dir][i], err = c.cloneLeaf(from, target, info, to, name, false)
+				}
+				return err
+			})
+		})
+		if c.failed(target, err) {
+			c.dirs[dir] = slices.Delete(c.dirs[dir], i, i+1)
+		}
+	}
+}
+
+// leaveOutCredentials gives the error that keeps a file out. Each version of the file gets one note, though every sync meets it.
+func (c *cloner) leaveOutCredentials(relPath string, info nodeInfo) error {
+	t, told := c.rules.task, false
+	if isSync := !c.keepTimes; isSync {
+		path, changed := t.dir()+"/left-out.json", info.stamp.ctime
+		noted, _ := readJSONOrZero[map[storedPath]int64](path) // without it, a note only comes again
+		if told = changed == noted[storedPath(relPath)] || changed < t.created.UnixNano(); !told {
+			now := map[storedPath]int64{}
+			maps.Copy(now, noted)
+			now[storedPath(relPath)] = changed
+			writeJSON(path, now)
+		}
+	}
+	if told {
+		return leftOutError{errLeftOutBefore}
+	}
+	return leftOutError{errors.New("it holds credentials; --keep-env copies it")}
 }

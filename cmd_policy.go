@@ -1,13 +1,16 @@
-// kule policy and kule rules.
+// The commands about connections and the policy: kule policy, rules, questions, answer and log.
 
 package main
 
 import (
+	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 var policyCommands = []command{{
@@ -244,6 +247,97 @@ func forgetHost(h *home, id string) error {
 	r, err := forgetRule(h, id)
 	if err == nil {
 		printLine("forgot %s: %s %s", r.ID, r.describe(), r.scope())
+	}
+	return err
+}
+
+var questionCommands = []command{{
+	name:    "questions",
+	usage:   []string{"[--json]"},
+	summary: "list the connections that wait for your answer",
+	details: "A connection waits only in a run that was started with --ask, or from the app.",
+	example: "kule questions",
+	declare: func(f *flagSet) action {
+		asJSON := f.Bool("json", false, "print the questions as JSON")
+		return inHome(0, 0, func(h *home, _ arguments) error { return showQuestions(h, *asJSON) })
+	},
+}, {
+	name:    "answer",
+	usage:   []string{"ID approve|remember|deny"},
+	summary: "answer a question",
+	details: `approve lets the waiting connections through. remember also lets that host and
+port through on the task's folder from now on. deny refuses them.`,
+	example: "kule answer 5e6f7a8b remember",
+	declare: func(*flagSet) action { return inHome(2, 2, answerCommand) },
+}}
+
+func showQuestions(h *home, asJSON bool) error {
+	open, err := listQuestions(h)
+	if err != nil {
+		return err
+	}
+	err = printList(open, asJSON, "no open questions", func(q question) []string {
+		return []string{q.ID, q.target().String(), "(" + q.Rule + ")",
+			humanAge(time.Until(q.Deadline)) + " left", "task " + q.Task + " in " + string(q.Folder)}
+	})
+	if len(open) > 0 && !asJSON {
+		printHint(os.Stderr, "kule answer "+open[0].ID+" approve|remember|deny")
+	}
+	return err
+}
+
+func answerCommand(h *home, a arguments) error {
+	given, err := parseAnswer(a.words[1])
+	if err != nil {
+		return err
+	}
+	q, err := answerQuestion(h, a.words[0], given)
+	if err == nil {
+		fmt.Println(describeAnswer(q, given))
+	}
+	return err
+}
+
+var logCommands = []command{{
+	name:    "log",
+	usage:   []string{"[TASK] [--json]"},
+	summary: "list a task's connections",
+	details: "Oldest first, with the bytes sent (↑) and received (↓). An open connection has no counts yet.",
+	example: "kule log --json",
+	declare: func(f *flagSet) action {
+		asJSON := f.Bool("json", false, "print the connections as JSON")
+		return onTask(func(t *task) error { return logCommand(t, *asJSON) })
+	},
+}}
+
+func logCommand(t *task, asJSON bool) error {
+	out := bufio.NewWriter(os.Stdout)
+	count := 0
+	// Record by record, so that a long log is never held whole.
+	before := "["
+	_, damaged, err := readNetLog(t.netLogPath(), 0, func(r netRecord) {
+		count++
+		if asJSON {
+			data, _ := json.Marshal(r)
+			fmt.Fprintf(out, "%s\n  %s", before, data)
+			before = ","
+		} else {
+			fmt.Fprintf(out, "%s  %s · ↑ %s ↓ %s\n", r.Time.Local().Format(time.DateTime), r, humanSize(r.Sent), humanSize(r.Received))
+		}
+	})
+	switch {
+	case err != nil:
+		return err
+	case asJSON && count == 0:
+		fmt.Fprintln(out, "[]")
+	case asJSON:
+		fmt.Fprintln(out, "\n]")
+	case count == 0:
+		fmt.Fprintln(out, "no connections")
+	}
+	err = out.Flush()
+	if damaged > 0 {
+		printNote(os.Stderr, fmt.Sprintf("left out %s of %s", plural(damaged, "damaged line"), t.netLogPath()))
 	}
 	return err
 }

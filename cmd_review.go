@@ -125,7 +125,7 @@ func diffCommand(t *task, o reviewOptions) error {
 	if err := r.recordShown(false); err != nil {
 		return err
 	}
-	if len(r.arrivals) > 0 && isTerminal(os.Stderr) {
+	if len(r.incoming) > 0 && isTerminal(os.Stderr) {
 		defer printNote(os.Stderr, "this shows files; for the commits: kule exec "+t.label()+" -- git log -p --branches")
 	}
 	if len(r.changes) == 0 {

@@ -20,7 +20,7 @@ func heldError(err error) error { return withExitCode(err, exitHeld) }
 
 // commitTask applies everything that it reviews, or nothing. The review comes back with a refusal too.
 func commitTask(t *task, o commitOptions) (*review, error) {
-	p, err := openPair(t, unix.LOCK_EX)
+	p, err := openWorkspace(t, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (r *review) refusal(o commitOptions) error {
 	return nil
 }
 
-func (p *pair) planCommit(r *review) (*transaction, []conflict, error) {
+func (p *workspace) planCommit(r *review) (*transaction, []conflict, error) {
 	tx := p.newTransaction(randomID())
 	for _, c := range r.all {
 		before := c.folder
@@ -117,19 +117,19 @@ func (p *pair) planCommit(r *review) (*transaction, []conflict, error) {
 				return nil, nil, fmt.Errorf("cannot read %s: %w", c.path, err)
 			}
 		}
-		s := step{Path: storedPath(c.path), Before: ownedNodeOf(before), After: p.ownedLike(c.path, before, c.now)}
+		s := journalEntry{Path: storedPath(c.path), Before: ownedNodeOf(before), After: p.ownedLike(c.path, before, c.now)}
 		if c.base != nil {
-			s.Twin = c.base.twin
+			s.CopyVersion = c.base.copyVersion
 		}
-		tx.Steps = append(tx.Steps, s)
+		tx.Entries = append(tx.Entries, s)
 	}
-	for _, a := range r.arrivals {
+	for _, a := range r.incoming {
 		if old := p.manifest.repo(string(a.Dir)); old != nil {
 			tx.Repos = append(tx.Repos, *old)
 		}
 		p.manifest.setRepo(a.base)
 		if !a.isEmpty() {
-			tx.Git, tx.arrivals = append(tx.Git, a.gitMoves), append(tx.arrivals, a)
+			tx.Git, tx.incoming = append(tx.Git, a.gitMoves), append(tx.incoming, a)
 		}
 	}
 	tx.prepare = func(i int) (entry, error) { return tx.stageFromCopy(i, r.all[i]) }
@@ -138,7 +138,7 @@ func (p *pair) planCommit(r *review) (*transaction, []conflict, error) {
 }
 
 // ownedLike gives a node the owner of what it replaces, or else of the folder around it.
-func (p *pair) ownedLike(path string, before nodeInfo, n node) ownedNode {
+func (p *workspace) ownedLike(path string, before nodeInfo, n node) ownedNode {
 	like := before
 	for like.Kind == kindAbsent && path != "" {
 		path = parentRel(path)

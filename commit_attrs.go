@@ -5,66 +5,7 @@ package main
 import (
 	"fmt"
 	"maps"
-	"strings"
-
-	"golang.org/x/sys/unix"
 )
-
-// attrs are extended attributes by name.
-type attrs map[string][]byte
-
-const (
-	accessACL  = "system.posix_acl_access"
-	defaultACL = "system.posix_acl_default"
-)
-
-// withOpen calls do with a descriptor of the file or directory at path. It does nothing to a link.
-func (d treeDir) withOpen(path string, kind nodeKind, do func(fd int) error) error {
-	var fd int
-	var err error
-	switch kind {
-	case kindFile:
-		fd, _, err = d.openFile(path)
-	case kindDir:
-		var dir treeDir
-		dir, err = d.sub(path)
-		fd = int(dir)
-	default:
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	return do(fd)
-}
-
-// readAttrs gives nothing on a disk that keeps none.
-func (d treeDir) readAttrs(path string, kind nodeKind) (found attrs, err error) {
-	sized := func(get func([]byte) (int, error)) ([]byte, error) {
-		n, err := get(nil)
-		if err != nil || n == 0 {
-			return nil, err
-		}
-		value := make([]byte, n)
-		n, err = get(value)
-		return value[:max(n, 0)], err
-	}
-	found = attrs{}
-	err = d.withOpen(path, kind, func(fd int) error {
-		list, err := sized(func(buf []byte) (int, error) { return unix.Flistxattr(fd, buf) })
-		for _, name := range splitNul(string(list)) {
-			if found[name], err = sized(func(buf []byte) (int, error) { return unix.Fgetxattr(fd, name, buf) }); err != nil {
-				break
-			}
-		}
-		return err
-	})
-	if err == unix.ENOTSUP {
-		err = nil
-	}
-	return found, err
-}
 
 // forNewContents drops what grants privilege to the old contents, or vouches for them.
 func (a attrs) forNewContents() attrs {
@@ -87,32 +28,12 @@ func (a attrs) inherited(kind nodeKind) attrs {
 	}
 }
 
-// setAttrs gives a staged file or directory exactly the ACLs in want, its other attributes, and then mode.
-func (d treeDir) setAttrs(name string, kind nodeKind, want attrs, mode uint16) error {
-	return d.withOpen(name, kind, func(fd int) error {
-		for _, acl := range []string{accessACL, defaultACL} {
-			unix.Fremovexattr(fd, acl) // it may have inherited one from the work directory
-		}
-		for name, value := range want {
-			unix.Fchmod(fd, 0o700) // setting one needs the right to write, and an ACL sets the mode
-			// The kernel's security modules have their own say in labels.
-			if err := unix.Fsetxattr(fd, name, value, 0); err != nil && (strings.HasPrefix(name, "user.") || strings.HasPrefix(name, "system.")) {
-				return fmt.Errorf("cannot keep its attribute %s: %w", name, err)
-			}
-		}
-		if info, err := statOpen(fd); err != nil || len(want) == 0 && info.Mode|info.setBits == mode {
-			return err
-		}
-		return unix.Fchmod(fd, uint32(mode))
-	})
-}
-
 // planAttrs gives each new version the attributes of the one that it replaces, or that the task has
 // renamed to it, or else the ACL that its directory hands down.
 func (tx *transaction) planAttrs() error {
 	folder, renamed, dirs := tx.trees[inFolder], map[digest]attrs{}, map[string]attrs{}
-	for i := range tx.Steps {
-		s := &tx.Steps[i]
+	for i := range tx.Entries {
+		s := &tx.Entries[i]
 		if !s.displaces() {
 			continue
 		}
@@ -124,8 +45,8 @@ func (tx *transaction) planAttrs() error {
 			renamed[s.Before.Sum] = s.Before.Attrs
 		}
 	}
-	for i := range tx.Steps {
-		s, path := &tx.Steps[i], string(tx.Steps[i].Path)
+	for i := range tx.Entries {
+		s, path := &tx.Entries[i], string(tx.Entries[i].Path)
 		if !s.places() {
 			continue
 		}

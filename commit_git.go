@@ -50,7 +50,7 @@ func (tx *transaction) lockIndex(repo storedPath) error {
 		}
 		// The lock appears with its contents, also after a power cut.
 		name := "lock" + tx.Work
-		unix.Unlinkat(int(dir), name, 0)
+		dir.unlink(name)
 		if err := dir.create(name, []byte(tx.Work), 0o644); err != nil {
 			return err
 		}
@@ -71,12 +71,12 @@ func (tx *transaction) unlockIndexes() error {
 	for _, moves := range tx.Git {
 		err := tx.inGitDir(moves.Dir, func(dir treeDir, _ string) error {
 			for _, name := range []string{"lock" + tx.Work, "index" + tx.Work, "index" + tx.Work + ".lock"} {
-				unix.Unlinkat(int(dir), name, 0)
+				dir.unlink(name)
 			}
 			if !tx.holdsLock(dir) {
 				return nil
 			}
-			return unix.Unlinkat(int(dir), indexLock, 0)
+			return dir.unlink(indexLock)
 		})
 		if err != nil && pathExists(tx.task.folder+"/"+joinRel(string(moves.Dir), ".git")) {
 			return err
@@ -114,18 +114,18 @@ func (tx *transaction) moveGit(moves gitMoves, reason string) error {
 			return nil
 		}
 		next := "index" + tx.Work
-		unix.Unlinkat(int(dir), next, 0)
+		dir.unlink(next)
 		if info, _ := dir.stat("index"); info.Kind != kindAbsent {
 			if _, err := tx.copier.copy(dir, "index", info, dir, next, false); err != nil {
 				return err
 			}
-			unix.Fchownat(int(dir), next, info.uid, info.gid, unix.AT_SYMLINK_NOFOLLOW) // for root, which runs git as the owner
+			dir.chown(next, info.uid, info.gid) // for root, which runs git as the owner
 		}
 		git := tx.task.hostGit(filepath.Join(tx.task.folder, string(moves.Dir)), "GIT_INDEX_FILE="+path+"/"+next)
 		if err := index.apply(git, tx.task.folder, reason); err != nil {
 			return err
 		}
-		if err := unix.Renameat(int(dir), next, int(dir), "index"); err != unix.ENOENT {
+		if err := dir.rename(next, dir, "index"); err != unix.ENOENT {
 			return err
 		}
 		return nil

@@ -24,23 +24,23 @@ import (
 
 // A journal describes one commit or undo. A commit's is kept, for undo.
 type journal struct {
-	Task   string      `json:"task"`
-	Folder storedPath  `json:"folder,omitempty"`
-	Commit string      `json:"commit"`
-	Undo   bool        `json:"undo,omitempty"`
-	Time   time.Time   `json:"time"`
-	Work   string      `json:"work"` // the work directory's name
-	Steps  []step      `json:"steps"`
-	Git    []gitMoves  `json:"git"`
-	Repos  []repoState `json:"repos"` // as the manifest had them before
+	Task    string         `json:"task"`
+	Folder  storedPath     `json:"folder,omitempty"`
+	Commit  string         `json:"commit"`
+	Undo    bool           `json:"undo,omitempty"`
+	Time    time.Time      `json:"time"`
+	Work    string         `json:"work"` // the work directory's name
+	Entries []journalEntry `json:"steps"`
+	Git     []gitMoves     `json:"git"`
+	Repos   []repoState    `json:"repos"` // as the manifest had them before
 }
 
-// A step changes one path. Steps are in the order of their paths.
-type step struct {
-	Path   storedPath `json:"path"`
-	Before ownedNode  `json:"before"`
-	After  ownedNode  `json:"after"`
-	Twin   *twin      `json:"twin,omitempty"` // of Before, for undo
+// A journalEntry changes one path. Entries are in the order of their paths.
+type journalEntry struct {
+	Path        storedPath   `json:"path"`
+	Before      ownedNode    `json:"before"`
+	After       ownedNode    `json:"after"`
+	CopyVersion *copyVersion `json:"twin,omitempty"` // of Before, for undo
 }
 
 type ownedNode struct {
@@ -55,18 +55,16 @@ func ownedNodeOf(info nodeInfo) ownedNode {
 	return ownedNode{node: info.node, SetBits: info.setBits, UID: info.uid, GID: info.gid}
 }
 
-func (s step) replaces() bool {
+func (s journalEntry) replaces() bool {
 	return s.Before.node != s.After.node && (s.Before.Kind != kindDir || s.After.Kind != kindDir)
 }
-func (s step) displaces() bool { return s.replaces() && s.Before.Kind != kindAbsent }
-func (s step) places() bool    { return s.replaces() && s.After.Kind != kindAbsent }
-
-func journalPath(h *home, folderKey string) string { return h.path("journal", folderKey) }
+func (s journalEntry) displaces() bool { return s.replaces() && s.Before.Kind != kindAbsent }
+func (s journalEntry) places() bool    { return s.replaces() && s.After.Kind != kindAbsent }
 
 type transaction struct {
-	*pair
+	*workspace
 	journal
-	arrivals []arrival                  // whose objects must be stored first
+	incoming []incomingGit              // whose objects must be stored first
 	prepare  func(i int) (entry, error) // stages step i's file or link, and gives its entry for the manifest
 	work     treeDir
 	copier   leafCopier
@@ -78,9 +76,9 @@ type transaction struct {
 	unsynced  map[string]bool  // paths at which the manifest stays as it is, since the copy has yet to follow the folder
 }
 
-func (p *pair) newTransaction(commit string) *transaction {
-	tx := &transaction{pair: p, work: -1, displaced: map[int]nodeInfo{}}
-	tx.journal = journal{Task: p.task.id, Folder: storedPath(p.task.folder), Commit: commit, Time: time.Now(), Work: workFolderPrefix + randomID()}
+func (p *workspace) newTransaction(commit string) *transaction {
+	tx := &transaction{workspace: p, displaced: map[int]nodeInfo{}}
+	tx.journal = journal{Task: p.task.id, Folder: storedPath(p.task.folder), Commit: commit, Time: time.Now(), Work: workDirPrefix + randomID()}
 	tx.copier.keepTimes = true
 	return tx
 }
@@ -101,8 +99,8 @@ func (tx *transaction) noun() string {
 // spareFullDirs leaves a folder where it holds something that no step removes. It is a conflict if a file wants its place.
 func (tx *transaction) spareFullDirs() (conflicts []conflict) {
 	going := map[string]bool{}
-	for i := range slices.Backward(tx.Steps) {
-		s, path := &tx.Steps[i], string(tx.Steps[i].Path)
+	for i := range slices.Backward(tx.Entries) {
+		s, path := &tx.Entries[i], string(tx.Entries[i].Path)
 		if s.Before.Kind == kindDir && s.displaces() {
 			names, _ := tx.trees[inFolder].namesAt(path)
 			names = slices.DeleteFunc(names, func(name string) bool { return going[joinRel(path, name)] })
@@ -124,7 +122,7 @@ func (tx *transaction) run() error {
 
 	// The first journal has no steps: it only names the work directory.
 	bare := tx.journal
-	bare.Steps, bare.Git, bare.Repos = nil, nil, nil
+	bare.Entries, bare.Git, bare.Repos = nil, nil, nil
 	err := os.MkdirAll(tx.task.home.path("journal"), 0o700)
 	if err == nil {
 		err = writeJSON(tx.journalPath(), bare)
@@ -166,12 +164,12 @@ func (tx *transaction) stage() error {
 	if err := tx.makeWork(); err != nil {
 		return fmt.Errorf("cannot write in %s: %w", tx.task.folder, err)
 	}
-	for i, s := range tx.Steps {
-		if err := tx.check(s, tx.stageStep(i)); err != nil {
+	for i, s := range tx.Entries {
+		if err := tx.check(s, tx.stageEntry(i)); err != nil {
 			return err
 		}
 	}
-	for _, a := range tx.arrivals {
+	for _, a := range tx.incoming {
 		if err := a.storeObjects(tx.task); err != nil {
 			return err
 		}
@@ -200,8 +198,8 @@ func (tx *transaction) stage() error {
 	return tx.holdJournal()
 }
 
-func (tx *transaction) stageStep(i int) error {
-	s := &tx.Steps[i]
+func (tx *transaction) stageEntry(i int) error {
+	s := &tx.Entries[i]
 	e, err := tx.prepare(i)
 	if e.node.Kind.isLeaf() {
 		s.After.node = e.node
@@ -209,7 +207,7 @@ func (tx *transaction) stageStep(i int) error {
 	if err == nil && s.places() {
 		err = tx.finishStaged(newName(i), &s.After)
 		if s.After.Mode != e.node.Mode {
-			e.twin, e.node.Mode = cmp.Or(e.twin, &twin{node: e.node}), s.After.Mode
+			e.copyVersion, e.node.Mode = cmp.Or(e.copyVersion, &copyVersion{node: e.node}), s.After.Mode
 		}
 	}
 	if !tx.unsynced[string(s.Path)] {
@@ -221,7 +219,7 @@ func (tx *transaction) stageStep(i int) error {
 // finishStaged gives a new version its owner and attributes, and learns its mode from a disk that keeps none.
 func (tx *transaction) finishStaged(name string, n *ownedNode) error {
 	if n.Kind == kindDir {
-		if err := unix.Mkdirat(int(tx.work), name, 0o700); err != nil {
+		if err := tx.work.mkdir(name, 0o700); err != nil {
 			return err
 		}
 	}
@@ -233,11 +231,11 @@ func (tx *transaction) finishStaged(name string, n *ownedNode) error {
 	}
 	// Root leaves files to the folder's owner. Anyone else can at most keep the group, and another group gains nothing.
 	if os.Geteuid() != 0 {
-		if n.GID != info.gid && unix.Fchownat(int(tx.work), name, -1, n.GID, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		if n.GID != info.gid && tx.work.chown(name, -1, n.GID) != nil {
 			n.Mode &^= 0o070 &^ (n.Mode << 3)
 		}
 	} else if n.UID != info.uid || n.GID != info.gid {
-		if err := unix.Fchownat(int(tx.work), name, n.UID, n.GID, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		if err := tx.work.chown(name, n.UID, n.GID); err != nil {
 			return err
 		}
 	}
@@ -275,7 +273,7 @@ func (tx *transaction) apply() error {
 	var open openFiles
 	for i, info := range tx.displaced {
 		if open.writtenSince(tx.work, oldName(i), info) {
-			return tx.check(tx.Steps[i], errJustChanged)
+			return tx.check(tx.Entries[i], errJustChanged)
 		}
 	}
 	return os.Rename(tx.nextManifest(), tx.task.manifestPath())
@@ -286,13 +284,13 @@ var errJustChanged = errors.New("it changed in the folder just now")
 // moveFiles removes before it makes, so that a name can change only its letter case.
 // A file that is replaced by another is gone only for a moment.
 func (tx *transaction) moveFiles() error {
-	swaps := func(s step) bool { return s.Before.Kind.isLeaf() && s.After.Kind.isLeaf() }
-	for _, s := range tx.Steps {
+	swaps := func(s journalEntry) bool { return s.Before.Kind.isLeaf() && s.After.Kind.isLeaf() }
+	for _, s := range tx.Entries {
 		if err := tx.check(s, tx.setDirMode(s, s.Before, 0o700)); err != nil {
 			return err
 		}
 	}
-	for i, s := range slices.Backward(tx.Steps) {
+	for i, s := range slices.Backward(tx.Entries) {
 		if swaps(s) {
 			continue
 		}
@@ -300,7 +298,7 @@ func (tx *transaction) moveFiles() error {
 			return err
 		}
 	}
-	for i, s := range tx.Steps {
+	for i, s := range tx.Entries {
 		if swaps(s) {
 			if err := tx.check(s, tx.displace(i)); err != nil {
 				return err
@@ -310,7 +308,7 @@ func (tx *transaction) moveFiles() error {
 			return err
 		}
 	}
-	for _, s := range slices.Backward(tx.Steps) {
+	for _, s := range slices.Backward(tx.Entries) {
 		if err := tx.check(s, tx.setDirMode(s, s.After, 0)); err != nil {
 			return err
 		}
@@ -319,7 +317,7 @@ func (tx *transaction) moveFiles() error {
 }
 
 // check follows each part of a step. Ctrl-C takes the commit back now, rather than at the next command.
-func (tx *transaction) check(s step, err error) error {
+func (tx *transaction) check(s journalEntry, err error) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.Path, err)
 	} else if len(tx.signals) > 0 {
@@ -329,7 +327,7 @@ func (tx *transaction) check(s step, err error) error {
 }
 
 // setDirMode does nothing unless both want and the folder have a folder at the step's path.
-func (tx *transaction) setDirMode(s step, want ownedNode, extra uint16) error {
+func (tx *transaction) setDirMode(s journalEntry, want ownedNode, extra uint16) error {
 	if want.Kind != kindDir {
 		return nil
 	}
@@ -342,7 +340,7 @@ func (tx *transaction) setDirMode(s step, want ownedNode, extra uint16) error {
 
 // displace checks what it has moved, so an edit made at the last moment is not overwritten.
 func (tx *transaction) displace(i int) error {
-	s := tx.Steps[i]
+	s := tx.Entries[i]
 	if !s.displaces() {
 		return nil
 	}
@@ -367,10 +365,10 @@ func isAsExpected(top treeDir, path string, want node) bool {
 }
 
 func (tx *transaction) place(i int) error {
-	if !tx.Steps[i].places() {
+	if !tx.Entries[i].places() {
 		return nil
 	}
-	return caseClash(tx.work.move(newName(i), tx.trees[inFolder], string(tx.Steps[i].Path)))
+	return caseClash(tx.work.move(newName(i), tx.trees[inFolder], string(tx.Entries[i].Path)))
 }
 
 // keepForUndo saves the displaced files in the task: by a link on the same disk, else by a copy.
@@ -383,13 +381,13 @@ func (tx *transaction) keepForUndo() error {
 		return err
 	}
 	defer kept.close()
-	for i, s := range tx.Steps {
+	for i, s := range tx.Entries {
 		if !s.displaces() || !s.Before.Kind.isLeaf() {
 			continue
 		}
 		name := strconv.Itoa(i)
 		info, err := tx.work.stat(oldName(i))
-		if err == nil && (info.shared || unix.Linkat(int(tx.work), oldName(i), int(kept), name, 0) != nil) {
+		if err == nil && (info.shared || tx.work.link(oldName(i), kept, name) != nil) {
 			_, err = tx.copier.copy(tx.work, oldName(i), info, kept, name, false)
 		}
 		if err != nil {

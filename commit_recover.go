@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -17,7 +18,7 @@ import (
 // takeBack can itself be interrupted and run again. It never overwrites: where the
 // user has edited a path meanwhile, the other version goes to kept/.
 func (tx *transaction) takeBack() (remark string, err error) {
-	if tx.work >= 0 {
+	if tx.work.isOpen() {
 		if err := tx.restoreFiles(); err != nil {
 			return "", err
 		}
@@ -69,10 +70,10 @@ func (tx *transaction) inWork(name string) bool {
 
 func (tx *transaction) restoreFiles() error {
 	folder := tx.trees[inFolder]
-	for _, s := range tx.Steps {
+	for _, s := range tx.Entries {
 		tx.setDirMode(s, s.After, 0o700) // if this matters, a rename below fails
 	}
-	for i, s := range slices.Backward(tx.Steps) {
+	for i, s := range slices.Backward(tx.Entries) {
 		placed := s.places() && !tx.inWork(newName(i)) && (!s.displaces() || tx.inWork(oldName(i)))
 		if placed && isAsExpected(folder, string(s.Path), s.After.node) && !tx.open.forWriting(folder, string(s.Path)) {
 			if err := folder.move(string(s.Path), tx.work, newName(i)); err != nil {
@@ -80,7 +81,7 @@ func (tx *transaction) restoreFiles() error {
 			}
 		}
 	}
-	for i, s := range tx.Steps {
+	for i, s := range tx.Entries {
 		if !s.displaces() || !tx.inWork(oldName(i)) {
 			continue
 		}
@@ -88,7 +89,7 @@ func (tx *transaction) restoreFiles() error {
 			return fmt.Errorf("%s: %w", s.Path, err)
 		}
 	}
-	for _, s := range slices.Backward(tx.Steps) {
+	for _, s := range slices.Backward(tx.Entries) {
 		if err := tx.setDirMode(s, s.Before, 0); err != nil {
 			return fmt.Errorf("%s: %w", s.Path, err)
 		}
@@ -100,7 +101,7 @@ func (tx *transaction) restoreFiles() error {
 func (tx *transaction) keepLeftovers() (remark string, err error) {
 	k := newKeeper(tx.task)
 	defer k.close()
-	for i, s := range tx.Steps {
+	for i, s := range tx.Entries {
 		for _, name := range []string{oldName(i), newName(i)} {
 			want := s.After.node
 			if name == oldName(i) {
@@ -139,7 +140,7 @@ func recoverFolder(h *home, key string, how int, notes io.Writer) error {
 		}
 		printNote(notes, path+" is damaged, so kule goes by the copy in the folder")
 	}
-	tx := &transaction{pair: &pair{trees: [2]treeDir{-1, -1}, unlock: func() {}}, journal: j, work: -1}
+	tx := &transaction{workspace: &workspace{unlock: func() {}}, journal: j}
 	tx.copier.keepTimes = true
 	outcome, err := tx.recover(h, key)
 	if err != nil {
@@ -150,7 +151,7 @@ func recoverFolder(h *home, key string, how int, notes io.Writer) error {
 }
 
 func readJournal(path string) (j journal, err error) {
-	if err = readJSON(path, &j); err == nil && (!strings.HasPrefix(j.Work, workFolderPrefix) || j.Commit == "" || j.Task == "") {
+	if err = readJSON(path, &j); err == nil && (!strings.HasPrefix(j.Work, workDirPrefix) || j.Commit == "" || j.Task == "") {
 		err = fmt.Errorf("%s is damaged", path)
 	}
 	return j, err
@@ -162,7 +163,7 @@ func findJournalCopy(h *home, key string, damage error) (journal, error) {
 	remove := "then remove " + journalPath(h, key)
 	i := slices.IndexFunc(tasks, func(t *task) bool { return folderKey(t.folder) == key })
 	if i < 0 {
-		return journal{}, withHint(damage, "no task has its folder; look there for "+workFolderPrefix+"*, also in .git, and "+remove)
+		return journal{}, withHint(damage, "no task has its folder; look there for "+workDirPrefix+"*, also in .git, and "+remove)
 	}
 	folder := tasks[i].folder
 	for _, path := range findInWork(folder, journalCopy) {
@@ -170,7 +171,7 @@ func findJournalCopy(h *home, key string, damage error) (journal, error) {
 			return j, nil
 		}
 	}
-	moved, _ := fs.Glob(os.DirFS(folder), workFolderPrefix+"*/*.old")
+	moved, _ := fs.Glob(os.DirFS(folder), workDirPrefix+"*/*.old")
 	for i, path := range moved {
 		moved[i] = filepath.Join(folder, path)
 	}
@@ -200,7 +201,7 @@ func (tx *transaction) recover(h *home, key string) (outcome string, err error) 
 		return "", err
 	}
 	// Without a manifest to say whether it happened, it is taken back unless clearing up has begun.
-	done := tx.Folder != "" && (tx.work < 0 || !tx.inWork(journalCopy))
+	done := tx.Folder != "" && (!tx.work.isOpen() || !tx.inWork(journalCopy))
 	if m, err := readManifest(tx.task.manifestPath()); err == nil {
 		done = slices.Contains(m.Commits, tx.Commit) != tx.Undo
 	}
@@ -209,4 +210,30 @@ func (tx *transaction) recover(h *home, key string) (outcome string, err error) 
 	}
 	remark, err := tx.takeBack()
 	return "taken back" + remark, err
+}
+
+// recoverInterrupted settles what dead kule processes left half done. It costs three short listings.
+func recoverInterrupted(h *home, notes io.Writer) {
+	journals, _ := os.ReadDir(h.path("journal"))
+	for _, j := range journals {
+		if !isLowerHex(j.Name()) {
+			continue
+		}
+		if err := recoverFolder(h, j.Name(), unix.LOCK_EX|unix.LOCK_NB, notes); err != nil && !errors.Is(err, unix.EWOULDBLOCK) {
+			printError(notes, err)
+		}
+	}
+	if h.dropOldKept() {
+		h.sweepLater()
+	}
+	if left, _ := os.ReadDir(h.path("scratch")); len(left) == 0 {
+		return
+	}
+	if unlock, err := h.lock("scratch", unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		err = h.discard(h.path("scratch"))
+		unlock()
+		if err == nil {
+			h.sweepLater()
+		}
+	}
 }

@@ -178,7 +178,7 @@ func TestCommitHoldsToWhatWasReviewed(t *testing.T) {
 	// The task acts between the judging and the staging.
 	for script, arrives := range map[string]bool{"chmod 4755 file": true, "ln -sf " + w.root + "/outside file": false, "rm file; mkfifo file": false} {
 		k.edit("rm -f file; echo good > file; chmod 644 file")
-		p, err := openPair(tk, unix.LOCK_EX)
+		p, err := openWorkspace(tk, unix.LOCK_EX)
 		must(t, err)
 		r, err := p.review(reviewOptions{})
 		must(t, err)
@@ -209,7 +209,7 @@ func TestCommitKeepsAnEditOfTheLastMoment(t *testing.T) {
 	must(t, err)
 	for _, name := range []string{"c", "b"} {
 		w.sh("rm -f c").ok()
-		p, err := openPair(tk, unix.LOCK_EX)
+		p, err := openWorkspace(tk, unix.LOCK_EX)
 		must(t, err)
 		r, err := p.review(reviewOptions{})
 		must(t, err)

@@ -60,7 +60,7 @@ func (u undone) whereItIs() string {
 
 // undoCommit takes the task's last commit out of the folder. If expect is set, that must be the commit.
 func undoCommit(t *task, expect string) (result undone, err error) {
-	p, err := openPair(t, unix.LOCK_EX)
+	p, err := openWorkspace(t, unix.LOCK_EX)
 	if err != nil {
 		return result, err
 	}
@@ -91,11 +91,11 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 	}
 	k := newKeeper(t)
 	defer k.close()
-	tx.prepare = func(i int) (entry, error) { return tx.stageBackup(i, made.Steps[i], backups, k, &result) }
+	tx.prepare = func(i int) (entry, error) { return tx.stageBackup(i, made.Entries[i], backups, k, &result) }
 	if err := tx.run(); err != nil {
 		return result, err
 	}
-	for _, s := range tx.Steps {
+	for _, s := range tx.Entries {
 		if s.Before.node != s.After.node {
 			result.record(string(s.Path), s.Before.Kind, s.After.Kind)
 		}
@@ -118,9 +118,9 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 
 // stageBackup checks what it stages against the sum in the journal. If the task no longer has the version that
 // is about to leave the folder, that goes to kept/.
-func (tx *transaction) stageBackup(i int, made step, backups treeDir, k *keeper, result *undone) (entry, error) {
-	s, path := tx.Steps[i], string(made.Path)
-	e, base := entry{node: made.Before.node, twin: made.Twin}, tx.manifest.get(path)
+func (tx *transaction) stageBackup(i int, made journalEntry, backups treeDir, k *keeper, result *undone) (entry, error) {
+	s, path := tx.Entries[i], string(made.Path)
+	e, base := entry{node: made.Before.node, copyVersion: made.CopyVersion}, tx.manifest.get(path)
 	if made.After.Kind.isLeaf() || made.Before.Kind.isLeaf() {
 		inTask, err := tx.trees[inCopy].inspect(path)
 		if err != nil || base.on(inFolder) != made.After.node || inTask.node != base.on(inCopy) {
@@ -150,10 +150,10 @@ func (tx *transaction) stageBackup(i int, made step, backups treeDir, k *keeper,
 func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (conflicts []conflict, err error) {
 	folder, remade, stepped := tx.trees[inFolder], map[string]bool{"": true}, map[string]bool{}
 	tx.unsynced = map[string]bool{}
-	for _, s := range made.Steps {
+	for _, s := range made.Entries {
 		stepped[string(s.Path)] = true
 	}
-	for i, s := range made.Steps {
+	for i, s := range made.Entries {
 		path := string(s.Path)
 		now, err := tx.folderInfo(path)
 		if err == nil {
@@ -162,7 +162,7 @@ func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (
 		if err != nil {
 			return nil, fmt.Errorf("cannot read %s: %w", path, err)
 		}
-		back := step{Path: s.Path, Before: ownedNodeOf(now), After: s.Before}
+		back := journalEntry{Path: s.Path, Before: ownedNodeOf(now), After: s.Before}
 		if now.node != s.After.node && now.node != s.Before.node {
 			conflicts = append(conflicts, conflict{path: path, why: "changed since the commit"})
 		} else if why := tx.inUse(back, made.Time, stepped); why != "" {
@@ -181,7 +181,7 @@ func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (
 		}
 		remade[path] = s.Before.Kind == kindDir
 		tx.unsynced[path] = tx.manifest.get(path).on(inFolder) != s.After.node
-		tx.Steps = append(tx.Steps, back)
+		tx.Entries = append(tx.Entries, back)
 	}
 	for i := range made.Git {
 		clashes, err := tx.planUndoOfGit(made, i, result)
@@ -194,7 +194,7 @@ func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (
 }
 
 // inUse says why a program's use of a file keeps undo from replacing it, or "".
-func (tx *transaction) inUse(s step, since time.Time, stepped map[string]bool) string {
+func (tx *transaction) inUse(s journalEntry, since time.Time, stepped map[string]bool) string {
 	folder, path := tx.trees[inFolder], string(s.Path)
 	if !s.replaces() {
 		return ""

@@ -7,12 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
-	workFolderPrefix = ".kule-commit-"
 	// Where the folder has no .git directory, the files lie in a repository of their own, which git clean skips.
 	workRepo = "/files/.git"
 	// journalCopy in the work directory says which path each numbered file there stands for.
@@ -25,7 +22,7 @@ func oldName(i int) string { return strconv.Itoa(i) + ".old" }
 // makeWork makes the work directory in the folder's .git, or else at its top, ignored by git.
 func (tx *transaction) makeWork() error {
 	folder := tx.trees[inFolder]
-	if err := unix.Mkdirat(int(folder), tx.Work, 0o700); err != nil {
+	if err := folder.mkdir(tx.Work, 0o700); err != nil {
 		return err
 	}
 	if folder.move(tx.Work, folder, ".git/"+tx.Work) == nil {
@@ -72,7 +69,7 @@ func (tx *transaction) removeWork() error {
 // findInWork gives the files that match a pattern in any work directory of a folder.
 // Only kule can have written them, since no commit carries a path with .git in it.
 func findInWork(folder, pattern string) (paths []string) {
-	for _, dir := range []string{".git/" + workFolderPrefix + "*", workFolderPrefix + "*" + workRepo} {
+	for _, dir := range []string{".git/" + workDirPrefix + "*", workDirPrefix + "*" + workRepo} {
 		found, _ := fs.Glob(os.DirFS(folder), dir+"/"+pattern)
 		for _, path := range found {
 			paths = append(paths, filepath.Join(folder, path))

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -115,3 +116,15 @@ func openInBrowser(h *home, page string) error {
 	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true}
 	return cmd.Run()
 }
+
+type question struct {
+	ID       string     `json:"id"`
+	Task     string     `json:"task"`
+	Host     string     `json:"host"`
+	Port     uint16     `json:"port"`
+	Rule     string     `json:"rule"`
+	Deadline time.Time  `json:"deadline"`
+	Folder   storedPath `json:"folder"`
+}
+
+func (q question) target() target { return target{q.Host, q.Port} }

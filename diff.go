@@ -258,22 +258,3 @@ func (l diffLine) colour() colour {
 	}
 	return ""
 }
-
-// quoteGitPath quotes a path as git does, where it holds more than plain text.
-func quoteGitPath(path string) string {
-	if escape(path) == path && !strings.ContainsAny(path, `"\`) {
-		return path
-	}
-	quoted := []byte{'"'}
-	for _, c := range []byte(path) {
-		switch {
-		case c == '"' || c == '\\':
-			quoted = append(quoted, '\\', c)
-		case c < ' ' || c >= 0x7f:
-			quoted = fmt.Appendf(quoted, `\%03o`, c)
-		default:
-			quoted = append(quoted, c)
-		}
-	}
-	return string(append(quoted, '"'))
-}

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"os"
 	"strings"
 )
 
@@ -26,14 +25,13 @@ func (s diffSide) copyTo(w io.Writer, path string) error {
 		_, err := w.Write(s.data)
 		return err
 	}
-	fd, _, err := s.tree.openFile(path)
+	f, _, err := s.tree.open(path)
 	if err != nil {
 		return err
 	}
-	f := os.NewFile(uintptr(fd), path)
 	defer f.Close()
 	_, err = io.CopyN(w, f, s.size)
-	if after, _ := statOpen(fd); after.stamp != s.stamp {
+	if after, _ := statFile(f); after.stamp != s.stamp {
 		return errChanging
 	}
 	return err

@@ -74,3 +74,15 @@ func printHint(w io.Writer, hint string) {
 func printNote(w io.Writer, note string) {
 	fmt.Fprintf(w, "%s %s\n", paint(w, yellow, "note:"), escape(note))
 }
+
+// stepError names the step of set-up that failed.
+func stepError(step string, err error) error {
+	if err == nil {
+		return nil
+	}
+	failed := fmt.Errorf("cannot %s: %w", step, err)
+	if hintOf(err) != "" {
+		return failed
+	}
+	return withHint(failed, "the command did not run; kule isolation shows what this computer lacks, and the fix")
+}

@@ -12,11 +12,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"unicode/utf16"
-	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 )
@@ -127,32 +125,19 @@ func printJSON[T any](w io.Writer, v T) error {
 	return e.Encode(v)
 }
 
-// storedPath is a path in a JSON file. JSON holds only UTF-8, so any other path is stored quoted.
-type storedPath string
-
-func (p storedPath) MarshalText() ([]byte, error) {
-	if s := string(p); !utf8.ValidString(s) || strings.HasPrefix(s, `"`) {
-		return []byte(strconv.Quote(s)), nil
-	}
-	return []byte(p), nil
-}
-
-func (p *storedPath) UnmarshalText(text []byte) (err error) {
-	s := string(text)
-	if strings.HasPrefix(s, `"`) {
-		s, err = strconv.Unquote(s)
-	}
-	*p = storedPath(s)
-	return err
-}
-
-// flock outlasts the runtime's signals. With LOCK_NB, a held lock is EWOULDBLOCK.
-func flock(fd, how int) error {
+// ignoringEINTR repeats a system call that the runtime's own signals have interrupted.
+func ignoringEINTR(call func() (int, error)) (int, error) {
 	for {
-		if err := unix.Flock(fd, how); err != unix.EINTR {
-			return err
+		if n, err := call(); err != unix.EINTR {
+			return n, err
 		}
 	}
+}
+
+// flock gives EWOULDBLOCK for a held lock, with LOCK_NB.
+func flock(fd, how int) error {
+	_, err := ignoringEINTR(func() (int, error) { return 0, unix.Flock(fd, how) })
+	return err
 }
 
 // lockFile takes flock(how) on path, making the file if needed. The lock ends with unlock or with the process.
@@ -193,23 +178,6 @@ func whenChanged[T any](path string, load func() (T, error)) func() (T, error) {
 		}
 		return value, err
 	}
-}
-
-// resolvePath reads a path that someone wrote: with ~ for home, or absolute, or else relative to base.
-func resolvePath(path, home, base string) string {
-	if rest, ok := strings.CutPrefix(path+"/", "~/"); ok {
-		return filepath.Join(home, rest)
-	}
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(base, path)
-}
-
-// within reports whether path is dir or lies below it. Both must be clean.
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
 // realPath is path made absolute, with its links resolved.

@@ -84,7 +84,7 @@ func (t *task) folderLFSStore(repo string, dirs gitDirs) (string, error) {
 }
 
 // reviewLFS adds to an arrival the objects that its pointers name and the folder lacks.
-func (p *pair) reviewLFS(a *arrival, objects gitRunner, dirs gitDirs) (lines []refLine, err error) {
+func (p *workspace) reviewLFS(a *incomingGit, objects gitRunner, dirs gitDirs) (lines []refLine, err error) {
 	dir := string(a.Dir)
 	if a.lfsFrom = p.copyGitDir(dir) + "/lfs"; p.trees[inCopy].kindAt(a.lfsFrom) == kindAbsent {
 		return nil, nil
@@ -119,7 +119,7 @@ func (p *pair) reviewLFS(a *arrival, objects gitRunner, dirs gitDirs) (lines []r
 }
 
 // storeLFS copies an arrival's large files into the folder's store.
-func (a arrival) storeLFS(t *task) error {
+func (a incomingGit) storeLFS(t *task) error {
 	if len(a.lfs) == 0 {
 		return nil
 	}
@@ -157,23 +157,23 @@ func openLFSStore(path, gitDir string) (store treeDir, own ownerSetter, err erro
 	}
 	dir, err := openGitDir(top)
 	if err != nil {
-		return -1, nil, err
+		return treeDir{}, nil, err
 	}
 	defer dir.close()
 	var owner unix.Stat_t
 	if err := unix.Lstat(gitDir, &owner); err != nil {
-		return -1, nil, err
+		return treeDir{}, nil, err
 	}
 	if os.Geteuid() == 0 && owner.Uid != 0 {
 		if info, err := dir.stat(""); err != nil || info.uid != int(owner.Uid) {
-			return -1, nil, unix.EACCES
+			return treeDir{}, nil, unix.EACCES
 		}
 		own = func(parent treeDir, name string) error {
-			return unix.Fchownat(int(parent), name, int(owner.Uid), int(owner.Gid), unix.AT_SYMLINK_NOFOLLOW)
+			return parent.chown(name, int(owner.Uid), int(owner.Gid))
 		}
 	}
 	if err := dir.makeDirs(missing, own); err != nil {
-		return -1, nil, err
+		return treeDir{}, nil, err
 	}
 	store, err = dir.sub(missing)
 	return store, own, err
@@ -182,7 +182,7 @@ func openLFSStore(path, gitDir string) (store treeDir, own ownerSetter, err erro
 // copy takes the object from one store to another by way of stage, where it is checked against its sum.
 func (o lfsObject) copy(from treeDir, fromStore string, stage, to treeDir, toStore string, own ownerSetter) error {
 	staged, path := "kule-"+randomID(), joinRel(toStore, o.path())
-	defer unix.Unlinkat(int(stage), staged, 0)
+	defer stage.unlink(staged)
 	if err := to.makeDirs(parentRel(path), own); err != nil {
 		return fmt.Errorf("cannot store the LFS object %x: %w", o.Sum[:], err)
 	}
@@ -205,7 +205,7 @@ func (o lfsObject) copy(from treeDir, fromStore string, stage, to treeDir, toSto
 		if err := stage.flush([]string{staged}); err != nil {
 			return err
 		}
-		return unix.Renameat(int(stage), staged, int(parent), name)
+		return stage.rename(staged, parent, name)
 	})
 	if err != nil {
 		return fmt.Errorf("cannot bring the LFS object %x: %w", o.Sum[:], err)

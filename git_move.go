@@ -63,12 +63,6 @@ func newRepoMerge(base, from repoState, travel ...string) *repoMerge {
 	return m
 }
 
-func sortedKeysOfBoth[V any](a, b map[string]V) []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
-	slices.Sort(keys)
-	return slices.Compact(keys)
-}
-
 func (m *repoMerge) isEmpty() bool {
 	return len(m.names) == 0 && slices.Equal(m.base.Staged, m.from.Staged) && maps.Equal(m.base.Marks, m.from.Marks)
 }
@@ -368,20 +362,4 @@ func (m *repoMerge) merged(p mergePlan) repoState {
 		}
 	}
 	return next
-}
-
-// rewindRepo takes back only what moves did to a repository's base, which a sync may have added to since.
-func (m *manifest) rewindRepo(moves gitMoves, before []repoState) {
-	base, i := m.repo(string(moves.Dir)), slices.IndexFunc(before, func(s repoState) bool { return s.Dir == moves.Dir })
-	if base == nil || i < 0 {
-		m.forgetRepo(string(moves.Dir))
-		return
-	}
-	base.Staged, base.Stamp = before[i].Staged, digest{}
-	if len(moves.Marks) > 0 {
-		base.Marks = before[i].Marks
-	}
-	for _, r := range moves.Refs {
-		base.setRef(r.Name, before[i].Refs[r.Name])
-	}
 }

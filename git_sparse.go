@@ -8,8 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-
-	"golang.org/x/sys/unix"
 )
 
 const sparsePatternsFile = "info/sparse-checkout"
@@ -82,7 +80,7 @@ func (u *updater) writeGitFile(path string, data []byte) error {
 		if err := u.stage.create(staged, data, 0o644); err != nil {
 			return err
 		}
-		return unix.Renameat(int(u.stage), staged, int(parent), name)
+		return u.stage.rename(staged, parent, name)
 	})
 }
 
@@ -94,7 +92,7 @@ type sparseChange struct {
 }
 
 // splitSparseChange takes those changes out of the marks of now, the copy's state, so that they do not travel.
-func (p *pair) splitSparseChange(base repoState, now *repoState) (c sparseChange, err error) {
+func (p *workspace) splitSparseChange(base repoState, now *repoState) (c sparseChange, err error) {
 	dir := string(base.Dir)
 	c.removed = map[string]bool{}
 	for path, mark := range now.indexed {
@@ -135,7 +133,7 @@ func (p *pair) splitSparseChange(base repoState, now *repoState) (c sparseChange
 	return c, nil
 }
 
-func (p *pair) folderTracks(path string) bool {
+func (p *workspace) folderTracks(path string) bool {
 	scope, abs := p.rules.scopeOf(path)
 	return scope.repo.tracksFile(abs)
 }

@@ -107,22 +107,6 @@ func (s *repoState) tips() (ids []string) {
 	return ids
 }
 
-func (m *manifest) repo(dir string) *repoState {
-	if i := slices.IndexFunc(m.Repos, func(s repoState) bool { return string(s.Dir) == dir }); i >= 0 {
-		return &m.Repos[i]
-	}
-	return nil
-}
-
-func (m *manifest) forgetRepo(dir string) {
-	m.Repos = slices.DeleteFunc(m.Repos, func(s repoState) bool { return string(s.Dir) == dir })
-}
-
-func (m *manifest) setRepo(s repoState) {
-	m.forgetRepo(string(s.Dir))
-	m.Repos = append(m.Repos, s)
-}
-
 func isObjectID(s string) bool { return (len(s) == 40 || len(s) == 64) && isLowerHex(s) }
 
 // isRefName lets through only what is one word to git. git checks the rest.
@@ -216,7 +200,7 @@ func (t *task) folderState(dir string, dirs gitDirs) (repoState, error) {
 }
 
 // copyState is the same of the copy, without the marks that --exclude needs. It fills in what base did not record.
-func (p *pair) copyState(base *repoState) (repoState, error) {
+func (p *workspace) copyState(base *repoState) (repoState, error) {
 	dir := string(base.Dir)
 	s, err := readRepoState(p.task.copyGit(dir), dir)
 	if err != nil {
@@ -241,7 +225,7 @@ func (p *pair) copyState(base *repoState) (repoState, error) {
 }
 
 // copyGitDir is where the copy has a repository's git data. For a submodule that the task has set up, .git only names the place.
-func (p *pair) copyGitDir(dir string) string {
+func (p *workspace) copyGitDir(dir string) string {
 	path := joinRel(dir, ".git")
 	text, _ := p.trees[inCopy].read(path, kindFile, maxGitSettingSize)
 	if place, ok := strings.CutPrefix(strings.TrimSpace(string(text)), "gitdir: "); ok && filepath.IsLocal(filepath.Join(dir, place)) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -174,4 +175,71 @@ func (h *home) updateSettings(change func(*settings)) error {
 		change(s)
 		return nil
 	})
+}
+
+func (h *home) lock(name string, how int) (unlock func(), err error) {
+	if err := os.MkdirAll(h.path("locks"), 0o700); err != nil {
+		return nil, err
+	}
+	return lockFile(h.path("locks", name), how)
+}
+
+// scratch makes a private folder on the disk of kule's home. If done is never called, a later kule removes it.
+func (h *home) scratch() (dir string, done func(), err error) {
+	unlock, err := h.lock("scratch", unix.LOCK_SH)
+	if err != nil {
+		return "", nil, err
+	}
+	if err = os.MkdirAll(h.path("scratch"), 0o700); err == nil {
+		dir, err = os.MkdirTemp(h.path("scratch"), "")
+	}
+	if err != nil {
+		unlock()
+		return "", nil, err
+	}
+	return dir, func() {
+		removeTree(dir)
+		unlock()
+	}, nil
+}
+
+func (h *home) discard(dir string) error {
+	if err := os.MkdirAll(h.path("trash"), 0o700); err == nil && os.Rename(dir, h.path("trash", randomID())) == nil {
+		return nil
+	}
+	// The disk is too full even for that.
+	return removeTree(dir)
+}
+
+// sweepLater empties the trash in a process that outlives this one.
+func (h *home) sweepLater() {
+	self, err := os.Executable()
+	if err == nil {
+		cmd := exec.Command(self, "rm", "--leftovers")
+		cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"KULE_HOME=" + h.dir}, &syscall.SysProcAttr{Setsid: true}
+		if err = cmd.Start(); err == nil {
+			go cmd.Wait()
+			return
+		}
+	}
+	h.sweep()
+}
+
+func (h *home) sweep() error {
+	trash, err := openTree(h.path("trash"))
+	if isMissing(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer trash.close()
+	// The folder is its own lock, since a full disk may have no room for another.
+	trash.lock(unix.LOCK_EX)
+	names, err := trash.names()
+	for _, name := range names {
+		if failed := trash.removeAll(name); failed != nil {
+			err = fmt.Errorf("cannot remove %s: %w", h.path("trash", name), failed)
+		}
+	}
+	return err
 }

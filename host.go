@@ -41,7 +41,7 @@ func surveyHost(h *home, folder, program string) (*survey, error) {
 	if _, links, ok := s.follow(os.Getenv("HOME")); ok {
 		s.addLinks(links)
 	}
-	for _, path := range systemFolders {
+	for _, path := range systemDirs {
 		s.addSystem(path)
 	}
 	for _, path := range systemDevices {

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-var systemFolders = []string{
+var systemDirs = []string{
 	"/usr", "/bin", "/sbin", "/etc", "/nix/store",
 	"/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/System/iOSSupport", "/Library/Apple",
 	"/var/select", "/var/db/timezone", "/var/db/dyld", "/var/db/oah",

@@ -67,7 +67,3 @@ func (s *survey) askGitIdentity() (config []byte) {
 	}
 	return config
 }
-
-func gitQuote(value string) string {
-	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value) + `"`
-}

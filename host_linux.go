@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-var systemFolders = []string{
+var systemDirs = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc",
 	"/nix/store", "/gnu/store", "/var/cache/fontconfig", "/var/lib/ca-certificates",
 	// Runtimes size their thread pools and heaps from these.
@@ -19,9 +19,6 @@ var systemFolders = []string{
 }
 
 var systemDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
-
-// stubResolver is where the task's own DNS answers, inside its network namespace.
-const stubResolver = "127.0.0.53"
 
 // addPlatform adds what depends on how this run is isolated.
 func (s *survey) addPlatform(p *plan) {

@@ -100,45 +100,35 @@ func (s *survey) close(path, why, copyDir string) error {
 	return nil
 }
 
-// treeHas reports whether a folder of the task's has something at rel, reached through no link.
-func treeHas(dir, rel string) bool {
-	top, err := openTree(dir)
-	if err != nil {
-		return false
-	}
-	defer top.close()
-	return top.kindAt(rel) != kindAbsent
-}
-
-// A wish is one path or variable that a rule or a flag opens or closes.
-type wish struct {
+// A accessRequest is one path or variable that a rule or a flag opens or closes.
+type accessRequest struct {
 	kind        effectKind
 	verdict     verdict
 	operand, by string
 	fromFlag    bool
 }
 
-// wishesOf gives the lasting ones of the policy files, then this run's. What closes comes last, and so wins.
-func wishesOf(p *policy, o runOptions) (wishes []wish) {
+// accessRequests gives the lasting ones of the policy files, then this run's. What closes comes last, and so wins.
+func accessRequests(p *policy, o runOptions) (wishes []accessRequest) {
 	for _, r := range slices.Concat(p.user, p.folder) {
 		for _, operand := range r.operands {
-			wishes = append(wishes, wish{r.kinds[0], r.verdict, operand, r.rule, false})
+			wishes = append(wishes, accessRequest{r.kinds[0], r.verdict, operand, r.rule, false})
 		}
 	}
 	addFlag := func(flag string, v verdict, kind effectKind, operands []string) {
 		for _, operand := range operands {
-			wishes = append(wishes, wish{kind, v, operand, flag, true})
+			wishes = append(wishes, accessRequest{kind, v, operand, flag, true})
 		}
 	}
 	addFlag("--reveal", pass, fsRead, o.reveal)
 	addFlag("--allow-write", pass, fsWrite, o.allowWrite)
 	addFlag("--pass-env", pass, envPass, o.passEnv)
 	addFlag("--hide", deny, fsRead, o.hide)
-	slices.SortStableFunc(wishes, func(a, b wish) int { return cmp.Compare(a.verdict, b.verdict) })
+	slices.SortStableFunc(wishes, func(a, b accessRequest) int { return cmp.Compare(a.verdict, b.verdict) })
 	return wishes
 }
 
-func (s *survey) applyWishes(wishes []wish, copyDir string) error {
+func (s *survey) applyRequests(wishes []accessRequest, copyDir string) error {
 	for _, w := range wishes {
 		base := s.folder
 		if w.fromFlag {

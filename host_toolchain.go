@@ -60,7 +60,7 @@ func (s *survey) closeCaches() {
 	gopath, _, _ := strings.Cut(os.Getenv("GOPATH"), ":")
 	caches := []string{os.Getenv("GOMODCACHE")}
 	for _, dir := range append([]string{gopath, os.Getenv("CARGO_HOME")}, s.prefixes...) {
-		if dir == "" || isProgramFolder(dir) || filepath.Base(dir) == "node_modules" {
+		if dir == "" || isProgramDir(dir) || filepath.Base(dir) == "node_modules" {
 			continue
 		}
 		for pattern := range strings.FieldsSeq(toolchainCaches) {
@@ -105,14 +105,14 @@ func (s *survey) addPathEntry(entry string) {
 		s.prefixes = append(s.prefixes, dir)
 		s.addPrograms(dir, fs.ModeSymlink)
 	case s.visible(dir):
-	case isProgramFolder(dir):
+	case isProgramDir(dir):
 		s.addPrefix(dir)
 	default: // anything may be in it, so it gives only its programs
 		s.addPrograms(dir, fs.ModeSymlink, 0)
 	}
 }
 
-func isProgramFolder(dir string) bool {
+func isProgramDir(dir string) bool {
 	return slices.Contains([]string{"bin", "sbin", "shims", ".bin"}, filepath.Base(dir))
 }
 
@@ -179,7 +179,7 @@ func (s *survey) addProgram(path string) {
 	case s.visible(real):
 	case inPackage:
 		s.addWhole(packages+"/node_modules", why)
-	case isProgramFolder(dir):
+	case isProgramDir(dir):
 		s.addPrefix(dir)
 	case within(dir, "/opt") && len(links) > 0:
 		s.addWhole(dir, why)

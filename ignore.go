@@ -1,189 +1,183 @@
-// What the folder itself says about a path: excluded, ignored, tracked. Nothing here reads the copy.
+// The patterns of .gitignore files and of --exclude.
 
 package main
 
 import (
-	"cmp"
 	"fmt"
-	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
-	"sync"
+	"unicode/utf8"
 )
 
-const maxIgnoreFile = 4 << 20
-
-// folderRules answers for paths relative to the folder, and reads only what a question needs.
-type folderRules struct {
-	task        *task
-	excludes    *ignoreList
-	secretLinks func() map[string][]string
-
-	mu     sync.Mutex
-	scopes map[string]*ignoreScope // by absolute path
-	unread error                   // the first ignore file that could not be read
+// An ignorePattern is one line of a .gitignore.
+type ignorePattern struct {
+	parts    pathPattern
+	anywhere bool // it has one part, for a name at any depth
+	negated  bool
+	dirOnly  bool
 }
 
-// An ignoreScope is what holds inside one folder.
-type ignoreScope struct {
-	list        *ignoreList
-	repo        *folderRepo // nil outside any repository
-	matched     bool        // the folder itself, or one above it, matches a rule of that repository
-	ignoredRepo bool        // the repository lies in an ignored folder
-}
+// endOfPath is a part that no path has. After both pattern and path, it makes the one match all of the other.
+const endOfPath = "/"
 
-func newFolderRules(t *task) (*folderRules, error) {
-	excludes, err := parseExcludes(t.exclude)
-	r := &folderRules{task: t, excludes: excludes, scopes: map[string]*ignoreScope{}}
-	r.secretLinks = sync.OnceValue(r.findSecretLinks)
-	return r, err
-}
-
-// failure is an error if an ignore file that the answers so far needed could not be read. They may then be wrong.
-func (r *folderRules) failure() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.unread
-}
-
-// withFile puts the patterns of an ignore file, if there is one, in front of list. The caller holds r.mu.
-func (r *folderRules) withFile(list *ignoreList, dir, file string) *ignoreList {
-	data, err := readSmallFile(file, maxIgnoreFile)
-	if err == nil {
-		return list.with(dir, data)
+// parseIgnorePattern is false for a blank line, a comment or a malformed pattern.
+func parseIgnorePattern(line string) (p ignorePattern, ok bool) {
+	if strings.HasPrefix(line, "#") {
+		return p, false
 	}
-	if !isMissing(err) && file != os.DevNull && r.unread == nil {
-		r.unread = withHint(fmt.Errorf("cannot tell which files are ignored: %w", err),
-			fmt.Sprintf("make %s a file of at most %s that you can read, or remove it", shellQuote(file), humanSize(maxIgnoreFile)))
+	for strings.HasSuffix(line, " ") && !endsInEscape(line[:len(line)-1]) {
+		line = line[:len(line)-1]
 	}
-	return list
+	line, p.negated = strings.CutPrefix(line, "!")
+	line, p.dirOnly = strings.CutSuffix(line, "/")
+	p.anywhere = !strings.Contains(line, "/")
+	line = strings.TrimPrefix(line, "/")
+	p.parts = globParts(line)
+	for i, part := range p.parts {
+		if _, err := path.Match(part, ""); err != nil {
+			return p, false
+		} else if len(part) > 2 && strings.Trim(part, "*") == "" {
+			p.parts[i] = "**"
+		}
+	}
+	// A final ** needs at least one part.
+	if p.parts[len(p.parts)-1] == "**" {
+		p.parts = append(p.parts, "*")
+	}
+	p.parts = append(p.parts, endOfPath)
+	return p, line != ""
 }
 
-// excluded reports whether --exclude keeps a path, or a folder above it, out of the copy.
-// So is what a commit has left in its work folder, where an old .env has a name that nothing would mask.
-func (r *folderRules) excluded(path string, isDir bool) bool {
-	if strings.HasPrefix(path, workFolderPrefix) || strings.Contains(path, "/"+workFolderPrefix) {
-		return true
+// matches takes a path's parts, with endOfPath.
+func (p ignorePattern) matches(parts []string, isDir bool) bool {
+	if p.anywhere {
+		parts = parts[len(parts)-2:]
 	}
-	for ; path != "" && len(r.excludes.patterns) > 0; path, isDir = parentRel(path), true {
-		if r.excludes.matches(path, isDir) {
-			return true
+	return (isDir || !p.dirOnly) && p.parts.matches(parts)
+}
+
+func endsInEscape(s string) bool { return (len(s)-len(strings.TrimRight(s, `\`)))%2 == 1 }
+
+// globParts splits a pattern at its slashes, and writes each part as path.Match reads it.
+func globParts(pattern string) (parts []string) {
+	part := ""
+	for pattern != "" {
+		if strings.HasPrefix(pattern, `\/`) {
+			pattern = pattern[1:]
+		}
+		var piece string
+		switch pattern[0] {
+		case '/':
+			parts, part, pattern = append(parts, part), "", pattern[1:]
+		case '[':
+			piece, pattern = cutBracket(pattern[1:])
+		case '\\':
+			n := min(2, len(pattern))
+			piece, pattern = pattern[:n], pattern[n:]
+		default:
+			piece, pattern = pattern[:1], pattern[1:]
+		}
+		part += piece
+	}
+	return append(parts, part)
+}
+
+var characterClasses = [...][2]string{
+	{"[:alnum:]", "a-zA-Z0-9"}, {"[:alpha:]", "a-zA-Z"}, {"[:blank:]", " \t"}, {"[:cntrl:]", "\x01-\x1f\x7f"},
+	{"[:digit:]", "0-9"}, {"[:graph:]", "!-~"}, {"[:lower:]", "a-z"}, {"[:print:]", " -~"},
+	{"[:punct:]", "!-/:-@[-`{-~"}, {"[:space:]", " \t\n\r"}, {"[:upper:]", "A-Z"}, {"[:xdigit:]", "0-9a-fA-F"},
+}
+
+// cutBracket takes what follows a [. A set that never ends is left open, which path.Match refuses.
+func cutBracket(text string) (set, rest string) {
+	set, rest = "[", text
+	if strings.IndexAny(rest, "!^") == 0 {
+		set, rest = "[^", rest[1:]
+	}
+	takeCharacter := func() string {
+		rest = strings.TrimPrefix(rest, `\`)
+		_, n := utf8.DecodeRuneInString(rest)
+		character := rest[:n]
+		rest = rest[n:]
+		return `\` + character
+	}
+	for first := true; rest != ""; first = false {
+		if rest[0] == ']' && !first {
+			return set + "]", rest[1:]
+		}
+		if i := slices.IndexFunc(characterClasses[:], func(c [2]string) bool { return strings.HasPrefix(rest, c[0]) }); i >= 0 {
+			set, rest = set+characterClasses[i][1], rest[len(characterClasses[i][0]):]
+			continue
+		}
+		set += takeCharacter()
+		if strings.HasPrefix(rest, "-") && !strings.HasPrefix(rest, "-]") {
+			rest = rest[1:]
+			set += "-" + takeCharacter()
+		}
+	}
+	return set, ""
+}
+
+// An ignoreList is one file's patterns, before those of the files that it overrides.
+type ignoreList struct {
+	dir      string // absolute
+	patterns []ignorePattern
+	anyCase  bool
+	next     *ignoreList
+}
+
+func (l *ignoreList) matches(abs string, isDir bool) bool {
+	for ; l != nil; l = l.next {
+		parts := append(strings.Split(l.fold(strings.TrimPrefix(abs[len(l.dir):], "/")), "/"), endOfPath)
+		for _, p := range slices.Backward(l.patterns) {
+			if p.matches(parts, isDir) {
+				return !p.negated
+			}
 		}
 	}
 	return false
 }
 
-// ignored is git's notion: a rule matches, and nothing at or below the path is tracked.
-func (r *folderRules) ignored(path string, isDir bool) bool {
-	if r.excluded(path, isDir) {
-		return true
-	}
-	s, abs := r.scopeOf(path)
-	return (s.ignoredRepo || s.matches(abs, isDir)) && !s.repo.tracks(abs)
-}
-
-func (s *ignoreScope) matches(abs string, isDir bool) bool {
-	return s.matched || s.list.matches(abs, isDir)
-}
-
-// repoThatWants gives the repository in an ignored folder, such as .worktrees/fix, whose own rules do not ignore a file.
-func (r *folderRules) repoThatWants(path string) (dir string, ok bool) {
-	s, abs := r.scopeOf(path)
-	if !s.ignoredRepo || s.matches(abs, false) {
-		return "", false
-	}
-	return strings.CutPrefix(s.repo.dir, r.task.folder+"/")
-}
-
-// runByGit reports whether the repository around a path takes it for a hook or for settings.
-func (r *folderRules) runByGit(path string) bool {
-	s, abs := r.scopeOf(path)
-	return s.repo != nil && slices.ContainsFunc(s.repo.obeyed, func(p string) bool { return within(foldCase(abs), p) })
-}
-
-func (r *folderRules) scopeOf(path string) (s *ignoreScope, abs string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	abs = r.task.folder + "/" + path
-	return r.scope(filepath.Dir(abs)), abs
-}
-
-func (r *folderRules) scope(dir string) *ignoreScope {
-	if s := r.scopes[dir]; s != nil {
+// fold changes only ASCII letters, as git does.
+func (l *ignoreList) fold(s string) string {
+	if !l.anyCase {
 		return s
 	}
-	s, isRepo := &ignoreScope{}, pathExists(dir+"/.git")
-	if r.inherits(dir, isRepo) {
-		*s = *r.scope(filepath.Dir(dir))
-		s.matched = s.matches(dir, true)
+	folded := []byte(s)
+	for i, c := range folded {
+		if 'A' <= c && c <= 'Z' {
+			folded[i] += 'a' - 'A'
+		}
 	}
-	if isRepo {
-		repo := r.readRepo(dir)
-		s = &ignoreScope{list: repo.ignores, repo: repo, ignoredRepo: (s.ignoredRepo || s.matched) && !s.repo.tracks(dir)}
-	}
-	// git follows no link to a .gitignore.
-	if info, err := os.Lstat(dir + "/.gitignore"); !s.matched && err == nil && info.Mode().IsRegular() {
-		s.list = r.withFile(s.list, dir, dir+"/.gitignore")
-	}
-	r.scopes[dir] = s
-	return s
+	return string(folded)
 }
 
-// inherits reports whether the rules above dir count. A repository above the
-// folder has a say only if it tracks some of it, unlike one for dotfiles.
-func (r *folderRules) inherits(dir string, isRepo bool) bool {
-	switch {
-	case dir != r.task.folder:
-		return within(dir, r.task.folder) || !isRepo && dir != "/"
-	case isRepo:
-		return false
+// with puts a file's patterns in front. As in git, a malformed line ignores nothing.
+func (l *ignoreList) with(dir string, data []byte) *ignoreList {
+	list := &ignoreList{dir: dir, anyCase: l != nil && l.anyCase, next: l}
+	// Lines end as git has it. macOS's usual "Icon\r\r" must not hide a folder called Icon.
+	for line := range strings.SplitSeq(list.fold(strings.TrimPrefix(string(data), "\ufeff")), "\n") {
+		if p, ok := parseIgnorePattern(strings.TrimSuffix(line, "\r")); ok {
+			list.patterns = append(list.patterns, p)
+		}
 	}
-	top := enclosingWorkTree(dir)
-	return top != "" && r.scope(top).repo.tracks(dir)
+	return list
 }
 
-// A folderRepo is one of the user's own repositories.
-type folderRepo struct {
-	dir     string
-	ignores *ignoreList // what holds for all of it
-	obeyed  []string
-	tracked func() []string
-}
-
-func (r *folderRules) readRepo(dir string) *folderRepo {
-	git := r.task.hostGit(dir)
-	settings, _ := readGitConfig(git)
-	repo := &folderRepo{dir: dir, ignores: &ignoreList{anyCase: settings.isOn("core.ignorecase")}}
-	if global := settings.get("core.excludesfile", cmp.Or(os.Getenv("XDG_CONFIG_HOME"), "~/.config")+"/git/ignore"); global != "" {
-		repo.ignores = r.withFile(repo.ignores, dir, configPath(global, dir))
+func parseExcludes(patterns []string) (*ignoreList, error) {
+	list := &ignoreList{}
+	for _, text := range patterns {
+		// ./build is how a shell completes what a .gitignore writes as /build.
+		line := text
+		if strings.HasPrefix(line, "./") {
+			line = line[1:]
+		}
+		p, ok := parseIgnorePattern(line)
+		if !ok {
+			return nil, withHint(fmt.Errorf("--exclude %q is not a pattern", text), "write it as a line of .gitignore, such as '*.log' or /build")
+		}
+		list.patterns = append(list.patterns, p)
 	}
-	if dirs, err := findGitDirs(git, dir); err == nil {
-		repo.ignores = r.withFile(repo.ignores, dir, dirs.common+"/info/exclude")
-		repo.obeyed = settings.obeyedPaths(dir, dirs.common)
-	}
-	repo.tracked = sync.OnceValue(func() []string {
-		out, _ := git.output("", "ls-files", "-z")
-		return splitNul(out)
-	})
-	return repo
-}
-
-// trackedFrom gives the first tracked path that does not sort before abs, or "".
-func (r *folderRepo) trackedFrom(abs string) string {
-	if r == nil {
-		return ""
-	}
-	files := r.tracked()
-	if i, _ := slices.BinarySearch(files, strings.TrimPrefix(abs, r.dir+"/")); i < len(files) {
-		return r.dir + "/" + files[i]
-	}
-	return ""
-}
-
-func (r *folderRepo) tracksFile(abs string) bool { return r.trackedFrom(abs) == abs }
-
-// tracks reports whether git tracks abs or anything below it.
-func (r *folderRepo) tracks(abs string) bool {
-	return r.tracksFile(abs) || strings.HasPrefix(r.trackedFrom(abs+"/"), abs+"/")
+	return list, nil
 }

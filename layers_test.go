@@ -3,79 +3,230 @@
 package main
 
 import (
+	"cmp"
 	"go/ast"
 	"go/build"
+	"go/importer"
 	"go/parser"
 	"go/token"
 	"go/types"
+	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 )
 
-var layerNames = []string{"base", "decisions", "mechanisms", "commands"}
+// layers is the order of the tree. A file uses only its own layer and those before it.
+// Each word is a family: the files whose names start with it, up to an underscore or the dot.
+var layers = []struct{ name, families string }{
+	{"base", "doc errors files flags names target term version workers"},
+	{"pure", "generated ignore lines mask plan policy"},
+	{"system", "dbus home hostgit program tree"},
+	{"stores", "desktop kept rules secrets task"},
+	{"proxy", "proxy questions registry"},
+	{"sandbox", "landlock ns refusals sandbox seatbelt seccomp supervisor tasknet trace"},
+	{"run", "host isolation run"},
+	{"git", "git"},
+	{"copy", "clone folder manifest workspace"},
+	{"changes", "commit diff new remove review sync use"},
+	{"agents", "agent"},
+	{"front ends", "app cmd main"},
+}
 
+// maxCycle is the most lines that families which depend on each other may have together.
+const maxCycle = 4500
+
+// dangerousNames may be mentioned only in the files beside them, and in tests.
+var dangerousNames = []struct{ why, names, files string }{
+	{"a tree's descriptor", "treeDir.fd treeDir.slot treeOf treeDir.openFile treeDir.createEmpty", "tree*.go ns_mount_linux.go sandbox.go"},
+}
+
+func familyOf(file string) string {
+	return strings.FieldsFunc(file, func(r rune) bool { return r == '_' || r == '.' })[0]
+}
+
+// layerOf gives -1 for a file that is in none.
 func layerOf(file string) int {
-	for layer, patterns := range []string{
-		0: "errors.go files.go flags.go target.go term*.go version.go",
-		1: "policy*.go plan*.go",
-		3: "main.go cmd_*.go app*.go",
-	} {
-		for pattern := range strings.FieldsSeq(patterns) {
-			if ok, _ := filepath.Match(pattern, file); ok {
-				return layer
+	for i, layer := range layers {
+		if slices.Contains(strings.Fields(layer.families), familyOf(file)) {
+			return i
+		}
+	}
+	return -1
+}
+
+func matchesAny(patterns, file string) bool {
+	return slices.ContainsFunc(strings.Fields(patterns), func(pattern string) bool {
+		matches, _ := filepath.Match(pattern, file)
+		return matches
+	})
+}
+
+// A reference is one mention of a name, such as plan.Grants or os/exec.Command, in the code outside tests.
+type reference struct {
+	goos, name string
+	from       token.Position
+	to         string // the file that declares it; "" for another package's
+}
+
+// references type-checks the tree for Linux and for macOS.
+var references = sync.OnceValues(func() (all []reference, err error) {
+	for _, goos := range []string{"linux", "darwin"} {
+		build.Default.GOOS, build.Default.CgoEnabled = goos, false // the source importer takes no other context
+		dir, err := build.ImportDir(".", 0)
+		if err != nil {
+			return nil, err
+		}
+		set := token.NewFileSet()
+		var files []*ast.File
+		for _, name := range dir.GoFiles {
+			file, err := parser.ParseFile(set, name, nil, 0)
+			if err != nil {
+				return nil, err
+			}
+			files = append(files, file)
+		}
+		info := types.Info{Uses: map[*ast.Ident]types.Object{}}
+		own, err := (&types.Config{Importer: importer.ForCompiler(set, "source", nil)}).Check("main", set, files, &info)
+		if err != nil {
+			return nil, err
+		}
+		members := memberNames(own)
+		for use, object := range info.Uses {
+			r := reference{goos: goos, name: cmp.Or(members[object], object.Name()), from: set.Position(use.Pos())}
+			switch pkg := object.Pkg(); {
+			case pkg == own && (members[object] != "" || object.Parent() == own.Scope() || object.Parent() == nil):
+				r.to = set.Position(object.Pos()).Filename
+			case pkg != nil && pkg != own && object.Parent() == pkg.Scope():
+				r.name = pkg.Path() + "." + r.name
+			default:
+				continue
+			}
+			all = append(all, r)
+		}
+	}
+	slices.SortFunc(all, func(a, b reference) int { return strings.Compare(a.from.String(), b.from.String()) })
+	return slices.CompactFunc(all, func(a, b reference) bool { return a.from == b.from && a.to == b.to }), nil
+})
+
+// memberNames gives each field and method its name in the form TYPE.MEMBER.
+func memberNames(pkg *types.Package) map[types.Object]string {
+	names := map[types.Object]string{}
+	for _, name := range pkg.Scope().Names() {
+		named, ok := pkg.Scope().Lookup(name).Type().(*types.Named)
+		if !ok || named.Obj() != pkg.Scope().Lookup(name) {
+			continue
+		}
+		for method := range named.Methods() {
+			names[method] = name + "." + method.Name()
+		}
+		if fields, ok := named.Underlying().(*types.Struct); ok {
+			for field := range fields.Fields() {
+				names[field] = name + "." + field.Name()
 			}
 		}
 	}
-	return 2
+	return names
 }
 
-// noImports leaves other packages unresolved: only references inside this one matter.
-type noImports struct{}
+func allReferences(t *testing.T) []reference {
+	all, err := references()
+	if must(t, err); len(all) == 0 {
+		t.Fatal("no references were found")
+	}
+	return all
+}
 
-func (noImports) Import(path string) (*types.Package, error) {
-	return types.NewPackage(path, filepath.Base(path)), nil
+// linesByFile counts the lines of each file outside tests, comments included.
+func linesByFile(t *testing.T) map[string]int {
+	lines := map[string]int{}
+	files, _ := filepath.Glob("*.go")
+	for _, file := range files {
+		if !strings.HasSuffix(file, "_test.go") {
+			data, err := os.ReadFile(file)
+			must(t, err)
+			lines[file] = strings.Count(string(data), "\n")
+		}
+	}
+	return lines
 }
 
 func TestReferencesPointDown(t *testing.T) {
 	t.Parallel()
-	for _, goos := range []string{"linux", "darwin"} {
-		context := build.Default
-		context.GOOS = goos
-		pkg, err := context.ImportDir(".", 0)
-		must(t, err)
-		set := token.NewFileSet()
-		var files []*ast.File
-		for _, name := range pkg.GoFiles {
-			file, err := parser.ParseFile(set, name, nil, 0)
-			must(t, err)
-			files = append(files, file)
-			for _, spec := range file.Imports {
-				if path, _ := strconv.Unquote(spec.Path.Value); layerOf(name) == 1 && slices.Contains([]string{"os", "os/exec", "net", "syscall", "golang.org/x/sys/unix"}, path) {
-					t.Errorf("%s decides, and must not import %s", name, path)
+	for file := range linesByFile(t) {
+		if layerOf(file) < 0 {
+			t.Fatalf("%s is in no layer", file)
+		}
+	}
+	for _, r := range allReferences(t) {
+		from := layers[layerOf(r.from.Filename)].name
+		if r.to != "" && layerOf(r.to) > layerOf(r.from.Filename) {
+			t.Errorf("%s (%s) uses %s of %s (%s)", r.from, from, r.name, r.to, layers[layerOf(r.to)].name)
+		}
+		if from == "pure" && r.to == "" && matchesAny("os.* os/exec.* net.* syscall.* golang.org/x/sys/unix.*", r.name) {
+			t.Errorf("%s is pure, and must not use %s", r.from, r.name)
+		}
+	}
+}
+
+func TestNoCycleOfFamiliesIsLarge(t *testing.T) {
+	t.Parallel()
+	size, reaches := map[string]int{}, map[[2]string]bool{}
+	for file, lines := range linesByFile(t) {
+		size[familyOf(file)] += lines
+	}
+	for _, r := range allReferences(t) {
+		if r.to != "" {
+			reaches[[2]string{familyOf(r.from.Filename), familyOf(r.to)}] = true
+		}
+	}
+	families := slices.Sorted(maps.Keys(size))
+	for _, via := range families {
+		for _, from := range families {
+			for _, to := range families {
+				if reaches[[2]string{from, via}] && reaches[[2]string{via, to}] {
+					reaches[[2]string{from, to}] = true
 				}
 			}
 		}
-		info := types.Info{Uses: map[*ast.Ident]types.Object{}}
-		checked, _ := (&types.Config{Importer: noImports{}, Error: func(error) {}}).Check("main", set, files, &info)
-		crossings := 0
-		for use, object := range info.Uses {
-			if object.Pkg() != checked {
-				continue
-			}
-			from, to := set.Position(use.Pos()), set.Position(object.Pos()).Filename
-			if layerOf(to) > layerOf(from.Filename) {
-				t.Errorf("%s: %s (%s) uses %s of %s (%s)", goos, from, layerNames[layerOf(from.Filename)], use.Name, to, layerNames[layerOf(to)])
-			} else if layerOf(to) < layerOf(from.Filename) {
-				crossings++
+	}
+	for _, family := range families {
+		cycle, lines := []string{}, 0
+		for _, other := range families {
+			if other == family || reaches[[2]string{family, other}] && reaches[[2]string{other, family}] {
+				cycle, lines = append(cycle, other), lines+size[other]
 			}
 		}
-		if crossings == 0 {
-			t.Errorf("%s: no references were found", goos)
+		if family == cycle[0] && lines > maxCycle {
+			t.Errorf("%v depend on each other, with %d lines", cycle, lines)
+		} else if family == cycle[0] && len(cycle) > 1 {
+			t.Logf("%v: %d lines", cycle, lines)
+		}
+	}
+}
+
+func TestDangerousNamesStayInTheirFiles(t *testing.T) {
+	t.Parallel()
+	all := allReferences(t)
+	for _, row := range dangerousNames {
+		unused := strings.Fields(row.names + " " + row.files)
+		for _, r := range all {
+			if !slices.Contains(strings.Fields(row.names), r.name) {
+				continue
+			}
+			if !matchesAny(row.files, r.from.Filename) {
+				t.Errorf("%s uses %s (%s), which is only for %s", r.from, r.name, row.why, row.files)
+			}
+			unused = slices.DeleteFunc(unused, func(word string) bool { return word == r.name || matchesAny(word, r.from.Filename) })
+		}
+		if len(unused) > 0 {
+			t.Errorf("%s: nothing uses %v, so take it out of the table", row.why, unused)
 		}
 	}
 }
@@ -126,25 +277,5 @@ func TestSecurityPageNamesRealCodeAndTests(t *testing.T) {
 	}
 	if len(named) == 0 {
 		t.Error("the page names nothing")
-	}
-}
-
-func TestTheMapNamesEveryFileAndNoOther(t *testing.T) {
-	t.Parallel()
-	page, err := readSmallFile("doc.go", 1<<20)
-	must(t, err)
-	named := []string{"doc.go"}
-	for _, pattern := range regexp.MustCompile(`\w+(\*|\.go)`).FindAllString(string(page), -1) {
-		found, _ := filepath.Glob(pattern)
-		if len(found) == 0 {
-			t.Errorf("there is no %s", pattern)
-		}
-		named = append(named, found...)
-	}
-	files, _ := filepath.Glob("*.go")
-	for _, file := range files {
-		if !strings.HasSuffix(file, "_test.go") && !slices.Contains(named, file) {
-			t.Errorf("doc.go leaves out %s", file)
-		}
 	}
 }

@@ -1,80 +1,22 @@
-// The manifest: what the folder and the copy last had in common.
+// The manifest: what the folder and the copy last had in common, and its file.
 
 package main
 
 import (
 	"crypto/sha256"
-	"encoding/hex"
+	"encoding/binary"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"maps"
+	"os"
 	"slices"
 	"strings"
-	"time"
+
+	"golang.org/x/sys/unix"
 )
-
-type nodeKind uint8
-
-// These numbers are stored.
-const (
-	kindAbsent nodeKind = iota
-	kindFile
-	kindDir
-	kindLink
-	kindSpecial // a socket, FIFO or device, which is never carried
-)
-
-func (k nodeKind) String() string {
-	return [...]string{"nothing", "file", "folder", "link", "special file"}[k]
-}
-
-func (k nodeKind) isLeaf() bool { return k == kindFile || k == kindLink }
-
-// A digest is a SHA-256 sum. Zero is not known.
-type digest [sha256.Size]byte
-
-func (d digest) known() bool { return d != digest{} }
-
-func (d digest) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, d[:]), nil }
-
-func (d *digest) UnmarshalText(text []byte) error {
-	if len(text) != hex.EncodedLen(len(d)) {
-		return errors.New("a sum has the wrong length")
-	}
-	_, err := hex.Decode(d[:], text)
-	return err
-}
-
-// A node is all that counts as a change when it differs.
-type node struct {
-	Size int64    `json:"size,omitzero"`
-	Sum  digest   `json:"sum,omitzero"`
-	Mode uint16   `json:"mode,omitzero"` // permission bits alone
-	Kind nodeKind `json:"kind"`
-}
-
-// alike compares all but the contents.
-func (n node) alike(o node) bool { return n.Kind == o.Kind && n.Mode == o.Mode && n.Size == o.Size }
-
-// A stamp proves that a file is untouched: the kernel sets ctime at every
-// change, and nothing in a task can set it back. Zero proves nothing.
-type stamp struct {
-	ino   uint64
-	ctime int64
-}
-
-// clockTick is the longest that a kernel gives two changes one ctime, with room to spare.
-const clockTick = 12 * time.Millisecond
-
-// settled is s if no change after since can have left it the same, and otherwise zero.
-func (s stamp) settled(since time.Time) stamp {
-	tick := clockTick
-	if s.ctime%int64(time.Second) == 0 {
-		tick = 2 * time.Second // a disk that keeps whole seconds
-	}
-	if s.ctime >= since.Add(-tick).UnixNano() {
-		return stamp{}
-	}
-	return s
-}
 
 // A side is one of the two trees of a task.
 type side int
@@ -85,15 +27,15 @@ const (
 )
 
 type entry struct {
-	name   string
-	node   node
-	twin   *twin
-	stamps [2]stamp
+	name        string
+	node        node
+	copyVersion *copyVersion
+	stamps      [2]stamp
 }
 
-// A twin is what the copy has for the folder's node, where the two cannot be
+// A copyVersion is what the copy has for the folder's node, where the two cannot be
 // the same: secrets are masked, or the folder's disk keeps no modes.
-type twin struct {
+type copyVersion struct {
 	node
 	Masked bool `json:"masked"`
 }
@@ -103,8 +45,8 @@ func (e *entry) on(s side) node {
 	switch {
 	case e == nil:
 		return node{}
-	case s == inCopy && e.twin != nil:
-		return e.twin.node
+	case s == inCopy && e.copyVersion != nil:
+		return e.copyVersion.node
 	}
 	return e.node
 }
@@ -116,7 +58,7 @@ func (e *entry) isCutShort(now nodeInfo) bool {
 	return e != nil && now.Kind == kindFile && now.stamp == e.stamps[inCopy] && now.Size < e.on(inCopy).Size
 }
 
-func (e *entry) isMasked() bool { return e != nil && e.twin != nil && e.twin.Masked }
+func (e *entry) isMasked() bool { return e != nil && e.copyVersion != nil && e.copyVersion.Masked }
 
 type manifest struct {
 	manifestHead
@@ -184,4 +126,186 @@ func (m *manifest) count() (files int, size int64) {
 		}
 	}
 	return files, size
+}
+
+// The file is this line, the head as JSON, each folder with its entries, and a
+// CRC-32. Numbers are little-endian, and a text follows its length in 4 bytes.
+const manifestMagic = "kule manifest 1\n"
+
+const (
+	sameInCopy = iota
+	maskedInCopy
+	otherModeInCopy
+)
+
+const (
+	storedNodeSize  = 1 + 2 + 8 + sha256.Size
+	storedEntrySize = 4 + storedNodeSize + 2*16 + 1 // the least
+)
+
+func (m *manifest) encode() []byte {
+	le := binary.LittleEndian
+	files, _ := m.count()
+	b := append(make([]byte, 0, (files+2*len(m.dirs))*(storedEntrySize+24)), manifestMagic...)
+	text := func(s string) { b = append(le.AppendUint32(b, uint32(len(s))), s...) }
+	put := func(n node) {
+		b = le.AppendUint64(le.AppendUint16(append(b, byte(n.Kind)), n.Mode), uint64(n.Size))
+		b = append(b, n.Sum[:]...)
+	}
+	head, _ := json.Marshal(m.manifestHead) // only strings, which always encode
+	text(string(head))
+	for _, dir := range slices.Sorted(maps.Keys(m.dirs)) {
+		text(dir)
+		b = le.AppendUint32(b, uint32(len(m.dirs[dir])))
+		for _, e := range m.dirs[dir] {
+			text(e.name)
+			put(e.node)
+			for _, s := range e.stamps {
+				b = le.AppendUint64(le.AppendUint64(b, s.ino), uint64(s.ctime))
+			}
+			switch {
+			case e.copyVersion == nil:
+				b = append(b, sameInCopy)
+				continue
+			case e.copyVersion.Masked:
+				b = append(b, maskedInCopy)
+			default:
+				b = append(b, otherModeInCopy)
+			}
+			put(e.copyVersion.node)
+		}
+	}
+	return le.AppendUint32(b, crc32.ChecksumIEEE(b))
+}
+
+// A manifestReader gives zeros once it has run out or met nonsense.
+type manifestReader struct {
+	rest []byte
+	bad  bool
+}
+
+func (r *manifestReader) take(n int) []byte {
+	if n > len(r.rest) {
+		r.bad, r.rest = true, nil
+		return make([]byte, n)
+	}
+	b := r.rest[:n]
+	r.rest = r.rest[n:]
+	return b
+}
+
+// length reads how many things of a given least size follow.
+func (r *manifestReader) length(each int) int {
+	n := binary.LittleEndian.Uint32(r.take(4))
+	if uint64(n) > uint64(len(r.rest)/each) {
+		r.bad, r.rest = true, nil
+		return 0
+	}
+	return int(n)
+}
+
+func (r *manifestReader) text() string { return string(r.take(r.length(1))) }
+
+func (r *manifestReader) node() node {
+	b, le := r.take(storedNodeSize), binary.LittleEndian
+	n := node{Kind: nodeKind(b[0]), Mode: le.Uint16(b[1:]), Size: int64(le.Uint64(b[3:])), Sum: digest(b[11:])}
+	r.bad = r.bad || n.Kind == kindAbsent || n.Kind > kindLink || n.Mode > 0o777
+	return n
+}
+
+func (r *manifestReader) entry(e *entry) {
+	e.name, e.node = r.text(), r.node()
+	for i := range e.stamps {
+		b := r.take(16)
+		e.stamps[i] = stamp{binary.LittleEndian.Uint64(b), int64(binary.LittleEndian.Uint64(b[8:]))}
+	}
+	if mark := r.take(1)[0]; mark != sameInCopy {
+		e.copyVersion = &copyVersion{r.node(), mark == maskedInCopy}
+	}
+	r.bad = r.bad || e.name == "" || e.name == "." || e.name == ".." || strings.IndexByte(e.name, '/') >= 0
+}
+
+func decodeManifest(data []byte) (*manifest, error) {
+	end := len(data) - 4
+	if end < len(manifestMagic) || string(data[:len(manifestMagic)]) != manifestMagic {
+		return nil, errors.New("it is not a manifest that this kule can read")
+	}
+	if crc32.ChecksumIEEE(data[:end]) != binary.LittleEndian.Uint32(data[end:]) {
+		return nil, errors.New("its checksum is wrong")
+	}
+	r := manifestReader{rest: data[len(manifestMagic):end]}
+	m := &manifest{dirs: map[string][]*entry{}}
+	if err := json.Unmarshal([]byte(r.text()), &m.manifestHead); err != nil {
+		return nil, err
+	}
+	for len(r.rest) > 0 && !r.bad {
+		dir := r.text()
+		block := make([]entry, r.length(storedEntrySize))
+		entries := make([]*entry, len(block))
+		for i := range block {
+			entries[i] = &block[i]
+			r.entry(entries[i])
+			r.bad = r.bad || i > 0 && block[i-1].name >= block[i].name
+		}
+		m.dirs[dir] = entries
+	}
+	if r.bad {
+		return nil, errors.New("an entry is malformed")
+	}
+	return m, nil
+}
+
+// readManifest maps the file, which is only ever replaced, since that is quicker than reading megabytes into new memory.
+func readManifest(path string) (*manifest, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var data []byte
+	if info, err := f.Stat(); err == nil {
+		data, _ = unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
+	}
+	if data != nil {
+		defer unix.Munmap(data)
+	} else if data, err = io.ReadAll(f); err != nil {
+		return nil, err
+	}
+	m, err := decodeManifest(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return m, nil
+}
+
+func (m *manifest) repo(dir string) *repoState {
+	if i := slices.IndexFunc(m.Repos, func(s repoState) bool { return string(s.Dir) == dir }); i >= 0 {
+		return &m.Repos[i]
+	}
+	return nil
+}
+
+func (m *manifest) forgetRepo(dir string) {
+	m.Repos = slices.DeleteFunc(m.Repos, func(s repoState) bool { return string(s.Dir) == dir })
+}
+
+func (m *manifest) setRepo(s repoState) {
+	m.forgetRepo(string(s.Dir))
+	m.Repos = append(m.Repos, s)
+}
+
+// rewindRepo takes back only what moves did to a repository's base, which a sync may have added to since.
+func (m *manifest) rewindRepo(moves gitMoves, before []repoState) {
+	base, i := m.repo(string(moves.Dir)), slices.IndexFunc(before, func(s repoState) bool { return s.Dir == moves.Dir })
+	if base == nil || i < 0 {
+		m.forgetRepo(string(moves.Dir))
+		return
+	}
+	base.Staged, base.Stamp = before[i].Staged, digest{}
+	if len(moves.Marks) > 0 {
+		base.Marks = before[i].Marks
+	}
+	for _, r := range moves.Refs {
+		base.setRef(r.Name, before[i].Refs[r.Name])
+	}
 }

@@ -100,18 +100,20 @@ func prepareWalls(i isolation, network networkMode) (w *walls, handOut []int, er
 		return nil, nil, stepError("mount /proc", err)
 	}
 	if network == proxiedNetwork {
-		if handOut, err = openDoor(); err != nil {
+		if handOut, err = openProxySockets(); err != nil {
 			return nil, nil, stepError("set up the task's network", err)
 		}
 	}
 	return w, append([]int{files}, handOut...), stepError("enter the task's root", w.root.enter())
 }
 
-// standIns are the addresses that names resolve to inside a task. Loopback answers for all of them.
-func standIns() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 1}), 15) }
+// fakeAddresses are the addresses that names resolve to inside a task. Loopback answers for all of them.
+func fakeAddresses() netip.Prefix {
+	return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 1}), 15)
+}
 
-// openDoor brings up loopback and makes the proxy's listener and the DNS socket on it.
-func openDoor() ([]int, error) {
+// openProxySockets brings up loopback and makes the proxy's listener and the DNS socket on it.
+func openProxySockets() ([]int, error) {
 	// Any /proc shows the reader's own network namespace here, and neither setting is needed for the run to work.
 	// Every port is the task's own. Loopback has no congestion, and pacing it as BBR does costs a timer for each packet.
 	writeSetting("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
@@ -130,8 +132,8 @@ func openDoor() ([]int, error) {
 		return nil, err
 	}
 	return []int{listener, dns}, errors.Join(
-		addLoopbackAddress(dns, "lo:names", standIns()),
-		unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: insideProxyPort}),
+		addLoopbackAddress(dns, "lo:names", fakeAddresses()),
+		unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: taskProxyPort}),
 		unix.Listen(listener, unix.SOMAXCONN),
 		unix.Bind(dns, &unix.SockaddrInet4{Addr: netip.MustParseAddr(stubResolver).As4(), Port: 53}))
 }
@@ -177,7 +179,7 @@ func (w *walls) mountGrants(p *plan) error {
 // build completes the walls, once kule has written the plan's files.
 func (w *walls) build(p *plan) (err error) {
 	if p.Isolation.mounts() {
-		if err := w.root.mountStandIns(); err != nil {
+		if err := w.root.mountCovers(); err != nil {
 			return err
 		}
 		if err := w.root.leaveHost(); err != nil {

@@ -87,8 +87,8 @@ func (r *taskRoot) fill(p *plan) error {
 	return stepError("mount /dev/pts", err)
 }
 
-// mountStandIns puts the plan's files over the system's.
-func (r *taskRoot) mountStandIns() error {
+// mountCovers puts the plan's files over the system's.
+func (r *taskRoot) mountCovers() error {
 	for _, f := range r.plan.Files {
 		if f.Over == "" {
 			continue
@@ -126,7 +126,7 @@ func (r *taskRoot) mountGrant(g grant) error {
 		mount, err = bindOf(r.host, "."+g.Host, deviceMount)
 	default:
 		if gaps := r.plan.gaps(g); len(gaps) > 0 && r.plan.inheritsAccess(g) {
-			if folder, ok := r.openFolder(g.Host, g.Path); ok {
+			if folder, ok := r.openHostDir(g.Host, g.Path); ok {
 				return r.mountAround(folder, gaps)
 			}
 		}
@@ -215,7 +215,7 @@ func (r *taskRoot) mountPoint(taskPath string, wantDir bool) (int, error) {
 		kind, make = kindDir, func(dir int, name string) error { return unix.Mkdirat(dir, name, 0o755) }
 	}
 	err = r.create(taskPath, make, func(dir int, name string) bool {
-		info, _ := treeDir(dir).stat(name)
+		info, _ := treeOf(dir).stat(name)
 		return info.Kind == kind
 	})
 	if err != nil {
@@ -228,7 +228,7 @@ func (r *taskRoot) link(l hostLink) error {
 	return r.create(l.Path, func(dir int, name string) error {
 		return unix.Symlinkat(l.Target, dir, name)
 	}, func(dir int, name string) bool {
-		target, err := treeDir(dir).read(name, kindLink, 0)
+		target, err := treeOf(dir).read(name, kindLink, 0)
 		return err == nil && string(target) == l.Target
 	})
 }
@@ -332,4 +332,85 @@ func (r *taskRoot) leaveHost() error {
 		return err
 	}
 	return unix.Unmount(".", unix.MNT_DETACH)
+}
+
+// maxRebuiltEntries bounds the mounts that one folder costs at every start.
+const maxRebuiltEntries = 2000
+
+// A hostDir is open and listed.
+type hostDir struct {
+	dir            treeDir
+	names          []string
+	host, taskPath string
+}
+
+// openHostDir reports false for one that cannot be listed, or is too full. That is bound whole, and only covered.
+func (r *taskRoot) openHostDir(host, taskPath string) (hostDir, bool) {
+	place, _ := openPlace(r.host, "."+host) // the folders above may not be readable
+	defer unix.Close(place)
+	dir, _ := treeOf(place).sub("")
+	names, err := dir.names()
+	if err != nil || len(names) > maxRebuiltEntries {
+		dir.close()
+		return hostDir{}, false
+	}
+	return hostDir{dir, names, host, taskPath}, true
+}
+
+func (r *taskRoot) mountAround(f hostDir, gaps []string) error {
+	mount, err := newFilesystem("tmpfs", writableMount, "mode", "755")
+	if err == nil {
+		err = r.attach(mount, f.taskPath)
+	}
+	if err != nil {
+		return err
+	}
+	top, err := openPlace(r.fd, "."+f.taskPath)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(top)
+	if err := r.bindEntries(f, gaps); err != nil {
+		return err
+	}
+	return makeReadOnly(top)
+}
+
+// bindEntries closes f.
+func (r *taskRoot) bindEntries(f hostDir, gaps []string) error {
+	defer f.dir.close()
+	for _, name := range f.names {
+		if err := r.bindEntry(f, name, gaps); err != nil && !isMissing(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *taskRoot) bindEntry(f hostDir, name string, gaps []string) error {
+	taskPath := f.taskPath + "/" + name
+	info, err := f.dir.stat(name)
+	switch {
+	case err != nil, info.Kind == kindAbsent:
+		return err
+	case info.Kind == kindLink:
+		target, err := f.dir.read(name, kindLink, 0)
+		if err != nil {
+			return err
+		}
+		return r.link(hostLink{taskPath, string(target)})
+	case slices.Contains(gaps, taskPath):
+		stub, err := r.mountPoint(taskPath, info.Kind == kindDir)
+		unix.Close(stub)
+		return err
+	case slices.ContainsFunc(gaps, func(gap string) bool { return within(gap, taskPath) }):
+		if below, ok := r.openHostDir(f.host+"/"+name, taskPath); ok {
+			return r.bindEntries(below, gaps)
+		}
+	}
+	mount, err := bindOf(f.dir.fd(), name, readOnlyMount)
+	if err != nil {
+		return err
+	}
+	return r.attach(mount, taskPath)
 }

@@ -202,19 +202,3 @@ func matchPart(glob, name string) bool {
 	ok, _ := path.Match(glob, name) // checked when the rule was parsed
 	return ok
 }
-
-// foldCase maps together the spellings that a case-insensitive disk takes for
-// one name: ſ and the Kelvin sign too, and the invisible marks that HFS+ ignores.
-func foldCase(s string) string {
-	s = strings.ToLower(strings.ToUpper(s))
-	if !strings.ContainsFunc(s, func(r rune) bool { return r > 0x7f }) {
-		return s
-	}
-	s = strings.NewReplacer("ß", "ss", "ﬀ", "ff", "ﬁ", "fi", "ﬂ", "fl", "ﬃ", "ffi", "ﬄ", "ffl", "ﬅ", "st", "ﬆ", "st").Replace(s)
-	return strings.Map(func(r rune) rune {
-		if 0x200c <= r && r <= 0x200f || 0x202a <= r && r <= 0x202e || 0x206a <= r && r <= 0x206f || r == 0xfeff {
-			return -1
-		}
-		return r
-	}, s)
-}

@@ -226,12 +226,12 @@ func (p *proxy) authorized(req *http.Request) bool {
 	return subtle.ConstantTimeCompare([]byte(password), []byte(p.password)) == 1
 }
 
-// A passage is one connection, or one plain HTTP request, on its way through the door.
-type passage struct {
+// A connection is one connection, or one plain HTTP request, on its way through the door.
+type connection struct {
 	target
 	decision
 	secrets []secret // those for this target
-	echoes  echoes
+	filter  secretFilter
 	entry   *netEntry
 }
 
@@ -263,9 +263,9 @@ func (p *proxy) connect(c net.Conn, early []byte, t target, established string) 
 
 // admit is the one door: it judges t, and asks the user where the policy says to.
 // clientLeft is called once the user has approved. The caller finishes the passage's entry, refused or not.
-func (p *proxy) admit(t target, clientLeft func() bool) (*passage, *refusal) {
-	way := &passage{target: t, entry: p.log.newEntry(t)}
-	refuse := func(why, hint string) (*passage, *refusal) {
+func (p *proxy) admit(t target, clientLeft func() bool) (*connection, *refusal) {
+	way := &connection{target: t, entry: p.log.newEntry(t)}
+	refuse := func(why, hint string) (*connection, *refusal) {
 		return way, &refusal{outcomeRefused, http.StatusForbidden, why, hint}
 	}
 	if p.open.Load() > p.maxOpen {
@@ -315,7 +315,7 @@ func (p *proxy) admit(t target, clientLeft func() bool) (*passage, *refusal) {
 			way.secrets = append(way.secrets, s)
 		}
 	}
-	way.echoes = newEchoes(way.secrets)
+	way.filter = newSecretFilter(way.secrets)
 	if err := p.dialer.checkLiteral(t, way.private); err != nil {
 		return way, way.dialRefusal(err)
 	}
@@ -332,7 +332,7 @@ func readWaiting(c net.Conn, early []byte) (_ []byte, left bool) {
 	return all.Bytes(), err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-func (p *proxy) judge(way *passage) error {
+func (p *proxy) judge(way *connection) error {
 	policy, err := p.policy()
 	if err != nil {
 		return err
@@ -348,7 +348,7 @@ func (p *proxy) judge(way *passage) error {
 }
 
 // stillPasses reports whether the rule that admitted a connection, or one as wide, holds yet.
-func (p *proxy) stillPasses(way *passage) bool {
+func (p *proxy) stillPasses(way *connection) bool {
 	policy, err := p.policy()
 	if err != nil {
 		return false

@@ -17,13 +17,13 @@ import (
 	"strings"
 )
 
-// echoes are the spellings in which a server may give a secret back.
-type echoes [][]byte
+// secretFilter are the spellings in which a server may give a secret back.
+type secretFilter [][]byte
 
 // A shorter value turns up by chance, so it is looked for only as it is, and only where a request has failed.
 const minTellingEcho = 8
 
-func newEchoes(secrets []secret) (e echoes) {
+func newSecretFilter(secrets []secret) (e secretFilter) {
 	for _, s := range secrets {
 		escaped, quoted := url.QueryEscape(s.value), strconv.Quote(s.value)
 		inPath, inJSON := strings.ReplaceAll(escaped, "+", "%20"), quoted[1:len(quoted)-1]
@@ -38,7 +38,7 @@ func newEchoes(secrets []secret) (e echoes) {
 }
 
 // withBasic adds a request's own Basic credentials, whole.
-func (e echoes) withBasic(credentials http.Header) echoes {
+func (e secretFilter) withBasic(credentials http.Header) secretFilter {
 	for _, value := range credentials["Authorization"] {
 		if scheme, login, _ := strings.Cut(value, " "); strings.EqualFold(scheme, "Basic") {
 			e = e.with(strings.TrimRight(login, "="))
@@ -48,7 +48,7 @@ func (e echoes) withBasic(credentials http.Header) echoes {
 }
 
 // with keeps the longest first, or an echo that holds another would keep its other part.
-func (e echoes) with(spellings ...string) echoes {
+func (e secretFilter) with(spellings ...string) secretFilter {
 	e = slices.Clone(e)
 	for _, spelling := range spellings {
 		if spelling != "" && !slices.ContainsFunc(e, func(b []byte) bool { return string(b) == spelling }) {
@@ -65,7 +65,7 @@ func askUncompressed(h http.Header) {
 	h.Del("Sec-Websocket-Extensions")
 }
 
-func (e echoes) blank(data []byte) {
+func (e secretFilter) blank(data []byte) {
 	for _, echo := range e {
 		for rest := data; ; {
 			i := bytes.Index(rest, echo)
@@ -78,7 +78,7 @@ func (e echoes) blank(data []byte) {
 	}
 }
 
-func (e echoes) blankString(s string) string {
+func (e secretFilter) blankString(s string) string {
 	for _, echo := range e {
 		if len(s) >= len(echo) && strings.Contains(s, string(echo)) {
 			s = strings.ReplaceAll(s, string(echo), strings.Repeat("*", len(echo)))
@@ -87,7 +87,7 @@ func (e echoes) blankString(s string) string {
 	return s
 }
 
-func (e echoes) blankHeader(h http.Header) {
+func (e secretFilter) blankHeader(h http.Header) {
 	for name, values := range h {
 		for i := range values {
 			values[i] = e.blankString(values[i])
@@ -102,7 +102,7 @@ func (e echoes) blankHeader(h http.Header) {
 }
 
 // unfinished gives the length of the longest end of data that is the start of an echo.
-func (e echoes) unfinished(data []byte) (longest int) {
+func (e secretFilter) unfinished(data []byte) (longest int) {
 	for _, echo := range e {
 		for n := min(len(echo)-1, len(data)); n > longest; n-- {
 			if tail := data[len(data)-n:]; tail[0] == echo[0] && bytes.HasPrefix(echo, tail) {
@@ -113,7 +113,7 @@ func (e echoes) unfinished(data []byte) (longest int) {
 	return longest
 }
 
-func (e echoes) blankResponse(res *http.Response) error {
+func (e secretFilter) blankResponse(res *http.Response) error {
 	for res.StatusCode < http.StatusBadRequest && len(e) > 0 && len(e[len(e)-1]) < minTellingEcho {
 		e = e[:len(e)-1]
 	}
@@ -125,7 +125,7 @@ func (e echoes) blankResponse(res *http.Response) error {
 		res.Body = struct {
 			io.Reader
 			io.WriteCloser
-		}{&blankingReader{echoes: e, src: &wholeMessages{src: bufio.NewReader(socket)}}, socket}
+		}{&blankingReader{secretFilter: e, src: &wholeMessages{src: bufio.NewReader(socket)}}, socket}
 		return nil
 	}
 	var src io.Reader = res.Body
@@ -142,7 +142,7 @@ func (e echoes) blankResponse(res *http.Response) error {
 	default:
 		return errors.New("the response came compressed, so it cannot be searched for the secret")
 	}
-	res.Body = &blankedBody{blankingReader{echoes: e, src: src}, res.Body, res}
+	res.Body = &blankedBody{blankingReader{secretFilter: e, src: src}, res.Body, res}
 	return nil
 }
 
@@ -165,7 +165,7 @@ const maxUnheld = 3
 
 // A blankingReader blanks echoes in a stream, also those that span reads.
 type blankingReader struct {
-	echoes
+	secretFilter
 	src   io.Reader
 	tail  []byte // the stream's end so far, where that may start an echo
 	given int    // how much of tail has been passed on
@@ -182,7 +182,7 @@ func (r *blankingReader) Read(b []byte) (int, error) {
 		n, err := r.src.Read(b[start:])
 		data := b[:start+n]
 		if r.sieve == nil && len(data) >= minSieved {
-			r.sieve = newSieve(r.echoes)
+			r.sieve = newSieve(r.secretFilter)
 		}
 		if r.sieve == nil || r.sieve.finds(data) {
 			r.blank(data)
@@ -212,7 +212,7 @@ const (
 // A sieve finds echoes without reading most of the data. It samples a few bytes at
 // such a step that one sample falls wholly within the start of any echo.
 type sieve struct {
-	echoes
+	secretFilter
 	step   int
 	starts [1 << 10]uint64 // a bit for the hash of each such sample
 }
@@ -220,12 +220,12 @@ type sieve struct {
 func hashGram(data []byte) uint32 { return binary.LittleEndian.Uint32(data) * 0x9e3779b1 >> 16 }
 
 // newSieve gives nil if an echo is too short for one.
-func newSieve(e echoes) *sieve {
+func newSieve(e secretFilter) *sieve {
 	shortest := len(e[len(e)-1])
 	if shortest < minTellingEcho {
 		return nil
 	}
-	s := &sieve{echoes: e, step: shortest - gramSize + 1}
+	s := &sieve{secretFilter: e, step: shortest - gramSize + 1}
 	for _, echo := range e {
 		for i := range s.step {
 			hash := hashGram(echo[i:])
@@ -240,7 +240,7 @@ func (s *sieve) finds(data []byte) bool {
 		if hash := hashGram(data[i:]); s.starts[hash/64]&(1<<(hash%64)) == 0 {
 			continue
 		}
-		for _, echo := range s.echoes {
+		for _, echo := range s.secretFilter {
 			if bytes.Contains(data[max(0, i-s.step):min(i+len(echo), len(data))], echo) {
 				return true
 			}
@@ -259,4 +259,68 @@ func (w noEarlyHints) WriteHeader(status int) {
 		clear(w.Header())
 	}
 	w.ResponseWriter.WriteHeader(status)
+}
+
+// maxJoinedMessage bounds how much of a WebSocket message is gathered before it is passed on.
+const maxJoinedMessage = 1 << 20
+
+// wholeMessages joins a server's WebSocket fragments, so that no frame header can stand inside an echo.
+type wholeMessages struct {
+	src     *bufio.Reader
+	ready   io.Reader // frames to pass on
+	first   byte      // the opcode of the fragments in payload
+	payload []byte
+}
+
+func (m *wholeMessages) Read(b []byte) (int, error) {
+	for {
+		if m.ready != nil {
+			if n, err := m.ready.Read(b); n > 0 || err != io.EOF {
+				return n, err
+			}
+		}
+		if err := m.nextFrame(); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (m *wholeMessages) nextFrame() error {
+	const final, control, masked = 0x80, 0x08, 0x80
+	var head [2]byte
+	if _, err := io.ReadFull(m.src, head[:]); err != nil {
+		return err
+	}
+	size := uint64(head[1])
+	if size == 126 || size == 127 {
+		var long [8]byte
+		if _, err := io.ReadFull(m.src, long[6*(127-size):]); err != nil {
+			return err
+		}
+		size = binary.BigEndian.Uint64(long[:])
+	}
+	if head[0]&0x70 != 0 || head[1]&masked != 0 || size > 1<<62 {
+		return errors.New("a WebSocket frame is compressed, masked or malformed")
+	}
+	var gathered []byte
+	if head[0]&control == 0 {
+		m.first |= head[0]
+		if total := len(m.payload) + int(size); head[0]&final == 0 && total <= maxJoinedMessage {
+			m.payload = append(m.payload, make([]byte, size)...)
+			_, err := io.ReadFull(m.src, m.payload[total-int(size):])
+			return err
+		}
+		head[0], gathered, m.first, m.payload = m.first, m.payload, 0, nil
+	}
+	frame := []byte{head[0]}
+	switch total := uint64(len(gathered)) + size; {
+	case total < 126:
+		frame = append(frame, byte(total))
+	case total < 1<<16:
+		frame = binary.BigEndian.AppendUint16(append(frame, 126), uint16(total))
+	default:
+		frame = binary.BigEndian.AppendUint64(append(frame, 127), total)
+	}
+	m.ready = io.MultiReader(bytes.NewReader(append(frame, gathered...)), io.LimitReader(m.src, int64(size)))
+	return nil
 }

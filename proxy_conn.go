@@ -94,7 +94,7 @@ func (c *replayConn) CloseWrite() error {
 // A webConn is a client's connection while net/http has it. Whoever made it closes the real one, after wait.
 type webConn struct {
 	replayConn
-	way           *passage // nil for plain HTTP to the proxy itself
+	way           *connection // nil for plain HTTP to the proxy itself
 	secure        bool
 	read, written atomic.Int64
 	unanswered    atomic.Bool // a request has begun, and net/http has not handed it on
@@ -107,7 +107,7 @@ type webConn struct {
 	gathering bool   // a timer will send them
 }
 
-func newWebConn(conn net.Conn, early []byte, way *passage) *webConn {
+func newWebConn(conn net.Conn, early []byte, way *connection) *webConn {
 	c := &webConn{replayConn: replayConn{Conn: conn, early: early}, way: way}
 	c.closed, c.close = context.WithCancel(context.Background())
 	return c

@@ -15,7 +15,7 @@ import (
 )
 
 // forward sends one request on to the passage's host, if the guards let it, and streams the response back.
-func (w *web) forward(out http.ResponseWriter, req *http.Request, way *passage, secure bool) {
+func (w *web) forward(out http.ResponseWriter, req *http.Request, way *connection, secure bool) {
 	indexes := w.proxy.indexes
 	credentials, r := way.guard(req, secure)
 	if r == nil {
@@ -29,7 +29,7 @@ func (w *web) forward(out http.ResponseWriter, req *http.Request, way *passage, 
 	transport, done := w.transportFor(way, secure)
 	defer done()
 	toProxy := transport == w.upstream && !isSOCKS(w.proxy.dialer.httpProxy)
-	echoes := way.echoes.withBasic(credentials)
+	echoes := way.filter.withBasic(credentials)
 	var upload *watchedBody
 	reverse := httputil.ReverseProxy{
 		Transport:  transport,

@@ -15,7 +15,7 @@ import (
 
 // guard checks one request, and gives the credential headers to send in place of the task's.
 // secure says that the request will travel inside verified TLS.
-func (way *passage) guard(req *http.Request, secure bool) (http.Header, *refusal) {
+func (way *connection) guard(req *http.Request, secure bool) (http.Header, *refusal) {
 	if req.Method == http.MethodConnect {
 		return nil, cutRefusal("a tunnel cannot be opened inside a connection that kule reads")
 	}
@@ -92,14 +92,14 @@ func isStandardCredentialHeader(name string) bool {
 	return name == "Authorization" || name == "X-Api-Key" || name == "X-Goog-Api-Key"
 }
 
-func (way *passage) isCredentialHeader(name string) bool {
+func (way *connection) isCredentialHeader(name string) bool {
 	return isStandardCredentialHeader(asServersRead(name)) ||
 		slices.ContainsFunc(way.secrets, func(s secret) bool { return strings.EqualFold(s.header, name) })
 }
 
 // fill puts a secret's value in place of its placeholder, and names the secret. The placeholder
 // must be the whole credential: alone, after a scheme such as Bearer, or as one half of Basic.
-func (way *passage) fill(name, value string) (filled, used string) {
+func (way *connection) fill(name, value string) (filled, used string) {
 	scheme, token := "", value
 	if before, after, ok := strings.Cut(value, " "); ok {
 		scheme, token = before+" ", strings.TrimLeft(after, " ")
@@ -131,21 +131,3 @@ func (way *passage) fill(name, value string) (filled, used string) {
 
 // maxCredentialLabel fits a scheme, or a dummy password such as x-oauth-basic, and no one's token.
 const maxCredentialLabel = 16
-
-// watchSecretHosts gives a proxy its secretChanged. It reads only the store's labels, which need no key.
-func watchSecretHosts(h *home, folder string) func(target) bool {
-	read := whenChanged(h.secretsPath(), func() (hosts []target, err error) {
-		labels, _, err := listSecrets(h)
-		for _, label := range labels {
-			if label.Folder == "" || string(label.Folder) == folder {
-				hosts = append(hosts, label.Hosts...)
-			}
-		}
-		return hosts, err
-	})
-	before, _ := read()
-	return func(t target) bool {
-		now, _ := read()
-		return slices.Contains(before, t) != slices.Contains(now, t)
-	}
-}

@@ -292,10 +292,10 @@ func (r *unevenReader) Read(b []byte) (int, error) {
 func FuzzBlanking(f *testing.F) {
 	f.Add("x sk-sk-secret-sk sk-sk-sk-secret-sksk-sk-secret-sk aaaaaaab sk-sk-s", []byte{0, 1, 2, 3, 0, 0, 0, 5, 9, 1})
 	f.Add("sk-sk-secret-sk", make([]byte, 20))
-	e := newEchoes([]secret{{value: "sk-sk-secret-sk"}, {value: "aaaaab"}})
+	e := newSecretFilter([]secret{{value: "sk-sk-secret-sk"}, {value: "aaaaab"}})
 	f.Fuzz(func(t *testing.T, text string, cuts []byte) {
 		var out strings.Builder
-		_, err := io.Copy(&out, &blankingReader{echoes: e, src: &unevenReader{[]byte(text), cuts}})
+		_, err := io.Copy(&out, &blankingReader{secretFilter: e, src: &unevenReader{[]byte(text), cuts}})
 		got, whole := out.String(), e.blankString(text)
 		if err != nil || len(got) != len(text) || e.blankString(got) != got {
 			t.Fatalf("%q became %q, %v", text, got, err)
@@ -315,7 +315,7 @@ func FuzzSieve(f *testing.F) {
 	}
 	f.Add("12345678", "1234567", uint8(255), "1234567")
 	f.Fuzz(func(t *testing.T, value, before string, which uint8, after string) {
-		e := newEchoes([]secret{{value: value}})
+		e := newSecretFilter([]secret{{value: value}})
 		if len(e) == 0 || newSieve(e) == nil {
 			return
 		}

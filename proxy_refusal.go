@@ -37,7 +37,7 @@ func allowCommand(t target, wanted decision) string {
 }
 
 // dialRefusal words a failure to reach the passage's host.
-func (way *passage) dialRefusal(err error) *refusal {
+func (way *connection) dialRefusal(err error) *refusal {
 	if private, ok := errors.AsType[privateAddressError](err); ok {
 		wanted := way.decision
 		wanted.private = true

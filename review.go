@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"slices"
 	"strings"
@@ -48,9 +47,6 @@ func changeWord(before, after bool) string {
 // change is created, modified or deleted.
 func (d *difference) change() string { return changeWord(d.base != nil, d.now.Kind != kindAbsent) }
 
-// isDir reports whether the path is, or last was, a folder.
-func (d *difference) isDir() bool { return cmp.Or(d.now.Kind, d.base.on(inCopy).Kind) == kindDir }
-
 type review struct {
 	task        *task
 	all         []*fileChange // by path, with the implied ones
@@ -62,14 +58,14 @@ type review struct {
 	ignoredWork bool         // some of them no tool would make again
 	specials    []string
 	agreed      []difference // the folder has changed in the same way
-	arrivals    []arrival
+	incoming    []incomingGit
 	notes       []string // of the commit that was made of it
 	cleanup     []func()
 }
 
 // reviewTask changes neither side.
 func reviewTask(t *task, o reviewOptions) (*review, error) {
-	p, err := openPair(t, unix.LOCK_SH)
+	p, err := openWorkspace(t, unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +89,7 @@ func (r *review) close() {
 	}
 }
 
-func (p *pair) review(o reviewOptions) (*review, error) {
+func (p *workspace) review(o reviewOptions) (*review, error) {
 	rules, err := loadPolicy(p.task.home, p.task.folder, "")
 	if err != nil {
 		return nil, err
@@ -110,7 +106,7 @@ func (p *pair) review(o reviewOptions) (*review, error) {
 	r.specials = slices.DeleteFunc(found.specials, func(path string) bool { return p.rules.ignored(path, false) })
 	ignored := map[string]bool{}
 	if !o.includeIgnored {
-		ignored = p.ignoredAmong(found.differences, r.arrivals)
+		ignored = p.ignoredAmong(found.differences, r.incoming)
 	}
 	selected := selectPaths(found.differences, o.paths)
 	databases := p.joinDatabases(found.differences, ignored, selected, o.includeIgnored)
@@ -128,7 +124,7 @@ func (p *pair) review(o reviewOptions) (*review, error) {
 			r.ignoredWork = r.ignoredWork || p.isIgnoredWork(d)
 		}
 	}
-	r.judge(pathJudge{pair: p, policy: rules, includeIgnored: o.includeIgnored}, deletions)
+	r.judge(pathJudge{workspace: p, policy: rules, includeIgnored: o.includeIgnored}, deletions)
 	p.checkMaskedValues(r)
 	p.checkFilesInUse(r, databases)
 	p.holdLastCopies(r)
@@ -140,7 +136,7 @@ func (p *pair) review(o reviewOptions) (*review, error) {
 }
 
 // ignoredAmong goes by the folder's rules. What arrives in git's index is tracked, and so is not ignored.
-func (p *pair) ignoredAmong(differences []difference, arrivals []arrival) map[string]bool {
+func (p *workspace) ignoredAmong(differences []difference, arrivals []incomingGit) map[string]bool {
 	tracked := map[string]bool{}
 	for _, a := range arrivals {
 		for _, e := range a.Index {
@@ -173,7 +169,7 @@ func selectPaths(differences []difference, paths []string) map[string]bool {
 	return selected
 }
 
-func (p *pair) compareWithFolder(r *review, d difference) {
+func (p *workspace) compareWithFolder(r *review, d difference) {
 	c := &fileChange{difference: d}
 	if d.now.Kind == kindLink {
 		target, _ := p.trees[inCopy].read(d.path, kindLink, 0)
@@ -202,7 +198,7 @@ func (p *pair) compareWithFolder(r *review, d difference) {
 }
 
 // agree reports whether both sides have come to the same, and if so fills in the sum.
-func (p *pair) agree(d *difference, folder nodeInfo) bool {
+func (p *workspace) agree(d *difference, folder nodeInfo) bool {
 	if d.base == nil && d.now.Kind == kindDir && folder.Kind == kindDir {
 		d.now = folder.node
 	}
@@ -215,7 +211,7 @@ func (p *pair) agree(d *difference, folder nodeInfo) bool {
 	return oursErr == nil && err == nil && ours == theirs
 }
 
-func (p *pair) missingParent(r *review, d difference) (conflict string) {
+func (p *workspace) missingParent(r *review, d difference) (conflict string) {
 	dir := parentRel(d.path)
 	if d.base != nil || dir == "" || r.find(dir) != nil {
 		return ""
@@ -272,7 +268,27 @@ func (r *review) holdsWork() bool {
 }
 
 // isIgnoredWork finds a file that had secrets, or one that only a repository around its own ignores.
-func (p *pair) isIgnoredWork(d difference) bool {
+func (p *workspace) isIgnoredWork(d difference) bool {
 	repo, wanted := p.rules.repoThatWants(d.path)
 	return d.base.isMasked() || wanted && d.now.Kind != kindAbsent && p.manifest.repo(repo) != nil
+}
+
+// ignoredResults picks the ignored files that the task made or changed, but none that a tool can make again.
+// A directory that cannot be read is picked whole.
+func (p *workspace) ignoredResults(differences []difference) (results []difference) {
+	caches := map[string]bool{"": false}
+	var isCache func(dir string) bool
+	isCache = func(dir string) bool {
+		if _, known := caches[dir]; !known {
+			caches[dir] = isCache(parentRel(dir)) || generatedDirAround(dir+"/") != "" || p.trees[inCopy].kindAt(dir+"/CACHEDIR.TAG") == kindFile
+		}
+		return caches[dir]
+	}
+	for _, d := range differences {
+		present := d.now.Kind.isLeaf() || d.now.Kind == kindDir && d.unreadable != nil && !isCache(d.path)
+		if present && !isCache(parentRel(d.path)) && p.rules.ignored(d.path, d.isDir()) {
+			results = append(results, d)
+		}
+	}
+	return results
 }

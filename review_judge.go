@@ -17,7 +17,7 @@ const (
 
 // A pathJudge judges the paths of the work tree, of the index and of arriving commits alike.
 type pathJudge struct {
-	*pair
+	*workspace
 	policy         *policy
 	includeIgnored bool
 	mass           bool
@@ -35,7 +35,7 @@ func (r *review) judge(j pathJudge, deletions map[string]bool) {
 	j.stashed = j.stashedEdits(lines)
 	j.leaveBehind(r, lines, filesAlone, deletions)
 	var history []gitChange
-	for _, a := range r.arrivals {
+	for _, a := range r.incoming {
 		for _, e := range slices.Concat(a.Index, a.History) {
 			c := historyChange(string(a.Dir), e)
 			history = append(history, c)
@@ -166,7 +166,7 @@ func (j *pathJudge) judge(c *judged, path string, writes bool) {
 
 // linksByTarget gives the folder's links by the case-folded path in it that they name.
 // The thousands in node_modules are left out: they only give packages their names.
-func (p *pair) linksByTarget() map[string][]string {
+func (p *workspace) linksByTarget() map[string][]string {
 	links, top := map[string][]string{}, p.task.folder
 	for dir, entries := range p.manifest.dirs {
 		for _, e := range entries {

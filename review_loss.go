@@ -8,7 +8,7 @@ import (
 )
 
 // checkFilesInUse sets a conflict where a program would go on using a file that the commit has replaced.
-func (p *pair) checkFilesInUse(r *review, databases map[string]database) {
+func (p *workspace) checkFilesInUse(r *review, databases map[string]database) {
 	for _, c := range r.changes {
 		if db := databases[c.path]; db != "" {
 			if why := p.databaseConflict(db); why != "" {
@@ -22,7 +22,7 @@ func (p *pair) checkFilesInUse(r *review, databases map[string]database) {
 
 // holdLastCopies holds the deletion of a file that the task has only moved to where a commit does not follow:
 // to an ignored place, its home or its /tmp.
-func (p *pair) holdLastCopies(r *review) {
+func (p *workspace) holdLastCopies(r *review) {
 	bySize := map[int64][]*fileChange{}
 	for _, c := range r.changes {
 		if size := c.base.on(inCopy).Size; size > 0 && !c.now.Kind.isLeaf() && c.verdict == pass {

@@ -4,10 +4,12 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -16,19 +18,19 @@ import (
 
 // A maskCheck finds the placeholders that a commit would add to the folder.
 type maskCheck struct {
-	*pair
+	*workspace
 	values    map[string][]maskedValue // of the folder's masked files, by placeholder
 	originals map[string][]byte        // those files, by path
 }
 
 // checkMaskedValues sets a conflict on each change that would put a placeholder in the folder, in a file or in git, and
 // on each that would drop a value for which the task still holds a placeholder.
-func (p *pair) checkMaskedValues(r *review) {
-	if len(r.changes)+len(r.arrivals) == 0 {
+func (p *workspace) checkMaskedValues(r *review) {
+	if len(r.changes)+len(r.incoming) == 0 {
 		return
 	}
 	m := p.newMaskCheck()
-	for _, a := range r.arrivals {
+	for _, a := range r.incoming {
 		m.checkArrival(r, a)
 	}
 	if len(m.originals) == 0 {
@@ -55,8 +57,8 @@ func (p *pair) checkMaskedValues(r *review) {
 
 const changeByHand = "make the change in the folder by hand"
 
-func (p *pair) newMaskCheck() *maskCheck {
-	m := &maskCheck{pair: p, values: map[string][]maskedValue{}, originals: map[string][]byte{}}
+func (p *workspace) newMaskCheck() *maskCheck {
+	m := &maskCheck{workspace: p, values: map[string][]maskedValue{}, originals: map[string][]byte{}}
 	for dir, entries := range p.manifest.dirs {
 		for _, e := range entries {
 			if !e.isMasked() {
@@ -122,7 +124,7 @@ func (m *maskCheck) inspectMasked(d *difference, original []byte) (added []strin
 	// Files that have the same key share its placeholder. One that came from another file would get this file's value.
 	copied := false
 	for path := range m.originals {
-		copied = copied || d.now.Sum != d.base.twin.Sum && d.now.Sum == m.manifest.get(path).twin.Sum
+		copied = copied || d.now.Sum != d.base.copyVersion.Sum && d.now.Sum == m.manifest.get(path).copyVersion.Sum
 	}
 	for placeholder, times := range inEdited.times {
 		values := m.values[placeholder]
@@ -175,7 +177,7 @@ func (m *maskCheck) movedElsewhere(dropped []maskedValue) string {
 }
 
 // checkArrival looks at the staged contents, and at every version of a file in the arriving commits.
-func (m *maskCheck) checkArrival(r *review, a arrival) {
+func (m *maskCheck) checkArrival(r *review, a incomingGit) {
 	repo := string(a.Dir)
 	edits := slices.DeleteFunc(slices.Concat(a.Index, a.History), func(e indexEdit) bool { return e.To == "" })
 	counts, err := m.countInEdits(a, edits)
@@ -215,7 +217,7 @@ func blobOf(side string) string {
 }
 
 // countInEdits counts the placeholders on both sides of each edit, by the blob's id.
-func (m *maskCheck) countInEdits(a arrival, edits []indexEdit) (map[string]placeholderCount, error) {
+func (m *maskCheck) countInEdits(a incomingGit, edits []indexEdit) (map[string]placeholderCount, error) {
 	if len(m.originals) == 0 {
 		return nil, nil
 	}
@@ -260,11 +262,10 @@ func (m *maskCheck) countInEdits(a arrival, edits []indexEdit) (map[string]place
 }
 
 func countInFile(top treeDir, path string) (placeholderCount, error) {
-	fd, info, err := top.openFile(path)
+	f, info, err := top.open(path)
 	if err != nil {
 		return placeholderCount{}, err
 	}
-	f := os.NewFile(uintptr(fd), path)
 	defer f.Close()
 	return countPlaceholders(io.LimitReader(f, info.Size))
 }
@@ -286,5 +287,56 @@ func (tx *transaction) stageUnmasked(i int, c *fileChange) (entry, error) {
 	if lost := keysOf(secretsMissingFrom(data, c.path, original)); len(lost) > 0 {
 		tx.notes = append(tx.notes, fmt.Sprintf("%s no longer has your value of %s; kule undo brings it back", c.path, strings.Join(lost, ", ")))
 	}
-	return entry{node: fileNode(data, c.now.Mode), twin: &twin{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
+	return entry{node: fileNode(data, c.now.Mode), copyVersion: &copyVersion{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
+}
+
+// maxCountedPlaceholders bounds the memory for a file that is full of made-up ones.
+const maxCountedPlaceholders = 200_000
+
+// A placeholderCount says how often a file holds each placeholder.
+type placeholderCount struct {
+	times map[string]int
+	sum   digest // of the file
+}
+
+// countPlaceholders passes over zero bytes, and so also finds those in UTF-16.
+func countPlaceholders(r io.Reader) (placeholderCount, error) {
+	count, h := placeholderCount{times: map[string]int{}}, sha256.New()
+	length := len(newPlaceholder(""))
+	buf := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(buf)
+	for kept := 0; ; {
+		n, err := r.Read(buf[kept:])
+		h.Write(buf[kept : kept+n])
+		text := buf[:kept+n]
+		if bytes.IndexByte(text, 0) >= 0 {
+			text = slices.DeleteFunc(text, func(c byte) bool { return c == 0 })
+		}
+		for rest := text; ; rest = rest[1:] {
+			at := bytes.Index(rest, []byte(placeholderPrefix))
+			if at < 0 || at+length > len(rest) {
+				break
+			}
+			if rest = rest[at:]; isLowerHex(string(rest[len(placeholderPrefix):length])) {
+				count.times[string(rest[:length])]++
+			}
+		}
+		// What is too short for a whole placeholder may be the start of one.
+		kept = copy(buf[:], text[max(0, len(text)-length+1):])
+		switch {
+		case len(count.times) > maxCountedPlaceholders:
+			return count, errors.New("it holds too many placeholders")
+		case err == io.EOF:
+			count.sum = digest(h.Sum(nil))
+			return count, nil
+		case err != nil:
+			return count, err
+		}
+	}
+}
+
+// countInBytes takes a masked file, which is too small to hold too many.
+func countInBytes(data []byte) placeholderCount {
+	count, _ := countPlaceholders(bytes.NewReader(data))
+	return count
 }

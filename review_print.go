@@ -100,14 +100,6 @@ func (r *review) ignoredPlaces() string {
 	return firstFew(append(masked, slices.Compact(places)...))
 }
 
-func firstFew(names []string) string {
-	const few = 5
-	if len(names) > few {
-		return strings.Join(names[:few], ", ") + ", …"
-	}
-	return strings.Join(names, ", ")
-}
-
 // title is the path, with whatever a diff of contents would not show.
 func (c *fileChange) title() string {
 	before, title := c.base.on(inCopy), c.path

@@ -51,7 +51,7 @@ func (r *review) id() string {
 	for _, c := range r.git {
 		pins = append(pins, c.pin())
 	}
-	for _, a := range r.arrivals {
+	for _, a := range r.incoming {
 		moves, _ := json.Marshal(a.gitMoves) // only text and numbers, which always encode
 		pins = append(pins, string(moves))
 	}
@@ -61,7 +61,7 @@ func (r *review) id() string {
 var errNotAsReviewed = errors.New("the task has changed since that review")
 
 // checkExpected fails unless the whole task's review has the id. r, if given, is the review that is to be acted on.
-func (p *pair) checkExpected(r *review, o reviewOptions, id string) (err error) {
+func (p *workspace) checkExpected(r *review, o reviewOptions, id string) (err error) {
 	whole := r
 	if r == nil || r.partial {
 		if whole, err = p.review(reviewOptions{includeIgnored: o.includeIgnored}); err != nil {
@@ -95,7 +95,7 @@ func (r *review) held(withGit bool) map[string]string {
 			names[c.pin()], paths[c.name] = c.title(), true
 		}
 	}
-	for _, a := range r.arrivals {
+	for _, a := range r.incoming {
 		for _, e := range slices.Concat(a.History, a.Index) {
 			if path := joinRel(string(a.Dir), string(e.Path)); paths[path] {
 				names[shortSum("%q %q", path, e.To)] = path

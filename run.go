@@ -3,12 +3,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -42,8 +44,8 @@ type runSpec struct {
 	prepare func(p *plan, s *survey) error
 	// interruptStops makes SIGINT, SIGTERM and SIGHUP end the whole run instead of being passed on.
 	interruptStops bool
-	// sealed is for kule's own use of a program: an empty home, none of the user's rules, and no signals.
-	sealed bool
+	// helper is for kule's own use of a program: an empty home, none of the user's rules, and no signals.
+	helper bool
 }
 
 type run struct {
@@ -85,7 +87,7 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 	}
 	r.box.enforce(r.plan)
 	signals := make(chan os.Signal, 16)
-	if !r.sealed {
+	if !r.helper {
 		var release func()
 		ctx, release = catchSignals(ctx, signals, r.interruptStops)
 		defer func() { go release() }() // each signal is a round trip to another thread
@@ -96,7 +98,7 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 	for _, note := range r.survey.notes {
 		printNote(r.notes, note)
 	}
-	if !r.sealed {
+	if !r.helper {
 		r.poll()
 		r.keepPolling(stop)
 	}
@@ -186,7 +188,7 @@ func (r *run) prepareRun() error {
 // readHost looks at this computer, loads the policy and the secrets, and makes the proxy.
 func (r *run) readHost() (err error) {
 	folder := r.task.folder
-	if r.survey, err = surveyHost(r.home, folder, r.argv[0]); err != nil || r.sealed {
+	if r.survey, err = surveyHost(r.home, folder, r.argv[0]); err != nil || r.helper {
 		return err
 	}
 	r.survey.hideLogins(r.home, r.task.copyDir())
@@ -202,7 +204,7 @@ func (r *run) readHost() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := r.survey.applyWishes(wishesOf(p, r.options), r.task.copyDir()); err != nil {
+	if err := r.survey.applyRequests(accessRequests(p, r.options), r.task.copyDir()); err != nil {
 		return err
 	}
 	if r.plan.Network != proxiedNetwork {
@@ -215,7 +217,7 @@ func (r *run) readHost() (err error) {
 
 // occupyTask lets others see the run.
 func (r *run) occupyTask() error {
-	if r.sealed {
+	if r.helper {
 		return nil
 	}
 	release, err := r.task.markRunning()
@@ -316,4 +318,48 @@ func (res runResult) report(w io.Writer) {
 		res.run.proxy.report(w)
 	}
 	res.run.refusals.report(w)
+}
+
+func (r *run) makePlan() error {
+	p, s, t := r.plan, r.survey, r.task
+	places := taskPlaces{t.id, t.folder, t.copyDir(), t.homeDir(), t.tmpDir()}
+	p.FilesDir = mountedFilesDir
+	if r.helper {
+		places.home, places.tmp = "", ""
+	}
+	if !p.Isolation.mounts() {
+		scratch := filepath.Join(runsDir(t), randomID())
+		p.FilesDir = scratch + "/files"
+		places.home, places.tmp = cmp.Or(places.home, scratch+"/home"), cmp.Or(places.tmp, scratch+"/tmp")
+	}
+	if !r.helper {
+		s.addGitIdentity(t.dir(), p.FilesDir)
+	}
+	if p.Network == openNetwork {
+		s.addTrustedRoots()
+		s.notes = append(s.notes, "the network is open: no proxy, no policy, no log and no secrets, and its servers listen where they like (--open-network)")
+	}
+	if err := s.keepClosed(s.privateSettings()); err != nil {
+		return err
+	}
+	s.addPlatform(p)
+
+	p.place(places, &s.hostFacts)
+	p.Dir = filepath.Join(p.Copy, r.dir)
+	p.setBaseEnv(places, &s.hostFacts)
+	if err := r.planNetwork(); err != nil {
+		return err
+	}
+	p.setenv(s.passed...)
+	for _, secret := range r.secrets {
+		if secret.name != "" {
+			p.setenv(secret.name + "=" + secret.placeholder)
+		}
+	}
+	if r.prepare != nil {
+		if err := r.prepare(p, s); err != nil {
+			return err
+		}
+	}
+	return p.seal(places, &s.hostFacts)
 }

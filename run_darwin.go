@@ -24,7 +24,7 @@ func (r *run) checkPlatform() error {
 	r.prepare = func(p *plan, s *survey) error {
 		p.setenv(runVariable+"="+p.Tag, "CFFIXED_USER_HOME="+p.Home) // Foundation does not go by HOME, and nor does Java
 		p.addOptions("JAVA_TOOL_OPTIONS", " ", `"-Duser.home=`+p.Home+`"`)
-		if !r.sealed {
+		if !r.helper {
 			s.shareTmp(p)
 		}
 		// These come last, since they add to variables that the user may hand on.

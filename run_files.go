@@ -8,12 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 func (r *run) writeFiles() (err error) {
-	dir := treeDir(r.box.handed.files)
+	dir := r.box.handed.files
 	if !r.plan.Isolation.mounts() {
 		scratch := filepath.Dir(r.plan.FilesDir)
 		r.onClose(func() { removeTree(scratch) })
@@ -72,9 +70,9 @@ func (r *run) removeStubs() {
 		if err == nil && g.Own {
 			top.at(strings.TrimPrefix(path, g.Path+"/"), func(parent treeDir, name string) error {
 				if info, _ := parent.stat(name); info.Kind == kindFile && info.Size == 0 {
-					return unix.Unlinkat(int(parent), name, 0)
+					return parent.unlink(name)
 				}
-				return unix.Unlinkat(int(parent), name, unix.AT_REMOVEDIR)
+				return parent.rmdir(name)
 			})
 		}
 		top.close()

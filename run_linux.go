@@ -10,8 +10,8 @@ import (
 )
 
 type platformRun struct {
-	inside *insideNetwork // with a proxy in namespaces
-	broker *broker        // with a proxy and no namespaces
+	inside *taskNetwork // with a proxy in namespaces
+	broker *broker      // with a proxy and no namespaces
 	tracer *tracer
 }
 
@@ -84,7 +84,7 @@ func (r *run) serveInside() error {
 	door, err := adopt(r.box.handed.proxy, net.FileListener)
 	if err == nil {
 		go r.proxy.serve(door)
-		r.inside, err = newInsideNetwork(r)
+		r.inside, err = newTaskNetwork(r)
 	}
 	return stepError("set up the task's network", err)
 }

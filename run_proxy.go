@@ -12,9 +12,6 @@ import (
 	"slices"
 )
 
-// insideProxyPort is the proxy's in a network namespace. It is an ephemeral one, which no server asks for.
-const insideProxyPort = 47813
-
 // makeProxy unseals the run's secrets, which only the proxy holds.
 func (r *run) makeProxy() error {
 	secretChanged := watchSecretHosts(r.home, r.task.folder) // first, so that no change falls between the two
@@ -103,7 +100,7 @@ func (r *run) planNetwork() error {
 		return nil
 	}
 
-	if p.ProxyPort = insideProxyPort; !p.Isolation.mounts() {
+	if p.ProxyPort = taskProxyPort; !p.Isolation.mounts() {
 		// On the host's loopback, other users and other tasks can connect too.
 		r.proxy.password = rand.Text()
 		door, err := net.Listen("tcp4", "127.0.0.1:0")

@@ -50,7 +50,7 @@ func startSandbox(i isolation, network networkMode, stdio [3]*os.File) (*sandbox
 		unix.Close(ours.fd)
 		return nil, stepError("start the sandbox", err)
 	}
-	s := &sandbox{stdio: stdio, wire: ours, handed: handedOut{-1, -1, -1}, events: make(chan message, 8), sockets: make(chan message, 1)}
+	s := &sandbox{stdio: stdio, wire: ours, handed: handedOut{proxy: -1, dns: -1}, events: make(chan message, 8), sockets: make(chan message, 1)}
 	go s.listen(pid)
 	return s, nil
 }
@@ -85,9 +85,7 @@ func (s *sandbox) listen(pid int) {
 	unix.Close(s.wire.fd)
 	s.wire.fd = -1
 	s.wire.sending.Unlock()
-	for _, err := unix.Wait4(pid, nil, 0, nil); err == unix.EINTR; {
-		_, err = unix.Wait4(pid, nil, 0, nil)
-	}
+	ignoringEINTR(func() (int, error) { return unix.Wait4(pid, nil, 0, nil) })
 }
 
 // close ends the run, if it has not ended.
@@ -95,8 +93,8 @@ func (s *sandbox) close() {
 	s.wire.sending.Lock()
 	defer s.wire.sending.Unlock()
 	unix.Shutdown(s.wire.fd, unix.SHUT_WR)
-	unix.Close(s.handed.files)
-	s.handed.files = -1
+	s.handed.files.close()
+	s.handed.files = treeDir{}
 }
 
 // asEvent turns the supervisor's failure or death into an error.
@@ -113,8 +111,8 @@ func asEvent(m message, alive bool) (message, error) {
 
 // handedOut are descriptors that lead into the run's namespaces; -1 where there is none.
 type handedOut struct {
-	files      int // the plan's FilesDir; it is closed with the sandbox
-	proxy, dns int // sockets on the task's loopback
+	files      treeDir // the plan's FilesDir; it is closed with the sandbox
+	proxy, dns int     // sockets on the task's loopback
 }
 
 // ready waits until the namespaces are known to work.
@@ -122,7 +120,7 @@ func (s *sandbox) ready() error {
 	m, alive := <-s.events
 	m, err := asEvent(m, alive)
 	fds := append(m.fds, -1, -1, -1)
-	s.handed = handedOut{fds[0], fds[1], fds[2]}
+	s.handed = handedOut{treeOf(fds[0]), fds[1], fds[2]}
 	return err
 }
 

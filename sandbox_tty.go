@@ -169,18 +169,18 @@ func copyWindowSize(to, from int) {
 func relayBytes(to, from, wake int, seen func([]byte)) {
 	buf := make([]byte, 32<<10)
 	for awaitDescriptor(from, unix.POLLIN, wake) {
-		n, err := unix.Read(from, buf)
-		if err == unix.EINTR || err == unix.EAGAIN {
+		n, err := ignoringEINTR(func() (int, error) { return unix.Read(from, buf) })
+		if err == unix.EAGAIN {
 			continue
 		} else if n <= 0 {
 			return
 		}
 		seen(buf[:n])
 		for rest := buf[:n]; len(rest) > 0; {
-			n, err := unix.Write(to, rest)
+			n, err := ignoringEINTR(func() (int, error) { return unix.Write(to, rest) })
 			if err == nil {
 				rest = rest[n:]
-			} else if err != unix.EINTR && (err != unix.EAGAIN || !awaitDescriptor(to, unix.POLLOUT, wake)) {
+			} else if err != unix.EAGAIN || !awaitDescriptor(to, unix.POLLOUT, wake) {
 				break
 			}
 		}
@@ -190,12 +190,9 @@ func relayBytes(to, from, wake int, seen func([]byte)) {
 // awaitDescriptor waits until fd is ready or has failed, and reports false if wake was first.
 func awaitDescriptor(fd int, events int16, wake int) bool {
 	fds := []unix.PollFd{{Fd: int32(fd), Events: events}, {Fd: int32(wake), Events: unix.POLLIN}}
-	for {
-		_, err := unix.Poll(fds, -1)
-		if err == nil && fds[0].Revents&unix.POLLNVAL != 0 { // macOS cannot poll /dev/tty
-			return selectDescriptor(fd, events, wake)
-		} else if err != unix.EINTR {
-			return err == nil && fds[1].Revents == 0
-		}
+	_, err := ignoringEINTR(func() (int, error) { return unix.Poll(fds, -1) })
+	if err == nil && fds[0].Revents&unix.POLLNVAL != 0 { // macOS cannot poll /dev/tty
+		return selectDescriptor(fd, events, wake)
 	}
+	return err == nil && fds[1].Revents == 0
 }

@@ -5,8 +5,6 @@ package main
 import (
 	"crypto/aes"
 	"crypto/cipher"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"slices"
 )
@@ -18,16 +16,6 @@ type secret struct {
 	placeholder string // what the task sees instead of the value
 	header      string // one more header that may carry it, or ""
 	hosts       []target
-}
-
-const placeholderPrefix = "kule-placeholder-"
-
-// newPlaceholder returns the stand-in for the secret called name. It depends on the name alone, so it tells nothing
-// of the value, stays valid between runs, and is the same in a masked .env file as in the variable. All have one
-// length, so none is a prefix of another.
-func newPlaceholder(name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return placeholderPrefix + hex.EncodeToString(sum[:12])
 }
 
 // A secretLabel is all that may be shown of a stored secret.
@@ -49,20 +37,20 @@ func (l secretLabel) binding() []byte {
 
 func (l secretLabel) scope() string { return rememberedRule{Folder: l.Folder}.scope() }
 
-type sealedSecret struct {
+type encryptedSecret struct {
 	secretLabel
-	Sealed []byte `json:"sealed"` // AES-256-GCM: nonce, value, tag
+	Encrypted []byte `json:"sealed"` // AES-256-GCM: nonce, value, tag
 }
 
 type secretStore struct {
-	Key     keyRecord      `json:"key"`
-	Secrets []sealedSecret `json:"secrets"`
+	Key     keyRecord         `json:"key"`
+	Secrets []encryptedSecret `json:"secrets"`
 }
 
 func (h *home) secretsPath() string { return h.path("secrets.json") }
 
 func (s *secretStore) index(name string, folder storedPath) int {
-	return slices.IndexFunc(s.Secrets, func(e sealedSecret) bool { return e.Name == name && e.Folder == folder })
+	return slices.IndexFunc(s.Secrets, func(e encryptedSecret) bool { return e.Name == name && e.Folder == folder })
 }
 
 // find gives the index of the secret that name means in folder: its own, or else the one for everywhere.
@@ -121,7 +109,7 @@ func loadSecrets(h *home, folder string) ([]secret, error) {
 				return nil, err
 			}
 		}
-		value, err := secretCipher(key).Open(nil, nil, s.Sealed, s.binding())
+		value, err := secretCipher(key).Open(nil, nil, s.Encrypted, s.binding())
 		if err != nil {
 			return nil, withHint(fmt.Errorf("the secret %s was altered in %s", s.Name, h.secretsPath()), "kule secrets remove "+shellQuote(s.Name)+", then add it again")
 		}
@@ -141,7 +129,7 @@ func storeSecret(h *home, label secretLabel, value string) (place keyPlace, repl
 		if err != nil {
 			return err
 		}
-		sealed := sealedSecret{label, secretCipher(key).Seal(nil, nil, []byte(value), label.binding())}
+		sealed := encryptedSecret{label, secretCipher(key).Seal(nil, nil, []byte(value), label.binding())}
 		if i := store.index(label.Name, label.Folder); i >= 0 {
 			store.Secrets[i], replaced = sealed, true
 		} else {
@@ -159,7 +147,7 @@ func removeSecret(h *home, name string, folder storedPath) (removed secretLabel,
 		i := store.find(name, folder)
 		// A folder that is gone is no place to stand in.
 		if i < 0 {
-			i = slices.IndexFunc(store.Secrets, func(s sealedSecret) bool { return s.Name == name && !pathExists(string(s.Folder)) })
+			i = slices.IndexFunc(store.Secrets, func(s encryptedSecret) bool { return s.Name == name && !pathExists(string(s.Folder)) })
 		}
 		if i < 0 {
 			return withHint(fmt.Errorf("no secret here is called %q", name), "kule secrets lists them, each with its folder")
@@ -176,4 +164,22 @@ func secretCipher(key []byte) cipher.AEAD {
 	block, _ := aes.NewCipher(key)
 	aead, _ := cipher.NewGCMWithRandomNonce(block)
 	return aead
+}
+
+// watchSecretHosts gives a proxy its secretChanged. It reads only the store's labels, which need no key.
+func watchSecretHosts(h *home, folder string) func(target) bool {
+	read := whenChanged(h.secretsPath(), func() (hosts []target, err error) {
+		labels, _, err := listSecrets(h)
+		for _, label := range labels {
+			if label.Folder == "" || string(label.Folder) == folder {
+				hosts = append(hosts, label.Hosts...)
+			}
+		}
+		return hosts, err
+	})
+	before, _ := read()
+	return func(t target) bool {
+		now, _ := read()
+		return slices.Contains(before, t) != slices.Contains(now, t)
+	}
 }

@@ -55,7 +55,7 @@ func (r syncResult) summary() string {
 
 // An updater writes to the copy, from a staging folder that the task cannot see.
 type updater struct {
-	*pair
+	*workspace
 	syncResult
 	cloner    *cloner
 	scratch   string
@@ -71,7 +71,7 @@ type updater struct {
 
 // updateCopy saves the manifest after a failure too, since it describes what was done until then.
 func updateCopy(t *task, do func(*updater) error) (syncResult, error) {
-	p, err := openPair(t, unix.LOCK_EX)
+	p, err := openWorkspace(t, unix.LOCK_EX)
 	if err != nil {
 		return syncResult{}, err
 	}
@@ -81,7 +81,7 @@ func updateCopy(t *task, do func(*updater) error) (syncResult, error) {
 		return syncResult{}, err
 	}
 	defer done()
-	u := &updater{pair: p, cloner: newCloner(p.rules, false), scratch: scratch, keeper: newKeeper(t), keptKinds: map[string]nodeKind{}, merged: map[string]bool{}}
+	u := &updater{workspace: p, cloner: newCloner(p.rules, false), scratch: scratch, keeper: newKeeper(t), keptKinds: map[string]nodeKind{}, merged: map[string]bool{}}
 	if u.stage, err = openTree(scratch); err != nil {
 		return syncResult{}, err
 	}
@@ -237,7 +237,7 @@ func (u *updater) stageFromFolder(path string) (_ entry, mtime int64, _ error) {
 	case info.Kind == kindDir:
 		return entry{node: info.node}, 0, nil
 	}
-	unix.Unlinkat(int(u.stage), stagedName, 0)
+	u.stage.unlink(stagedName)
 	var e *entry
 	err = u.trees[inFolder].at(path, func(parent treeDir, _ string) error {
 		e, err = u.cloner.cloneLeaf(parent, path, info, u.stage, stagedName, u.manifest.get(path).isMasked())
@@ -285,7 +285,7 @@ func (u *updater) overwrite(path string, now nodeInfo, want node) error {
 	if err := u.restoreDir(parentRel(path)); err != nil {
 		return err
 	}
-	err := u.trees[inCopy].editing(path, func(parent treeDir, name string) error {
+	err := u.trees[inCopy].atWritable(path, func(parent treeDir, name string) error {
 		switch {
 		case now.Kind == kindDir && want.Kind == kindDir:
 			return parent.chmodDir(name, want.Mode|now.setBits)
@@ -294,10 +294,10 @@ func (u *updater) overwrite(path string, now nodeInfo, want node) error {
 				return err
 			}
 		case now.Kind != kindAbsent && now.Kind != kindDir && want.Kind.isLeaf():
-			return unix.Renameat(int(u.stage), stagedName, int(parent), name)
+			return u.stage.rename(stagedName, parent, name)
 		case now.Kind == kindDir && !u.force:
 			// A folder that is to go stays for the task's own files. That is a conflict only if one of them is.
-			full := unix.Unlinkat(int(parent), name, unix.AT_REMOVEDIR) != nil
+			full := parent.rmdir(name) != nil
 			if full && (want.Kind != kindAbsent || slices.ContainsFunc(u.conflicts, func(c conflict) bool { return within(c.path, path) })) {
 				return errInTheWay
 			}
@@ -328,7 +328,7 @@ func (u *updater) place(parent treeDir, name string, want node) error {
 		return caseClash(err)
 	}
 	const staged = "folder"
-	unix.Mkdirat(int(u.stage), staged, 0o700)
+	u.stage.mkdir(staged, 0o700)
 	if err := u.stage.chmodDir(staged, want.Mode|0o700); err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func (t *task) savePendingInstalls(pending map[storedPath]pendingInstall) error 
 }
 
 // dependencyDirsOf gives the ignored directories, on either side, that a file says how to fill.
-func (p *pair) dependencyDirsOf(file string) (dirs []string) {
+func (p *workspace) dependencyDirsOf(file string) (dirs []string) {
 	parent, name := splitRel(file)
 	for _, kind := range generatedDirs {
 		for pattern := range strings.FieldsSeq(kind.manifests) {

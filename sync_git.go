@@ -116,7 +116,7 @@ func (u *updater) renewRepo(path string) error {
 	if u.spares(path) {
 		return nil
 	}
-	if err := u.trees[inCopy].editing(path, treeDir.removeAll); err != nil && !isMissing(err) {
+	if err := u.trees[inCopy].atWritable(path, treeDir.removeAll); err != nil && !isMissing(err) {
 		return fmt.Errorf("cannot remove %s: %w", path, err)
 	}
 	u.refs++

@@ -28,9 +28,9 @@ func (u *updater) moveAside(path string, parent treeDir, name string, now nodeIn
 	} else if err = u.stage.move(stagedName, u.stage, a.name); err == nil {
 		a.successor, _ = u.stage.stat(a.name)
 		if err = swapNames(u.stage, a.name, parent, name); err == unix.EINVAL || err == unix.ENOTSUP {
-			return unix.Renameat(int(u.stage), a.name, int(parent), name) // some network disks have no exchange
+			return u.stage.rename(a.name, parent, name) // some network disks have no exchange
 		} else if err != nil {
-			unix.Unlinkat(int(u.stage), a.name, 0)
+			u.stage.unlink(a.name)
 		}
 	}
 	if err == unix.ENOENT {
@@ -70,7 +70,7 @@ func (u *updater) checkAside() error {
 	for i := range u.aside {
 		a := &u.aside[i]
 		if base := a.base; base != nil && written(a) && (parentRel(a.path) == "" || u.manifest.get(parentRel(a.path)) != nil) {
-			u.trees[inCopy].editing(a.path, func(parent treeDir, name string) error {
+			u.trees[inCopy].atWritable(a.path, func(parent treeDir, name string) error {
 				if u.putBack(a, parent, name) {
 					u.manifest.set(a.path, *base)
 					u.conflicts = append(u.conflicts, conflict{a.path, errInTheWay.Error(), fileWayOut(base)})
@@ -119,7 +119,7 @@ func (u *updater) wholeDatabases(differences []difference) []difference {
 }
 
 // sidesDiffer reports whether the two sides now have different things at a path.
-func (p *pair) sidesDiffer(path string) bool {
+func (p *workspace) sidesDiffer(path string) bool {
 	ours, _ := p.trees[inCopy].inspect(path)
 	theirs, _ := p.trees[inFolder].inspect(path)
 	return ours.node != theirs.node

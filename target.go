@@ -109,6 +109,8 @@ func parseHost(s string) (string, error) {
 	return s, nil
 }
 
-func isAlphanumeric(c rune) bool {
-	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
-}
+// taskProxyPort is the proxy's in a network namespace. It is an ephemeral one, which no server asks for.
+const taskProxyPort = 47813
+
+// stubResolver is where the task's own DNS answers, inside its network namespace.
+const stubResolver = "127.0.0.53"

@@ -4,12 +4,8 @@ package main
 
 import (
 	"cmp"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -77,16 +73,6 @@ func recordTaskSize(dir string, size int64) {
 	os.WriteFile(dir+"/size", strconv.AppendInt(nil, size, 10), 0o600)
 }
 
-const taskIDLength = 8
-
-func randomID() string {
-	var b [taskIDLength / 2]byte
-	rand.Read(b[:])
-	return hex.EncodeToString(b[:])
-}
-
-func isLowerHex(s string) bool { return strings.Trim(s, "0123456789abcdef") == "" }
-
 // looksLikeTaskID reports whether ref could be an id or a prefix of one.
 func looksLikeTaskID(ref string) bool {
 	return 4 <= len(ref) && len(ref) <= taskIDLength && isLowerHex(strings.ToLower(ref))
@@ -140,107 +126,6 @@ func listTasks(h *home) ([]*task, error) {
 	return tasks, err
 }
 
-var errNoTaskHere = errors.New("this folder has no task")
-
-// findTask takes an id, a prefix of one or a name. "" is the task of the folder that the user stands in.
-func findTask(h *home, ref string) (*task, error) {
-	if ref == "" {
-		tasks, err := tasksHere(h, io.Discard)
-		if err != nil {
-			return nil, err
-		}
-		return tasks[0], nil
-	}
-	id := strings.ToLower(ref)
-	if len(id) == taskIDLength && isLowerHex(id) && pathExists(h.path("tasks", id)) {
-		return readTask(h, id)
-	}
-	tasks, damaged, err := readTasks(h)
-	if err != nil {
-		return nil, err
-	}
-	if i := slices.IndexFunc(tasks, func(t *task) bool { return strings.EqualFold(t.name, ref) }); i >= 0 {
-		return tasks[i], nil
-	}
-	tasks = slices.DeleteFunc(tasks, func(t *task) bool { return !looksLikeTaskID(id) || !strings.HasPrefix(t.id, id) })
-	switch {
-	case len(tasks) == 1:
-		return tasks[0], nil
-	case len(tasks) > 1:
-		return nil, withHint(fmt.Errorf("%s is the start of %s and of %s", ref, tasks[0].id, tasks[1].id), "give more of the id")
-	case len(damaged) > 0: // it may be the one that is meant
-		return nil, fmt.Errorf("no task is called %q, unless it is this one: %w", ref, damaged[0])
-	}
-	return nil, withHint(fmt.Errorf("no task is called %q", ref), "kule list shows the tasks")
-}
-
-// tasksHere gives the tasks of the folder that the user stands in, the one last made or chosen first.
-// It names any damaged task, since that may be one of them.
-func tasksHere(h *home, notes io.Writer) ([]*task, error) {
-	cwd, err := realPath(".")
-	if err != nil {
-		return nil, err
-	}
-	tasks, damaged, err := readTasks(h)
-	if err != nil {
-		return nil, err
-	}
-	for _, err := range damaged {
-		printNote(notes, err.Error()+"; "+hintOf(err))
-	}
-	nearest := taskAround(tasks, cwd)
-	if nearest == nil {
-		hint := "kule new makes one, and kule list shows the others"
-		if i := slices.IndexFunc(tasks, func(t *task) bool { return !pathExists(t.folder) }); i >= 0 {
-			hint += fmt.Sprintf("\nif this folder was %s, kule use %s brings its task here", tasks[i].folder, tasks[i].label())
-		}
-		return nil, withHint(errNoTaskHere, hint)
-	}
-	tasks = slices.DeleteFunc(tasks, func(t *task) bool { return t.folder != nearest.folder })
-	slices.SortStableFunc(tasks, func(a, b *task) int { return b.used.Compare(a.used) })
-	return tasks, nil
-}
-
-// sayWhich tells which of a folder's tasks was taken, if it has several.
-func sayWhich(notes io.Writer, t *task, among []*task) {
-	if len(among) > 1 {
-		printNote(notes, fmt.Sprintf("this folder has %d tasks; using %s", len(among), t.title()))
-	}
-}
-
-// taskAround gives a task of the nearest folder that holds dir.
-func taskAround(tasks []*task, dir string) (nearest *task) {
-	for _, t := range tasks {
-		if within(dir, t.folder) && (nearest == nil || len(t.folder) > len(nearest.folder)) && !t.ignoresRepoAround(dir) {
-			nearest = t
-		}
-	}
-	return nearest
-}
-
-// ignoresRepoAround finds a repository such as .worktrees/fix, which the task would never sync and so needs its own.
-func (t *task) ignoresRepoAround(dir string) bool {
-	if dir == t.folder {
-		return false
-	}
-	repo, inside := strings.CutPrefix(enclosingWorkTree(dir), t.folder+"/")
-	rules, err := newFolderRules(t)
-	return inside && err == nil && rules.ignored(repo, true)
-}
-
-// folderFor gives the folder that a run without TASK would work on.
-func folderFor(h *home) (string, error) {
-	cwd, err := realPath(".")
-	if err != nil {
-		return "", err
-	}
-	tasks, err := listTasks(h)
-	if t := taskAround(tasks, cwd); t != nil {
-		return t.folder, nil
-	}
-	return projectFolder(h, cwd), err
-}
-
 // projectFolder is the git work tree around dir, or else dir. A home that is kept in git is no project.
 func projectFolder(h *home, dir string) string {
 	if top := enclosingWorkTree(dir); top != "" && checkTaskFolder(h, top) == nil {
@@ -282,18 +167,6 @@ func (t *task) isRunning() bool {
 	return errors.Is(err, unix.EWOULDBLOCK)
 }
 
-func folderKey(folder string) string {
-	sum := sha256.Sum256([]byte(folder))
-	return hex.EncodeToString(sum[:16])
-}
-
-func (h *home) lock(name string, how int) (unlock func(), err error) {
-	if err := os.MkdirAll(h.path("locks"), 0o700); err != nil {
-		return nil, err
-	}
-	return lockFile(h.path("locks", name), how)
-}
-
 // lockFolder guards a folder and all its tasks. Whoever holds it never sees half a commit.
 func lockFolder(h *home, folder string, how int) (unlock func(), err error) {
 	key := folderKey(folder)
@@ -306,4 +179,22 @@ func lockFolder(h *home, folder string, how int) (unlock func(), err error) {
 			return nil, err
 		}
 	}
+}
+
+func journalPath(h *home, folderKey string) string { return h.path("journal", folderKey) }
+
+func checkTaskFolder(h *home, folder string) error {
+	const hint = "go to a project's folder, or name one: kule new FOLDER"
+	user, _ := userHome()
+	switch {
+	case folder == "/":
+		return withHint(errors.New("/ is the whole computer, and cannot be a task's folder"), hint)
+	case user != "" && within(user, folder):
+		return withHint(fmt.Errorf("%s holds your whole home, with its keys and logins, and cannot be a task's folder", folder), hint)
+	case within(folder, h.dir):
+		return withHint(fmt.Errorf("%s is inside kule's home, and cannot be a task's folder", folder), hint)
+	case within(h.dir, folder):
+		return withHint(fmt.Errorf("%s holds kule's home, and cannot be a task's folder", folder), "set KULE_HOME to a place outside it")
+	}
+	return nil
 }

@@ -283,7 +283,7 @@ func TestRunsMakeReuseAndSyncTheFoldersTask(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	m := &manifest{dirs: map[string][]*entry{}, manifestHead: manifestHead{Commits: []string{"1a2b3c4d"}}}
 	m.set("a", entry{node: node{Kind: kindDir, Mode: 0o755}})
-	m.set("a/\xff\n", entry{node: fileNode([]byte("x"), 0o644), twin: &twin{fileNode(nil, 0o644), true}, stamps: [2]stamp{{1, 2}, {3, 4}}})
+	m.set("a/\xff\n", entry{node: fileNode([]byte("x"), 0o644), copyVersion: &copyVersion{fileNode(nil, 0o644), true}, stamps: [2]stamp{{1, 2}, {3, 4}}})
 	whole := m.encode()
 	f.Add(whole[:len(whole)-4])
 	f.Add(whole[:len(whole)-30])

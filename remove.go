@@ -1,0 +1,109 @@
+// Removing tasks, and sweeping up after kule processes that were interrupted.
+
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+var errTaskRunning = errors.New("a command is running in it")
+
+// An unsavedWorkError says what removing a task would lose.
+type unsavedWorkError struct{ review *review }
+
+func (e unsavedWorkError) Error() string { return "it holds work that is not committed" }
+
+type removeOptions struct {
+	force  bool   // also if it holds work
+	clean  bool   // only if it holds nothing that the user may miss
+	expect string // with force, the id that its review must still have
+}
+
+// removeTask returns at once, and the space is freed behind it. The notes say what else has gone, or has been kept.
+func removeTask(t *task, o removeOptions) (notes []string, err error) {
+	release, err := lockFile(t.runningPath(), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, errTaskRunning
+	} else if err == nil {
+		defer release()
+	}
+	committed, _ := t.lastCommitTime()
+	if o.clean && t.lastConversation().After(committed) {
+		return nil, errors.New("it holds an agent's conversation that is newer than its last commit")
+	}
+	k := newKeeper(t)
+	defer k.close()
+	unlock, err := emptyTask(*t, o, k)
+	if err != nil && o.force && o.expect == "" { // it may be too damaged to look at, or the disk too full to keep anything
+		unlock, err = t.home.lock(folderKey(t.folder), unix.LOCK_EX)
+		if err != nil {
+			unlock, err = func() {}, nil
+		}
+	}
+	if kept := k.says("the task's"); kept != "" {
+		notes = append(notes, kept)
+	}
+	if err != nil {
+		return notes, err
+	}
+	defer unlock()
+	if err := t.home.discard(t.dir()); err != nil {
+		return notes, err
+	}
+	t.home.sweepLater()
+	if !committed.IsZero() {
+		notes = append(notes, "the commits of task "+t.label()+" can no longer be undone")
+	}
+	return notes, nil
+}
+
+// emptyTask takes the folder's lock, refuses a task that must stay, and moves to k what may exist nowhere else.
+func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
+	folder := t.folder
+	if !pathExists(folder) {
+		// An empty directory is reviewed in its place.
+		var done func()
+		if t.folder, done, err = t.home.scratch(); err != nil {
+			return nil, err
+		}
+		defer done()
+	}
+	p, err := openWorkspace(&t, unix.LOCK_EX)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			p.close()
+		}
+	}()
+	r, err := p.review(reviewOptions{})
+	if err != nil {
+		return nil, err
+	}
+	r.close()
+	lastCopy := t.folderIsGone(p.manifest)
+	switch {
+	case lastCopy && o.clean:
+		return nil, fmt.Errorf("%s is gone, so the copy may be the last one; kule use %s in its new place attaches it there", folder, t.label())
+	case o.expect != "" && r.id() != o.expect:
+		return nil, errNotAsReviewed
+	case r.holdsWork() && !o.force:
+		return nil, unsavedWorkError{r}
+	case lastCopy && !o.force:
+		names, err := p.trees[inCopy].namesAt("")
+		for i := 0; i < len(names) && err == nil; i++ {
+			err = k.keep(p.trees[inCopy], names[i], names[i])
+		}
+		return p.close, err
+	}
+	for _, d := range p.ignoredResults(r.ignored) {
+		if err := k.keep(p.trees[inCopy], d.path, d.path); err != nil {
+			return nil, err
+		}
+	}
+	return p.close, nil
+}

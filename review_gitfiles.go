@@ -1,0 +1,189 @@
+// The file changes that git's state explains: those of a stash, of a sparse checkout, and of a submodule that came or went.
+
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// withoutFilters keeps git from running a filter, as it does whenever it compares a file with the index.
+// A filtered file that git has to read then counts as edited.
+func (g gitRunner) withoutFilters() (gitRunner, gitSettings, error) {
+	settings, err := readGitConfig(g)
+	var options []string
+	for _, s := range settings {
+		section, name := s.parts()
+		if section != "filter" {
+			continue
+		} else if strings.Contains(s.key, "=") {
+			return nil, nil, fmt.Errorf("cannot turn off the git setting %s", s.key)
+		}
+		options = append(options, "-c", s.key+"="+map[string]string{"required": "false"}[name])
+	}
+	return g.with(options...), settings, err
+}
+
+// uncommittedPaths are those of the folder's repository that git status lists, relative to the folder.
+func (t *task) uncommittedPaths(repo string) (map[string]bool, error) {
+	git, _, err := t.folderGit(repo).withoutFilters()
+	if err != nil {
+		return nil, err
+	}
+	out, err := git.output("", "status", "-z", "--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
+	paths := map[string]bool{}
+	for _, item := range splitNul(out) {
+		paths[joinRel(repo, item[min(len(item), 3):])] = true
+	}
+	return paths, err
+}
+
+// stashedPaths gives what the stashes that are newer than last have put aside.
+func stashedPaths(g gitRunner, dir, last string) (paths []storedPath, err error) {
+	out, err := g.output("", "log", "--walk-reflogs", "--no-show-signature", "--format=%H %P", stashRef, "--")
+	if err != nil {
+		return nil, err
+	}
+	var pairs []string
+	for line := range strings.Lines(out) {
+		// A stash's parents are HEAD, the index and, with -u, the untracked files.
+		ids := strings.Fields(line)
+		if len(ids) < 3 {
+			continue
+		} else if ids[0] == last {
+			break
+		}
+		pairs = append(append(pairs, ids[0]+" "+ids[1], ids[2]+" "+ids[1]), ids[3:]...)
+	}
+	edits, err := g.rawDiff(asLines(pairs), "diff-tree", "--stdin", "--root", "--no-commit-id")
+	for _, e := range edits {
+		paths = append(paths, storedPath(joinRel(dir, string(e.Path))))
+	}
+	return paths, err
+}
+
+// filesAloneLines are the lines of reviewGit that bear on files, for a review that leaves git's part out.
+// A repository that git cannot read has none, since taking the files alone is the way out of that.
+func (p *workspace) filesAloneLines(changes []*fileChange) (lines []gitChange) {
+	for _, base := range p.manifest.Repos {
+		dir := string(base.Dir)
+		if p.hasStamp(base) || !slices.ContainsFunc(changes, func(c *fileChange) bool { return withinRel(c.path, dir) }) {
+			continue
+		}
+		if now, err := p.copyState(&base); err == nil {
+			found, _, _ := p.describeLeftBehind(base, &now)
+			for _, l := range found {
+				lines = append(lines, l.in(dir))
+			}
+		}
+	}
+	return lines
+}
+
+// stashedEdits are the paths at which the task has stashed something, and the folder has uncommitted work.
+func (p *workspace) stashedEdits(lines []gitChange) map[string]bool {
+	stashed := map[string]bool{}
+	for _, l := range lines {
+		if l.name != stashRef {
+			continue
+		}
+		uncommitted, err := p.task.uncommittedPaths(l.repo)
+		for _, path := range l.paths {
+			if path := string(path); err != nil || uncommitted[path] {
+				stashed[path] = true
+			}
+		}
+	}
+	return stashed
+}
+
+// leaveBehind takes out of a review the changes that would reach the folder without git's state about them.
+func (p *workspace) leaveBehind(r *review, lines []gitChange, filesAlone bool, deletions map[string]bool) {
+	sparse := map[string]bool{}
+	for _, l := range lines {
+		if l.name != sparseLineName {
+			continue
+		} else if filesAlone {
+			r.git = append(r.git, l)
+		}
+		for _, path := range l.paths {
+			sparse[string(path)] = true
+		}
+	}
+	came, went := p.reviewSubmodules(r, filesAlone)
+	if len(sparse)+len(came)+len(went) == 0 {
+		return
+	}
+	stays := func(path string) bool {
+		return sparse[path] || withinAny(parentRel(path), came) || withinAny(parentRel(path), went)
+	}
+	maps.DeleteFunc(deletions, func(path string, _ bool) bool { return stays(path) })
+	behind, holdsBehind, holdsOthers := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, c := range slices.Backward(r.all) {
+		// git wants an empty directory for a submodule that is not checked out.
+		needed := holdsOthers[c.path] || slices.Contains(came, c.path)
+		if stays(c.path) || holdsBehind[c.path] && (c.now.Kind == kindAbsent || c.base == nil && !needed) {
+			behind[c.path], holdsBehind[parentRel(c.path)] = true, true
+		} else {
+			holdsOthers[parentRel(c.path)] = true
+		}
+	}
+	r.all = slices.DeleteFunc(r.all, func(c *fileChange) bool { return behind[c.path] })
+}
+
+// reviewSubmodules finds, above the changed files, the submodules that only the copy has checked out, and the
+// repositories that the task has removed. No .git comes or goes in a commit, so their files must not either.
+func (p *workspace) reviewSubmodules(r *review, filesAlone bool) (came, went []string) {
+	above := map[string]bool{}
+	for _, c := range r.all {
+		for dir := parentRel(c.path); dir != "" && !above[dir]; dir = parentRel(dir) {
+			above[dir] = true
+		}
+	}
+	for _, dir := range slices.Sorted(maps.Keys(above)) {
+		path, known := dir+"/.git", p.manifest.repo(dir) != nil
+		inTask := p.trees[inCopy].kindAt(path) != kindAbsent
+		if !inTask && !known || inTask == (p.trees[inFolder].kindAt(path) != kindAbsent) {
+			continue
+		}
+		l := gitChange{judged: judged{kind: gitRef}, repo: dir, name: dir + "/", change: changeWord(!inTask, inTask), leftBehind: true, isWork: inTask}
+		switch {
+		case withinAny(dir, came) || withinAny(dir, went):
+			continue
+		case !inTask && isEmptyOrGone(p.trees[inCopy], dir):
+			went, l.detail = append(went, dir), "a repository and its files; git submodule deinit or rm in the folder removes them"
+		case !inTask || !p.isSubmodule(dir):
+			continue
+		case known || len(p.manifest.dirs[dir]) == 0:
+			came, l.detail = append(came, dir), "a submodule and its files; after git submodule update --init in the folder, commit brings the task's work in it"
+		case filesAlone:
+			continue
+		default:
+			l.leftBehind, l.conflict = false, "a submodule has replaced the folder's files; git submodule deinit in the task, or git init there in the folder"
+		}
+		r.git = append(slices.DeleteFunc(r.git, func(c gitChange) bool { return c.name == path && c.leftBehind }), l)
+	}
+	return came, went
+}
+
+func isEmptyOrGone(top treeDir, dir string) bool {
+	names, err := top.namesAt(dir)
+	return len(names) == 0 && (err == nil || top.kindAt(dir) != kindDir)
+}
+
+// isSubmodule reports whether the copy's repository around dir tracks it as one.
+func (p *workspace) isSubmodule(dir string) bool {
+	repo := parentRel(dir)
+	for repo != "" && p.manifest.repo(repo) == nil {
+		repo = parentRel(repo)
+	}
+	if p.manifest.repo(repo) == nil {
+		return false
+	}
+	path := strings.TrimPrefix(dir[len(repo):], "/")
+	out, _ := p.task.copyGit(repo).output("", "ls-files", "--stage", "-z", "--", path)
+	entry, _, _ := strings.Cut(out, "\x00")
+	return strings.HasPrefix(entry, gitSubmoduleMode) && strings.HasSuffix(entry, "\t"+path)
+}

@@ -1,0 +1,139 @@
+// Publishing: a server in the task, whatever address it listens on, is reached from the host's loopback and from nowhere else.
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxPublished = 64
+	// A server that restarts within this keeps its place on the host.
+	restartGrace = 2 * time.Second
+)
+
+// isEphemeral is the kernel's range in a new namespace. Tests and helpers get such ports by asking for any.
+func isEphemeral(port uint16) bool { return 32768 <= port && port <= 60999 }
+
+type publication struct {
+	server    atomic.Pointer[netip.AddrPort] // where it listens in the task
+	lastSeen  time.Time
+	listeners []net.Listener // on the host; none if it was only hinted at
+}
+
+func (p *publication) close() {
+	for _, l := range p.listeners {
+		l.Close()
+	}
+}
+
+func (n *taskNetwork) publishServers() {
+	n.mu.Lock() // before the list is taken, or one of kule's own closed meanwhile would pass for the task's
+	defer n.mu.Unlock()
+	sockets, err := n.listening()
+	if err == errNoSocketList && n.run.options.publish {
+		n.cannotPublish.Do(func() { n.run.say("note", "no server can be published: "+err.Error()) })
+	}
+	if err != nil {
+		return
+	}
+	n.followSharedPorts(portsOnEveryAddress(sockets))
+	now := time.Now()
+	for _, s := range sockets {
+		port := s.addr.Port()
+		if isEphemeral(port) || n.listeners[s.addr] != nil || n.namedInRule(port) {
+			continue
+		}
+		p := n.published[port]
+		if p == nil && len(n.published) < maxPublished {
+			p = &publication{}
+			p.server.Store(&s.addr)
+			n.published[port] = p
+			n.publish(port, p)
+		}
+		if p != nil && p.lastSeen != now {
+			p.server.Store(&s.addr)
+			p.lastSeen = now
+		}
+	}
+	for port, p := range n.published {
+		if now.Sub(p.lastSeen) > restartGrace && len(p.listeners) > 0 || n.namedInRule(port) {
+			p.close()
+			delete(n.published, port)
+			n.run.withdraw(port)
+		}
+	}
+}
+
+func (n *taskNetwork) publish(port uint16, p *publication) {
+	if !n.run.options.publish {
+		if n.run.label != "" {
+			n.run.say("hint", fmt.Sprintf("a server listens on port %d in the task; with --publish, this computer could reach it", port))
+		}
+		return
+	}
+	var err error
+	remark := ""
+	if p.listeners, err = listenOnHost(port); err != nil {
+		remark = fmt.Sprintf(" (port %d in the task; here that one is taken)", port)
+		p.listeners, err = listenOnHost(0)
+	}
+	if err != nil {
+		n.run.say("note", fmt.Sprintf("cannot publish port %d: %v", port, err))
+		return
+	}
+	for _, l := range p.listeners {
+		go serveEach(l, func(c net.Conn) {
+			relayTo(c, func() (net.Conn, error) { return n.dial(*p.server.Load()) })
+		})
+	}
+	n.run.announce(publishedServer{Port: port, HostPort: portOf(p.listeners[0])}, remark)
+}
+
+// listenOnHost takes a port on both loopback addresses, since browsers try either for localhost.
+func listenOnHost(port uint16) ([]net.Listener, error) {
+	v4, err := net.Listen("tcp4", target{"127.0.0.1", port}.String())
+	if err != nil {
+		return nil, err
+	}
+	v6, err := net.Listen("tcp6", target{"::1", portOf(v4)}.String())
+	switch {
+	case err == nil:
+		return []net.Listener{v4, v6}, nil
+	case errors.Is(err, unix.EADDRINUSE) && port != 0:
+		v4.Close()
+		return nil, err
+	}
+	return []net.Listener{v4}, nil
+}
+
+func (n *taskNetwork) dial(server netip.AddrPort) (net.Conn, error) {
+	fd, sockaddr, err := n.socketFor(server) // the kernel takes an unspecified address for loopback
+	if err != nil {
+		return nil, err
+	}
+	unix.SetNonblock(fd, true)
+	if err := unix.Connect(fd, sockaddr); err != nil && err != unix.EINPROGRESS {
+		unix.Close(fd)
+		return nil, err
+	}
+	return adopt(fd, net.FileConn) // a failure to connect shows at the first read
+}
+
+// relayTo carries near to whatever dial reaches, and closes both.
+func relayTo(near net.Conn, dial func() (net.Conn, error)) {
+	defer near.Close()
+	if far, err := dial(); err == nil {
+		defer far.Close()
+		r := startRelay(near, far)
+		r.send(nil)
+		r.finish()
+	}
+}

@@ -1,0 +1,110 @@
+// A task opened for work: its two trees, its manifest, and the folder's lock.
+
+package main
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A workspace is a task opened for work: its two trees, and what they last had in common.
+type workspace struct {
+	task      *task
+	trees     [2]treeDir
+	manifest  *manifest
+	rules     *folderRules
+	began     time.Time
+	looksOnly bool
+	unsaved   atomic.Bool         // the manifest has learnt something
+	listings  map[string][]string // of the folder
+	open      openFiles
+	distrust  [2]bool // on this side a stamp does not prove that a file is untouched
+	unlock    func()
+}
+
+// openWorkspace takes the folder's lock: shared to look, exclusive to change either side.
+func openWorkspace(t *task, how int) (*workspace, error) {
+	p := &workspace{task: t, looksOnly: how == unix.LOCK_SH, listings: map[string][]string{}}
+	var err error
+	if p.unlock, err = lockFolder(t.home, t.folder, how); err != nil {
+		return nil, err
+	}
+	if err := p.load(); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *workspace) load() (err error) {
+	t := p.task
+	p.began = time.Now()
+	if p.rules, err = newFolderRules(t); err != nil {
+		return err
+	}
+	if p.looksOnly {
+		go p.rules.scopeOf(".git") // asks git for its settings while the manifest is read
+	}
+	if p.manifest, err = t.readManifest(); err != nil {
+		return err
+	}
+	if err := p.openFolder(); err != nil {
+		return err
+	}
+	if p.trees[inCopy], err = openTree(t.copyDir()); isMissing(err) {
+		return withHint(err, "kule rm --force "+t.id+" removes the task")
+	} else if err != nil {
+		return withHint(err, "chmod u+rwx "+shellQuote(t.copyDir()))
+	}
+	for s, top := range p.trees {
+		p.distrust[s] = top.missesMappedWrites()
+	}
+	return nil
+}
+
+func (t *task) readManifest() (*manifest, error) {
+	m, err := readManifest(t.manifestPath())
+	if err != nil {
+		err = withHint(err, fmt.Sprintf("kule use %s, in its folder, compares the copy with the folder afresh; kule rm --force %[1]s removes the task", t.id))
+	}
+	return m, err
+}
+
+func (p *workspace) openFolder() (err error) {
+	t := p.task
+	if p.trees[inFolder], err = openTree(t.folder); err != nil {
+		return withHint(fmt.Errorf("cannot open the folder of task %s: %w", t.id, err),
+			fmt.Sprintf("if it has moved, run kule use %s in its new place; the task's files are in %s", t.label(), t.copyDir()))
+	}
+	return nil
+}
+
+func (p *workspace) close() {
+	p.trees[inFolder].close()
+	p.trees[inCopy].close()
+	p.unlock()
+}
+
+func (p *workspace) saveManifest() error {
+	return writeAtomic(p.task.manifestPath(), p.manifest.encode())
+}
+
+// folderInfo is what the folder has under exactly this spelling, also on a disk that folds case or Unicode forms.
+func (p *workspace) folderInfo(path string) (nodeInfo, error) {
+	info, err := p.trees[inFolder].stat(path)
+	for rest := path; rest != "" && err == nil && info.Kind != kindAbsent; {
+		dir, name := splitRel(rest)
+		if _, listed := p.listings[dir]; !listed {
+			p.listings[dir], err = p.trees[inFolder].namesAt(dir)
+		}
+		if _, found := slices.BinarySearch(p.listings[dir], name); !found {
+			info = nodeInfo{}
+		}
+		rest = dir
+	}
+	return info, err
+}
