@@ -269,3 +269,35 @@ func (r *agentRun) leave() {
 		release()
 	}
 }
+
+// hideLogins closes every agent's login that the copy holds, because the user keeps that agent's state in the folder.
+// Every run does this, so it reads profiles only if the user has some.
+func (s *survey) hideLogins(h *home, copyDir string) {
+	var agents []*agent
+	if pathExists(h.agentsPath()) {
+		agents, _ = loadAgents(h) // kule run reports a broken file
+	}
+	for _, kind := range loginKinds() {
+		// The variable that leads into the folder may not be set now, so the usual name is tried there too.
+		inFolder := kind
+		inFolder.place = movableDir{usual: s.folder + strings.TrimPrefix(kind.place.usual, "~")}
+		agents = append(agents, &agent{name: kind.name, login: &kind, state: kind.place}, &agent{name: kind.name, login: &inFolder, state: inFolder.place})
+	}
+	for _, a := range agents {
+		if a.login == nil {
+			continue
+		}
+		dir := a.loginDir(s.home)
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if !isLoginFile(entry.Name()) {
+				continue
+			}
+			real, _ := filepath.EvalSymlinks(dir + "/" + entry.Name())
+			login := grant{Host: real, Why: a.name + "'s login"}
+			if rest, inFolder := strings.CutPrefix(real, s.folder+"/"); inFolder && treeHas(copyDir, rest) && !slices.Contains(s.hidden, login) {
+				s.hidden = append(s.hidden, login)
+			}
+		}
+	}
+}
