@@ -10,7 +10,7 @@ WITH_TOOLS = agents=$$(testdata/install-agents) && tools=$$(testdata/install-too
 kule:
 	go build -trimpath -o $@ .
 
-# Offline, with Go and git alone. The skipped tests are named at the end.
+# Offline, with Go and git alone. It prints the failures, the skips and a count.
 test:
 	@testdata/go-test -timeout 20m
 
@@ -23,6 +23,7 @@ test-race:
 
 lint:
 	@test -z "$$(gofmt -l *.go)" || { echo "run gofmt on:" $$(gofmt -l *.go); exit 1; }
+	shellcheck testdata/go-test
 	GOBIN=$(CURDIR)/.tools GOOS= GOARCH= go install $(STATICCHECK)
 	for os in linux darwin; do GOOS=$$os go vet . && GOOS=$$os .tools/staticcheck . || exit 1; done
 
