@@ -219,7 +219,7 @@ func TestModelAPIAndKeyAreTheAgentsAlone(t *testing.T) {
 		w.kule("secrets", "remove", "MY_OTHER_KEY").ok()
 		w.sh("echo " + madeUpKey + " | " + kuleBinary + " secrets add MY_OTHER_KEY --header X-Own-Key --host " + host).ok()
 		w.asAgent("mine", call).prints("real key: true\n")
-		w.box(call).fails()
+		w.box(call).fails("error: 403")
 		w.kule("secrets", "remove", "MY_OTHER_KEY").ok()
 
 		w.setenv("MINE_KEY", madeUpKey+"\r\n")

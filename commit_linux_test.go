@@ -179,7 +179,7 @@ func TestRecoveryClearsItsOwnLockAndNoOther(t *testing.T) {
 	w.sh(firstCommit).ok()
 	w.startTask().inside("echo task > a; git commit -qam two")
 	w.killOnceReplaced()
-	w.sh("git commit -qam user").fails().says("index.lock")
+	w.sh("git commit -qam user").fails("index.lock")
 	w.kule("list").ok().says("taken back")
 	w.sh("git status -s; ls .git | sed -n '/lock\\|kule/p'").prints("")
 

@@ -401,7 +401,7 @@ func TestForkingStopsAtTheCap(t *testing.T) {
 	w := newUserWorld(t)
 	w.box("grep 'Max processes' /proc/self/limits").ok().says(fmt.Sprint(" ", maxProcesses, " "))
 	fullOnly(t)
-	r := w.box(fmt.Sprintf(`i=0; trap 'echo $i' EXIT; while [ $i -lt %d ]; do sleep 1000 & i=$((i+1)); done`, maxProcesses+200)).fails()
+	r := w.box(fmt.Sprintf(`i=0; trap 'echo $i' EXIT; while [ $i -lt %d ]; do sleep 1000 & i=$((i+1)); done`, maxProcesses+200)).fails("fork")
 	if n, _ := strconv.Atoi(strings.TrimSpace(r.stdout)); n < maxProcesses-100 || n > maxProcesses {
 		t.Errorf("the run forked %d times", n)
 	}
@@ -509,7 +509,7 @@ func TestGPUDevicesNeedTheFlag(t *testing.T) {
 		for d in null dri/renderD128 nvidia0; do mknod -m 666 /dev/$d c 1 3; done; exec "$@"`, "sh"}
 	for _, device := range []string{"/dev/dri/renderD128", "/dev/nvidia0"} {
 		w.box("cat "+device, "--gpu").ok()
-		w.box("cat " + device).fails()
+		w.box("cat " + device).fails(device + ": No such file")
 	}
 }
 

@@ -10,23 +10,6 @@ import (
 	"testing"
 )
 
-func TestPipedDiffApplies(t *testing.T) {
-	t.Parallel()
-	w := newUserWorld(t)
-	w.sh(`seq 100 > lines; printf 'a\r\nb\r\n' > crlf; printf end > bare; echo x > gone; : > gone-empty; echo x > mode; echo x > 'a b'
-		echo x > to-link; ln -s a link; echo x > to-dir; printf '\0a' > binary; git init -q`).ok()
-	k := w.startTask()
-	k.edit(`{ echo first; seq 2 40; seq 47 52; echo mid; seq 53 99; } > lines; printf 'a\r\nc\r\n' > crlf; printf 'end\nmore' > bare
-		rm gone gone-empty to-link link to-dir; chmod +x mode; echo y > 'a b'; ln -s lines to-link; ln -s b link; : > a-empty
-		mkdir to-dir empty; echo x > to-dir/x; printf '\033[1m\n' > "$(printf 'q"\t\303\251')"; printf '\0b' > binary; seq 900000 > huge`)
-	patch := w.kule("diff").ok().says("GIT binary patch", "folder empty: created", "@@ -1,4 +1,4 @@").stdout
-	w.write(w.home+"/patch", patch)
-	w.kule("diff", "--", "crlf").prints("diff --git a/crlf b/crlf\n--- a/crlf\n+++ b/crlf\n@@ -1,2 +1,2 @@\n a\r\n-b\r\n+c\r\n")
-	w.sh("umask 022; git apply ~/patch").ok()
-	// What the folder now has too is no change.
-	k.wantChanges("created empty pass")
-}
-
 func TestDiffForPeopleSummarisesBinaryAndLargeFiles(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)

@@ -93,7 +93,7 @@ func TestNodeAndJavaConnectThoughTheyIgnoreTheProxy(t *testing.T) {
 		}}`)
 	const clients = `node -e 'fetch(process.argv[1]).then(r => r.text()).then(t => process.stdout.write(t))' https://ignored.example.test/
 		java Get.java https://ignored.example.test/`
-	w.kule("exec", "--", "sh", "-c", clients).fails().omits("reached").says("hint: kule rules allow ignored.example.test:443")
+	w.kule("exec", "--", "sh", "-c", clients).fails("hint: kule rules allow ignored.example.test:443").omits("reached")
 	w.kule("rules", "allow", "ignored.example.test", "--read-only").ok()
 	w.box(clients).prints("reached\nreached\n")
 }
@@ -123,7 +123,7 @@ func TestMavenSeesNothingOfTheUsersRepository(t *testing.T) {
 	w.write(w.home+"/.m2/repository/test/parent/1/parent-1.pom", fmt.Sprintf(pom, parent))
 	w.write("pom.xml", fmt.Sprintf(pom, "<parent>"+parent+"</parent><artifactId>app</artifactId>"))
 	w.sh("MAVEN_OPTS=-Duser.home=$HOME mvn39 -B -o validate").ok()
-	w.box("mvn39 -B -o validate").fails().says("Non-resolvable parent POM")
+	w.box("mvn39 -B -o validate").fails("Non-resolvable parent POM")
 }
 
 func TestYarn4Installs(t *testing.T) {
@@ -160,7 +160,7 @@ func TestGitClonesOverSSH(t *testing.T) {
 		}
 	}()
 	clone := `GIT_SSH_COMMAND='ssh -i key -o StrictHostKeyChecking=no' git clone -q me@ssh.example.test:repo; cat repo/file`
-	w.box(clone).fails()
+	w.reported(clone, "--keep-env").fails("net: ssh.example.test:22 · refused")
 	w.box(clone, "--allow", "ssh.example.test:22").prints("cloned\n")
 }
 

@@ -5,10 +5,13 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -77,6 +80,24 @@ func needTool(t testing.TB, name string) string {
 		t.Skipf("needs %s", name)
 	}
 	return path
+}
+
+// gitFeatures has, for each thing that only a recent git can do, a command that needs it.
+var gitFeatures = map[string]string{
+	"git-reftable":      "git init --ref-format=reftable",
+	"git-hook-settings": "git init; git -c hook.x.event=pre-commit -c hook.x.command=true hook run pre-commit",
+}
+
+// gitWith gives the directory of a git that has a feature: the system's, or else that of git-new.
+func (w *world) gitWith(feature string) string {
+	w.t.Helper()
+	git := needTool(w.t, "git")
+	if w.sh("cd $(mktemp -d ~/probe.XXXX); "+gitFeatures[feature]).code != 0 {
+		var err error
+		git, err = filepath.EvalSymlinks(needTool(w.t, "git-new"))
+		must(w.t, err)
+	}
+	return filepath.Dir(git)
 }
 
 const systemPath = "/usr/local/bin:/usr/bin:/bin:/usr/local/go/bin:/usr/sbin:/sbin"
@@ -360,13 +381,16 @@ func (r ran) ok() ran {
 	return r.exits(0)
 }
 
-// fails wants the command itself to fail, not kule.
-func (r ran) fails() ran {
+// fails wants the command to start, fail, and give the reason. A failure of kule does not count,
+// nor do 126 and 127, with which a missing program would pass for a wall.
+func (r ran) fails(reason string, more ...string) ran {
 	r.t.Helper()
-	if r.code == 0 || r.code == exitKuleFailed {
+	if reason == "" {
+		r.t.Fatal("fails needs a reason")
+	} else if slices.Contains([]int{0, exitKuleFailed, 126, 127}, r.code) {
 		r.t.Fatalf("want a failure of the command from %v", r)
 	}
-	return r
+	return r.says(reason).says(more...)
 }
 
 // says wants each text somewhere in stdout or stderr.
@@ -406,5 +430,91 @@ func eventually(t testing.TB, what string, done func() bool) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
+	}
+}
+
+// A testTask is a task whose copy a test edits from outside, as quickly as a command in it would.
+type testTask struct {
+	*world
+	id, copy string
+}
+
+func (w *world) startTask(args ...string) testTask {
+	w.t.Helper()
+	fields := strings.Fields(w.kule(append([]string{"new"}, args...)...).ok().stdout)
+	return testTask{w, fields[1], w.kuleHome + "/tasks/" + fields[1] + "/copy"}
+}
+
+// approve looks at the changes and commits them all.
+func (w *world) approve(options ...string) ran {
+	w.t.Helper()
+	w.kule(append([]string{"status"}, options...)...).ok()
+	return w.kule(append([]string{"commit", "--approve"}, options...)...)
+}
+
+func (k testTask) edit(script string) ran {
+	k.t.Helper()
+	return k.sh("cd " + shellQuote(k.copy) + "\n" + script).ok()
+}
+
+// inside runs a script in the task's sandbox, without a sync.
+func (k testTask) inside(script string) ran {
+	k.t.Helper()
+	return k.box(script, k.id, "--no-network").ok()
+}
+
+// wantChanges takes "CHANGE PATH VERDICT" for each change that status lists.
+func (k testTask) wantChanges(want ...string) {
+	k.t.Helper()
+	var status struct {
+		Changes []struct{ Path, Change, Verdict string }
+	}
+	must(k.t, json.Unmarshal([]byte(k.kule("status", k.id, "--json").ok().stdout), &status))
+	var got []string
+	for _, c := range status.Changes {
+		got = append(got, c.Change+" "+c.Path+" "+c.Verdict)
+	}
+	if asLines(got) != asLines(want) {
+		k.t.Fatalf("status lists\n%swant\n%s", asLines(got), asLines(want))
+	}
+}
+
+// treeState describes every path below top, without those that have one of the skipped names.
+func treeState(t testing.TB, top string, skipped ...string) map[string]string {
+	t.Helper()
+	state := map[string]string{}
+	must(t, filepath.WalkDir(top, func(path string, d fs.DirEntry, err error) error {
+		if err != nil || path == top {
+			return err
+		}
+		for _, name := range skipped {
+			if d.Name() == name && d.IsDir() {
+				return fs.SkipDir
+			} else if d.Name() == name {
+				return nil
+			}
+		}
+		info, err := d.Info()
+		var data []byte
+		if target, linkErr := os.Readlink(path); linkErr == nil {
+			data = []byte(target)
+		} else if d.Type().IsRegular() {
+			data, err = os.ReadFile(path)
+		}
+		state[path[len(top)+1:]] = fmt.Sprintf("%v %.4x", info.Mode(), sha256.Sum256(data))
+		return err
+	}))
+	return state
+}
+
+func wantTree(t testing.TB, what string, got, want map[string]string) {
+	t.Helper()
+	for _, path := range sortedKeysOfBoth(got, want) {
+		if got[path] != want[path] {
+			t.Errorf("%s: %q is %q, want %q", what, path, got[path], want[path])
+		}
+	}
+	if !maps.Equal(got, want) {
+		t.FailNow()
 	}
 }

@@ -48,9 +48,9 @@ func TestAFolderWithAHiddenFileNeedNotBeListable(t *testing.T) {
 	w := newUserWorld(t)
 	w.sh("mkdir -p ~/up/shown/closed ~/full; cd ~/up/shown; echo text | tee file secret closed/file closed/secret ~/full/secret; chmod 311 closed ~/up").ok()
 	w.sh(fmt.Sprint("cd ~/full; seq ", maxRebuiltEntries, " | xargs touch")).ok()
-	w.box("cd ~/up/shown; cat file closed/file ~/full/1; ! cat secret closed/secret ~/full/secret; grep -c /full/ /proc/self/mounts",
+	w.box("cd ~/up/shown; cat file closed/file ~/full/1; cat secret closed/secret ~/full/secret || echo $?; grep -c /full/ /proc/self/mounts",
 		"--reveal", "~/up/shown", "--reveal", "~/full", "--hide", "~/up/shown/secret", "--hide", "~/up/shown/closed/secret", "--hide", "~/full/secret").
-		prints("text\ntext\n1\n")
+		prints("text\ntext\n1\n1\n").says("cat: secret: Permission denied", "closed/secret: Permission denied", "full/secret: Permission denied")
 }
 
 func TestRootMountsBelowAReadOnlyFolderOfTheTasksHome(t *testing.T) {
@@ -70,7 +70,7 @@ func TestARevealedFolderInTheHomeHasNoWritableFIFO(t *testing.T) {
 	w.sh("mkdir ~/shown; mkfifo ~/shown/fifo").ok()
 	const write = "exec 3<>~/shown/fifo"
 	w.box(write, "--allow-write", "~/shown").ok()
-	w.box(write, "--reveal", "~/shown").fails()
+	w.box(write, "--reveal", "~/shown").fails("fifo: Permission denied")
 	run := w.start(w.command(kuleBinary, "exec", "--reveal", "~/shown", "--", "sh", "-c", "echo ready; read x; cat ~/shown/later"))
 	run.await("ready")
 	w.write(w.home+"/shown/later", "made later")

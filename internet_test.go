@@ -258,7 +258,7 @@ func TestInternetServesItsOwnSitesAndNoOthers(t *testing.T) {
 	w := newUserWorld(t)
 	w.trustInternet()
 	w.sh("curl -sS https://own.example.test/").prints("hello")
-	w.sh("curl -sS https://nowhere.example.test/").fails().says("resolve")
+	w.sh("curl -sS https://nowhere.example.test/").fails("resolve")
 	if lookups("nowhere.example.test") == 0 {
 		t.Error("the resolver did not record a query")
 	}

@@ -1,12 +1,12 @@
+// Finding, masking and restoring secrets in files. Sessions are in testdata/script/masked.txt.
+
 package main
 
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -197,50 +197,6 @@ func FuzzMask(f *testing.F) {
 			t.Fatalf("%q was masked as %q and came back as %q, error %v", data, masked, back, err)
 		}
 	})
-}
-
-func TestEnvFilesAreMaskedBothWays(t *testing.T) {
-	t.Parallel()
-	const token, rotated = "sk-test-4f9a8b7c6d5e4f3a2b1c0d9e", "sk-test-0e1d2c3b4a5f6e7d8c9b0a1f"
-	w := newUserWorld(t)
-	text := "\ufeffPORT=1\r\nexport API_KEY=\"" + token + "\"\r\n"
-	w.write("tracked.env", "API_KEY=sk-test-everyone-has-this-1234\n")
-	w.sh("git init -q; git add -A").ok()
-	w.write(".env", text)
-	w.write("web/.npmrc", "//registry.example.test/:_authToken="+token+"\n")
-	w.write(".env.huge", "API_KEY="+token+"\n"+strings.Repeat("#\n", maxMaskedFile))
-	w.kule("new").ok().says("masked in .env: API_KEY", "masked in web/.npmrc", "left out .env.huge").omits(token, "tracked.env")
-	k := w.startTask()
-	noSecret := func() { w.sh(fmt.Sprintf("! grep -rq -e %s -e %s %s/..", token, rotated, k.copy)).ok() }
-	noSecret()
-	k.edit("grep -q everyone tracked.env")
-	k.wantChanges()
-
-	k.edit(`sed 's/PORT=1/PORT=2/' .env > n; mv n .env`)
-	w.kule("diff").ok().says("PORT=2").omits(token)
-	w.kule("commit").exits(exitHeld).says("masked-secrets")
-	w.kule("commit", "--approve").ok()
-	if want := strings.Replace(text, "=1", "=2", 1); w.read(".env") != want {
-		t.Fatalf("the folder's .env is %q, want %q", w.read(".env"), want)
-	}
-	k.wantChanges()
-	w.kule("undo").ok()
-	if w.read(".env") != text {
-		t.Fatal("undo did not bring .env back byte for byte")
-	}
-	w.kule("rollback").ok()
-	noSecret()
-
-	w.write(".env", "PORT=3\nAPI_KEY="+rotated+"\n")
-	w.write(".env.local", "SECRET="+rotated+"\n")
-	w.kule("sync").ok().says("masked in .env.local: SECRET")
-	k.edit("grep -q PORT=3 .env")
-	noSecret()
-	k.wantChanges()
-
-	if data, _ := os.ReadFile(w.startTask("--keep-env").copy + "/.env"); !strings.Contains(string(data), rotated) {
-		t.Fatal("--keep-env masked the file")
-	}
 }
 
 func TestPlaceholdersAreCountedAcrossReads(t *testing.T) {

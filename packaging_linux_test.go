@@ -66,7 +66,7 @@ func runMainJob(t *testing.T, binary, version string) {
 		kule("version").ok().says("kule " + version)
 		kule("exec", "--", "npm", "install", "plain").ok().says("tunneled (package-registries)", "~ package.json  waits")
 		kule("exec", "--", "node", "-p", `require("plain")`).prints("plain\n")
-		kule("exec", "--", "cat", w.home+"/.ssh/id").fails()
+		kule("exec", "--", "cat", w.home+"/.ssh/id").fails(".ssh/id: No such file")
 		kule("commit").exits(exitHeld)
 		kule("commit", "--approve").ok()
 		w.sh("grep plain package.json").ok()

@@ -53,10 +53,10 @@ func TestExecReportsAndLogsConnections(t *testing.T) {
 		w.kule("new").ok()
 		w.kule("log").prints("no connections\n")
 		w.kule("log", "--json").prints("[]\n")
-		w.reported(fmt.Sprintf("curl -sS https://%s; curl -sS https://%[1]s; curl -sS http://%s; curl -sS https://%[2]s", allowed, refused), "--allow", allowed).fails().says(
+		w.reported(fmt.Sprintf("curl -sS https://%s; curl -sS https://%[1]s; curl -sS http://%s; curl -sS https://%[2]s", allowed, refused), "--allow", allowed).fails(
 			"hellohello", "kule: refused, would wait for approval", "net: "+allowed+":443 · tunneled (", ") ×2\n",
 			"net: "+refused+":443 · refused, would wait for approval; the command line asks no one (no-rule-lets-it-pass)\nhint: kule rules allow "+refused+":443\n")
-		w.box("curl -sS --noproxy '*' https://" + refused).fails()
+		w.box("curl -sS --noproxy '*' https://" + refused).fails("alert access denied")
 		if lookups(refused) > 0 {
 			t.Error("a refused name was looked up")
 		}
@@ -91,12 +91,12 @@ func TestExecBehindACompanyProxy(t *testing.T) {
 	w.setenv("HTTPS_PROXY", "me:p%40ss@proxy.company.test:3128")
 	w.setenv("NO_PROXY", "wiki.company.test")
 	// Without the company's authority, neither the client nor kule believes the server.
-	w.box("curl -fsS https://blind.company.test").fails().says("certificate")
-	w.reported("curl -fsS https://read.company.test").fails().says("failed, tls: failed to verify certificate")
+	w.box("curl -fsS https://blind.company.test").fails("certificate")
+	w.reported("curl -fsS https://read.company.test").fails("failed, tls: failed to verify certificate")
 	w.write(w.home+"/company.pem", w.read(internet.caFile))
 	w.setenv("NODE_EXTRA_CA_CERTS", w.home+"/company.pem")
 	w.box("curl -fsS https://blind.company.test https://read.company.test https://wiki.company.test").prints("ok ok wiki")
-	w.box("env; curl -fsS https://refused.company.test").fails().omits("p%40ss")
+	w.box("env; curl -fsS https://refused.company.test").fails("error: 403").omits("p%40ss")
 	if seen := company.requests(); strings.Count(seen, "CONNECT") != 4 || strings.Contains(seen, "refused") || strings.Contains(seen, "wiki") {
 		t.Errorf("the company's proxy saw:\n%s", seen)
 	}
@@ -139,7 +139,7 @@ func TestRealClientsSpendASecret(t *testing.T) {
 			w.addSecret("API_KEY", apiKey, host)
 			script = "url=https://" + host + "/\n" + script
 			if tool == "curl" {
-				w.box(script).fails() // a secret does not by itself let its host pass
+				w.box(script).fails("error: 403") // a secret does not by itself let its host pass
 				defer w.holdsNowhere(apiKey)
 			}
 			w.reported(script, "--allow", host).prints("key " + apiKeyBlanked).says("· with API_KEY")
@@ -204,7 +204,7 @@ func TestGitFetchesFromAReadOnlyHostAndCannotPush(t *testing.T) {
 	host := gitSite(t, w, "readonly.git.test", "")
 	w.kule("rules", "allow", host, "--read-only").ok()
 	w.box("git clone -q https://" + host + "/r.git; cd r; git fetch; git -c protocol.version=0 fetch; git commit -q --allow-empty -m second").ok()
-	w.reported("git -C r push").fails().says("remote: kule: cut, the host is read-only", "net: "+host+":443 · cut", "kule rules allow "+host+":443")
+	w.reported("git -C r push").fails("remote: kule: cut, the host is read-only", "net: "+host+":443 · cut", "kule rules allow "+host+":443")
 	w.box("cd r; git fetch; git log --format=%s origin/main").prints("first\n")
 	w.kule("rules", "allow", host).ok()
 	w.box("cd r; git push -q; git log --format=%s origin/main").prints("second\nfirst\n")

@@ -654,7 +654,7 @@ func TestCertificatesPassStrictOpenSSL(t *testing.T) {
 	}
 	const verify = "openssl verify -x509_strict -check_ss_sig -purpose sslserver -CAfile ca.pem "
 	w.sh(verify + "-verify_hostname a.test a.test; " + verify + "-verify_ip 192.0.2.1 192.0.2.1").ok()
-	w.sh(verify + "b.test").fails().says("permitted subtree violation")
+	w.sh(verify + "b.test").fails("permitted subtree violation")
 }
 
 func TestTrustHoldsCertificatesAndNoKey(t *testing.T) {

@@ -94,7 +94,7 @@ func (reg *testRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (reg *testRegistry) cannotWrite(w *world, host, script string) ran {
 	w.t.Helper()
 	before := reg.writes.Load()
-	refused := w.reported(script).fails().says("net: " + host + ":443 · cut, the host is read-only")
+	refused := w.reported(script).fails("net: " + host + ":443 · cut, the host is read-only")
 	if reg.writes.Load() != before {
 		w.t.Fatalf("%s reached the registry", script)
 	}
@@ -160,7 +160,7 @@ func TestNpmSpendsAProjectsMaskedToken(t *testing.T) {
 	newSite(t, host).https(443, (&testRegistry{files: npmPackage(host, "lib"), token: token}).ServeHTTP)
 	w.write(".npmrc", "registry=https://"+host+"/\n//"+host+"/:_authToken="+token+"\ncafile="+w.path("corp.pem")+"\nfetch-retries=0\n")
 	w.write("corp.pem", w.read(internet.caFile))
-	w.reported("npm view lib version").fails().says("net: " + host + ":443 · refused")
+	w.reported("npm view lib version").fails("net: " + host + ":443 · refused")
 	w.kule("rules", "allow", host, "--read-only").ok()
 	w.reported("cat .npmrc >&2; npm view lib version").prints("1.0.0\n").says("with PROJECT_NPMRC_").omits(token)
 }
@@ -268,17 +268,17 @@ func TestPipNeverTakesAPublicPackageForAPrivateOne(t *testing.T) {
 	const download, cut = "pip download --disable-pip-version-check --no-input --no-cache-dir --retries 0 -d $(mktemp -d) ", "pip could not read its index"
 	extraIndex("https://dev:made%2Fup%20password@private.pip.test/")
 	w.reported("env; "+download+"pay").ok().says("pay-2.0", "with REGISTRY_PASSWORD_1").omits("up%20password", password)
-	w.box(download+"pay", "--open-network").fails().says("No matching distribution")
+	w.box(download+"pay", "--open-network").fails("No matching distribution")
 	extraIndex("http://dev:made%2Fup%20password@private.pip.test/")
-	w.reported(download+"pay").fails().says("is sent only over HTTPS", cut)
+	w.reported(download+"pay").fails("is sent only over HTTPS", cut)
 	extraIndex("https://private.pip.test/") // its password is in a keyring
-	w.reported(download + "pay").fails().says(cut)
+	w.reported(download + "pay").fails(cut)
 
 	extraIndex("")
 	w.write("requirements.txt", "--extra-index-url https://project.pip.test/\npay\n")
 	w.box(download + "pay").ok().says("pay-0.1")
 	for _, rule := range []string{"project.pip.test:443", "project.pip.test:443 --private --read-only"} {
-		w.reported(download+"-r requirements.txt").fails().says(cut, "hint: kule rules allow "+rule+"\n")
+		w.reported(download+"-r requirements.txt").fails(cut, "hint: kule rules allow "+rule+"\n")
 		w.sh(kuleBinary + " rules allow " + rule).ok()
 	}
 	w.box(download + "-r requirements.txt").ok().says("pay-3.0")
@@ -295,13 +295,13 @@ func TestReadingARegistryNeverLetsATaskPublish(t *testing.T) {
 	w.write(".npmrc", "//"+host+"/:_authToken="+token+"\n")
 	const curl = `curl -sSf -H "Authorization: Bearer $(cut -d= -f2 .npmrc)" https://` + host + "/lib"
 	for _, rule := range []string{host + ":443", host + ":443 --private --read-only"} {
-		w.reported(curl).fails().says("hint: kule rules allow " + rule + "\n")
+		w.reported(curl).fails("hint: kule rules allow " + rule + "\n")
 		w.sh(kuleBinary + " rules allow " + rule).ok()
 	}
 	w.kule("rules", "allow", host, "--private").ok()
 	w.box(curl).prints("read")
-	w.reported(curl + " -X PUT").fails().says("kule rules allow " + host + ":443 --write")
-	w.box(curl+" -X PUT", "--allow", host).fails()
+	w.reported(curl + " -X PUT").fails("kule rules allow " + host + ":443 --write")
+	w.box(curl+" -X PUT", "--allow", host).fails("error: 403")
 	if reg.writes.Load() > 0 {
 		t.Fatal("the task published")
 	}

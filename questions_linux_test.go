@@ -59,8 +59,8 @@ func TestNothingInATaskCanAnswer(t *testing.T) {
 		answer := fmt.Sprintf("KULE_HOME=%s ./kule answer %s deny", w.kuleHome, id)
 		rename := fmt.Sprintf("cd %s/questions; mv %s.json %[2]s.deny", w.kuleHome, id)
 		for _, options := range [][]string{nil, {"--open-network"}} {
-			w.box(answer, options...).fails()
-			w.box(rename, options...).fails()
+			w.box(answer, options...).fails("no open question has the id")
+			w.box(rename, options...).fails("cd", w.kuleHome+"/questions")
 		}
 		w.sh(answer).ok()
 		must(t, cmd.Wait())

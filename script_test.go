@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,11 +17,21 @@ import (
 	"testing"
 )
 
-// scriptShell reads the names of files that each hold a command, and answers with the first failure in it, or 0.
+// scriptShell defines what scripts may call. Then it reads the names of files that each hold a command,
+// and answers with the first failure in it, or 0.
 const scriptShell = `
 save() { git add -A && git commit -qm "${1:-start}"; }
-box() { kule exec --quiet -- bash -ec "$1"; }
+gitview() { bash -ec '` + gitView + `'; }
+box() { kule exec --quiet "${@:1:$#-1}" -- bash -ec "$(declare -f save gitview); ${!#}"; }
+edit() { (copy=$(kule path) && cd "$copy" && bash -ec "$1"); }
+changes() {
+	kule status --json | awk -F'"' '/^  "/ { list = $2 } list == "changes" { is[$2] = $4 }
+		list == "changes" && /^    }/ { print is["change"], is["path"], is["verdict"] }'
+}
+modes() { cd "$1" && find . -mindepth 1 -name "$2" -prune -o -exec ls -ld {} + | awk '{ print substr($1, 1, 10), $NF }'; }
+same() { diff -r --no-dereference -x "$3" "$1" "$2" && diff <(modes "$1" "$3") <(modes "$2" "$3"); }
 await() { local n; for n in {1..1200}; do eval "$1" && return; sleep .05; done; echo "gave up waiting for $1"; return 1; }
+set -o pipefail
 trap 'failure=${failure:-$?}' ERR
 while read -r next; do
 	failure=
@@ -31,7 +42,7 @@ done`
 // A script is one test: a part of a file, from its "== name" line to the next.
 type script struct {
 	name     string
-	needs    []string // programs, "root" or "user"
+	needs    []string // programs, keys of gitFeatures, "linux", "root" or "user"
 	commands []scriptCommand
 }
 
@@ -39,7 +50,7 @@ type scriptCommand struct {
 	place, text  string
 	code         int
 	want, banned []string
-	silent       bool
+	complete     bool // want lists all of the output
 }
 
 func TestScripts(t *testing.T) {
@@ -73,22 +84,23 @@ func TestScripts(t *testing.T) {
 func readScripts(t *testing.T, file string) (scripts []*script) {
 	data, err := os.ReadFile(file)
 	must(t, err)
-	s, c := new(script), new(scriptCommand)
+	setup := new(script) // the commands above the first name
+	s := setup
+	var c *scriptCommand
 	for i, line := range strings.Split(string(data), "\n") {
 		place := fmt.Sprintf("%s:%d", file, i+1)
 		switch mark, rest, _ := strings.Cut(line, " "); {
 		case line == "" || mark == "#":
 		case mark == "==":
-			s = &script{name: rest}
+			s = &script{name: rest, needs: setup.needs, commands: slices.Clone(setup.commands)}
+			c = nil
 			scripts = append(scripts, s)
-		case s.name == "":
-			t.Fatalf("%s: a script starts with == and its name", place)
 		case mark == "[needs]":
-			s.needs = strings.Fields(rest)
+			s.needs = slices.Concat(s.needs, strings.Fields(rest))
 		case mark == "$":
 			s.commands = append(s.commands, scriptCommand{place: place, text: rest})
 			c = &s.commands[len(s.commands)-1]
-		case len(s.commands) == 0:
+		case c == nil:
 			t.Fatalf("%s: no command comes before this line", place)
 		case mark == ">":
 			c.text += "\n" + rest
@@ -97,11 +109,14 @@ func readScripts(t *testing.T, file string) (scripts []*script) {
 			must(t, err)
 		case mark == "[not]":
 			c.banned = append(c.banned, rest)
-		case line == "[no output]":
-			c.silent = true
+		case line == "[no output]" || line == "[nothing else]":
+			c.complete = true
 		default:
 			c.want = append(c.want, line)
 		}
+	}
+	if len(scripts) == 0 {
+		t.Fatalf("%s: a script starts with == and its name", file)
 	}
 	return scripts
 }
@@ -110,11 +125,17 @@ func (s *script) run(t *testing.T, w *world) {
 	bin := w.root + "/bin"
 	w.mkdir(bin)
 	must(t, os.Symlink(kuleBinary, bin+"/kule"))
-	for _, tool := range s.needs {
-		if tool == "root" || tool == "user" {
-			continue
-		} else if path := needTool(t, tool); !slices.Contains(filepath.SplitList(systemPath), filepath.Dir(path)) {
-			bin += ":" + filepath.Dir(path)
+	for _, need := range s.needs {
+		switch {
+		case need == "linux" && runtime.GOOS != "linux":
+			t.Skip("needs Linux")
+		case need == "linux" || need == "root" || need == "user":
+		case gitFeatures[need] != "":
+			bin += ":" + w.gitWith(need)
+		default:
+			if dir := filepath.Dir(needTool(t, need)); !slices.Contains(filepath.SplitList(systemPath), dir) {
+				bin += ":" + dir
+			}
 		}
 	}
 	w.setenv("PATH", bin+":"+systemPath)
@@ -134,7 +155,7 @@ func (s *script) run(t *testing.T, w *world) {
 		w.write(file, c.text)
 		io.WriteString(input, file+"\n")
 		answer, _ := bufio.NewReader(answers).ReadString('\n')
-		output := w.read(file + ".out")
+		output := strings.ReplaceAll(w.read(file+".out"), w.root, "$T")
 		fmt.Fprintf(&session, "$ %s\n%s", c.text, output)
 		if fault := c.check(strings.TrimSpace(answer), output); fault != "" {
 			t.Fatalf("%s: %s\n%s", c.place, fault, &session)
@@ -146,8 +167,6 @@ func (s *script) run(t *testing.T, w *world) {
 func (c scriptCommand) check(code, output string) string {
 	if code != strconv.Itoa(c.code) {
 		return fmt.Sprintf("want exit %d, not %q", c.code, code)
-	} else if c.silent && output != "" {
-		return "want no output"
 	}
 	pattern := func(text string) string { return strings.ReplaceAll(regexp.QuoteMeta(text), `\.\.\.`, ".*") }
 	for _, text := range c.banned {
@@ -159,8 +178,14 @@ func (c scriptCommand) check(code, output string) string {
 		at := regexp.MustCompile("(?m)^" + pattern(line) + `\r?(\n|$)`).FindStringIndex(output)
 		if at == nil {
 			return fmt.Sprintf("want the line %q", line)
+		} else if c.complete && at[0] > 0 {
+			break
 		}
 		output = output[at[1]:]
+	}
+	if c.complete && output != "" {
+		extra, _, _ := strings.Cut(output, "\n")
+		return fmt.Sprintf("do not want the line %q", extra)
 	}
 	return ""
 }
@@ -177,6 +202,12 @@ func TestScriptDriverFindsEachFault(t *testing.T) {
 	} {
 		if got := c.check(ending[0], ending[1]); !strings.HasPrefix(got, fault) || (got == "") != (fault == "") {
 			t.Errorf("%q: got %q, want %q", ending, got, fault)
+		}
+	}
+	c.complete = true
+	for output, fits := range map[string]bool{"one\ntwo\n": true, "and\none\ntwo\n": false, "one\n\ntwo\n": false, "one\ntwo\nand": false} {
+		if got := c.check("3", output); (got == "") != fits {
+			t.Errorf("%q with [nothing else]: got %q", output, got)
 		}
 	}
 }

@@ -41,16 +41,16 @@ func TestMacKeepsItsServicesClosed(t *testing.T) {
 	keychain := w.home + "/test.keychain"
 	w.sh("security create-keychain -p p " + keychain + "; security add-generic-password -s s -a a -w made-up " + keychain).ok()
 
-	for _, c := range []struct{ name, script string }{
-		{"the real folder", "cat " + w.folder + "/own"},
-		{"the Keychain", "security find-generic-password -s s -w " + keychain},
+	for _, c := range []struct{ name, script, reason string }{
+		{"the real folder", "cat " + w.folder + "/own", "Operation not permitted"},
+		{"the Keychain", "security find-generic-password -s s -w " + keychain, "security: "},
 		{"another's arguments", fmt.Sprintf(`/usr/bin/python3 -c 'import ctypes as c; b = c.create_string_buffer(1 << 18)
-c.CDLL(None).sysctl((c.c_int * 3)(1, 49, %d), 3, b, c.byref(c.c_size_t(len(b))), None, 0); assert b"54321" in b.raw'`, other.Process.Pid)},
-		{"another's socket", "nc -U " + dir + "/s </dev/null"},
-		{"moving a socket", "ln " + dir + "/s s || mv " + dir + "/s s || mv " + dir + " d; test -S s || test -S d/s"},
+c.CDLL(None).sysctl((c.c_int * 3)(1, 49, %d), 3, b, c.byref(c.c_size_t(len(b))), None, 0); assert b"54321" in b.raw'`, other.Process.Pid), "AssertionError"},
+		{"another's socket", "nc -U " + dir + "/s </dev/null || { echo nc gave $?.; exit 1; }", "nc gave 1."},
+		{"moving a socket", "ln " + dir + "/s s || mv " + dir + "/s s || mv " + dir + " d; test -S s || test -S d/s", "Operation not permitted"},
 	} {
 		t.Log(c.name)
-		w.box(c.script, "--reveal", keychain).fails()
+		w.box(c.script, "--reveal", keychain).fails(c.reason)
 		w.sh(c.script).ok()
 	}
 }
@@ -59,7 +59,7 @@ func TestMacReportsRefusalsAndStopsWideServers(t *testing.T) {
 	t.Parallel()
 	w := newUserWorld(t)
 	w.write(w.home+"/.ssh/id", "made-up")
-	w.kule("exec", "--", "cat", w.home+"/.ssh/id").fails().says("sandbox: refused read " + w.home + "/.ssh")
+	w.kule("exec", "--", "cat", w.home+"/.ssh/id").fails("sandbox: refused read " + w.home + "/.ssh")
 	w.box("nc -l 18931", "--timeout", "1m").exits(137).says("listened beyond loopback")
 }
 

@@ -175,7 +175,7 @@ func TestMacEndsLeftovers(t *testing.T) {
 	// Each leftover holds the lock and keeps one tie to the run: its session, or the variable.
 	m.exec(`exec 9>lock >/dev/null 2>&1; flock 9
 		(env -i sh -c ': >a; exec sleep 60' &); (setsid sh -c ': >b; exec sleep 60' &)
-		until [ -e a ] && [ -e b ]; do sleep 0.01; done; ! flock -n lock true`).ok()
+		until [ -e a ] && [ -e b ]; do sleep 0.01; done; flock -n -E 9 lock true`).exits(9)
 	m.exec("flock -w 20 lock true").ok()
 }
 
@@ -185,7 +185,7 @@ func TestMacProxyNeedsItsPassword(t *testing.T) {
 	newSite(t, "mac.example.test").https(443, replyWith("reached"))
 	m.trustInternet()
 	m.exec("curl -sS https://mac.example.test", "--allow", "mac.example.test").prints("reached")
-	m.exec("curl -sS -x ${HTTPS_PROXY#*@} https://mac.example.test", "--allow", "mac.example.test").fails().says("407")
+	m.exec("curl -sS -x ${HTTPS_PROXY#*@} https://mac.example.test", "--allow", "mac.example.test").fails("407")
 }
 
 func TestMacLeavesSomeRegistriesUnseen(t *testing.T) {
@@ -195,7 +195,7 @@ func TestMacLeavesSomeRegistriesUnseen(t *testing.T) {
 	newSite(t, "index.rubygems.org").https(443, replyWith("reached"))
 	m.trustInternet()
 	m.exec("curl -sS --cacert " + internet.caFile + " https://globalcdn.nuget.org").prints("reached")
-	m.exec("curl -sS --cacert " + internet.caFile + " https://index.rubygems.org").fails()
+	m.exec("curl -sS --cacert " + internet.caFile + " https://index.rubygems.org").fails("the client gave up the TLS handshake")
 	m.exec("curl -sS https://index.rubygems.org").prints("reached")
 }
 

@@ -46,7 +46,7 @@ func TestSecretsWithAKeyFile(t *testing.T) {
 
 		w.kule("secrets").ok().says("TOKEN", "everywhere", "secrets.key").omits(storedValue)
 		w.kule("secrets", "--json").ok().says(`"api.test:443"`).omits(storedValue, "sealed")
-		w.sh("stat -c %a ~/.kule/secrets.key ~/.kule/secrets.json; ! grep -r " + storedValue + " ~").prints("600\n600\n")
+		w.sh("stat -c %a ~/.kule/secrets.key ~/.kule/secrets.json; grep -r " + storedValue + " ~ || echo $?").prints("600\n600\n1\n")
 
 		w.kule("secrets", "remove", "TOKEN").ok()
 		wantSecretValues(w, w.folder, "TOKEN=wide")
@@ -291,7 +291,7 @@ func TestAMaskedFilesPlaceholderSpendsTheSecretOfItsName(t *testing.T) {
 	w.write(".env", "TOKEN="+storedValue+"\n")
 	addSecretFromStdin(w, storedValue, "TOKEN", "--host", "masked.test").ok()
 	w.box(`unset TOKEN; . ./.env; curl -sS -H "Authorization: Bearer $TOKEN" https://masked.test`, "--allow", "masked.test").prints("true")
-	w.sh("! grep -r " + storedValue + " ~/.kule").ok()
+	w.sh("grep -r " + storedValue + " ~/.kule").exits(1)
 	must(t, os.Remove(w.kuleHome+"/secrets.key"))
 	w.box("echo started").exits(exitKuleFailed).says("the key is not there").omits("started")
 }

@@ -38,7 +38,7 @@ func TestHomeOfFormat1OpensWhole(t *testing.T) {
 	w.write("new.log", "excluded\n")
 	w.write("kept", "user\n")
 	w.kule("sync").prints("synced 1 file\n")
-	k.inside("cat kept; ! grep " + key + " .env").prints("user\n")
+	k.inside("cat kept; grep " + key + " .env || echo $?").prints("user\n1\n")
 
 	const view = "cat .env; git log --format=%s; git status -s"
 	w.sh("rm new.log; git checkout -q kept").ok()

@@ -53,7 +53,7 @@ func TestServersReachTheHostsLoopbackAndTheSameTaskOnly(t *testing.T) {
 			t.Errorf("the control got %q", got)
 		}
 		w.kule("exec", "mine", "--", "probe", "fetch", "localhost:"+port).prints("from the task").omits("serve:")
-		w.kule("exec", "other", "--", "probe", "fetch", "localhost:"+port).fails()
+		w.kule("exec", "other", "--", "probe", "fetch", "localhost:"+port).fails("connection refused")
 		server.finish().ok()
 		if got := answerFrom("127.0.0.1:" + port); !strings.Contains(got, "refused") {
 			t.Errorf("after the run the host got %q", got)
@@ -116,7 +116,7 @@ func TestARuleOpensOnePortOfTheHost(t *testing.T) {
 		}
 		w.kule("rules", "allow", "localhost:"+allowed).ok()
 		w.kule("exec", "--", "probe", "fetch", "127.0.0.1:"+allowed).prints("service " + allowed).says("net: localhost:" + allowed + " · tunneled (remembered-1)")
-		w.box("probe fetch localhost:" + other).fails()
+		w.box("probe fetch localhost:" + other).fails("connection refused")
 		w.box("probe fetch localhost:"+other, "--allow", "localhost:"+other).prints("service " + other)
 
 		run := w.start(w.command(kuleBinary, "exec", "--", "sh", "-c", "echo ready; until probe fetch localhost:"+later+" 2>/dev/null; do sleep 0.1; done"))
@@ -182,7 +182,7 @@ func TestDirectConnectionsGoThroughTheSameDoor(t *testing.T) {
 			w.kule("exec", "--allow", to, "--", "probe", "fetch", to).prints("hello").says("net: " + to + " · tunneled")
 		}
 		w.kule("exec", "--", "probe", "fetch", "refused.direct.example.test:22").omits("hello").says("hint: kule rules allow refused.direct.example.test:22")
-		w.box("probe fetch " + address.Addr().String()).fails()
+		w.box("probe fetch " + address.Addr().String()).fails("network is unreachable")
 		if n := lookups("refused.direct.example.test"); n != 0 {
 			t.Errorf("a refused name was looked up %d times", n)
 		}
