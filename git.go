@@ -1,10 +1,16 @@
-// git on the copy, which runs only in the task's sandbox.
+// Choosing the git for a repository, and the questions that kule puts to either kind.
+// The folder's git runs on the host. The copy's runs only in the task's sandbox.
 
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -43,4 +49,140 @@ func (t *task) checkGitFiles(repo string) error {
 		}
 	}
 	return nil
+}
+
+// hostGit runs git outside the sandbox, on a repository of the user's or on one that kule made.
+func (t *task) hostGit(dir string, env ...string) gitRunner {
+	return func(stdin io.Reader, stdout io.Writer, args ...string) error {
+		return hostGit{folder: t.folder, kuleHome: t.home.dir, journal: t.journal}.in(dir, env...)(stdin, stdout, args...)
+	}
+}
+
+// folderGit runs git on one of the folder's repositories. repo is relative to the folder.
+func (t *task) folderGit(repo string) gitRunner { return t.hostGit(filepath.Join(t.folder, repo)) }
+
+var errGitOutput = errors.New("git printed something unexpected")
+
+// treeOf stands the empty tree in for a commit that is yet to be made.
+func (g gitRunner) treeOf(commit string) (id string, err error) {
+	if commit != "" {
+		return commit, nil
+	}
+	if id, err = g.line("hash-object", "-t", "tree", "--stdin"); err == nil && !isObjectID(id) {
+		err = errGitOutput
+	}
+	return id, err
+}
+
+// diffIndex gives how the index differs from a commit, or from none. An entry made by git add -N does not count.
+func (g gitRunner) diffIndex(commit string, filter ...string) ([]indexEdit, error) {
+	tree, err := g.treeOf(commit)
+	if err != nil {
+		return nil, err
+	}
+	return g.rawDiff("", "diff-index", append([]string{"--cached", "--ita-invisible-in-index", tree}, filter...)...)
+}
+
+// diffCommits takes "" for a commit that is yet to be made.
+func (g gitRunner) diffCommits(old, new string) ([]indexEdit, error) {
+	old, oldErr := g.treeOf(old)
+	new, err := g.treeOf(new)
+	if err = cmp.Or(oldErr, err); err != nil {
+		return nil, err
+	}
+	return g.rawDiff("", "diff-tree", old, new, "--")
+}
+
+// rawDiff runs diff-index or diff-tree.
+func (g gitRunner) rawDiff(input, command string, args ...string) ([]indexEdit, error) {
+	out, err := g.output(input, slices.Concat([]string{command, "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none"}, args)...)
+	if err != nil {
+		return nil, err
+	}
+	return parseRawDiff(out)
+}
+
+func parseRawDiff(out string) (edits []indexEdit, err error) {
+	side := func(mode, id string) string {
+		if !isObjectID(id) || !slices.Contains([]string{"000000", gitFileMode, gitProgramMode, gitLinkMode, gitSubmoduleMode}, mode) {
+			err = errGitOutput
+		}
+		if mode == "000000" {
+			return ""
+		}
+		return mode + " " + id
+	}
+	for record := range slices.Chunk(splitNul(out), 2) {
+		f := strings.Split(strings.TrimPrefix(record[0], ":"), " ")
+		if len(record) != 2 || len(f) != 5 {
+			return nil, errGitOutput
+		}
+		if slices.ContainsFunc(strings.Split(record[1], "/"), func(part string) bool { return part == "" || part == "." || part == ".." }) {
+			return nil, fmt.Errorf("git holds the impossible path %q", record[1])
+		}
+		edits = append(edits, indexEdit{storedPath(record[1]), side(f[0], f[2]), side(f[1], f[3])})
+	}
+	return edits, err
+}
+
+// objectTypes gives the type of each of ids that the repository has.
+func (g gitRunner) objectTypes(ids []string) (map[string]string, error) {
+	types := map[string]string{}
+	if len(ids) == 0 {
+		return types, nil
+	}
+	out, err := g.output(asLines(ids), "cat-file", "--batch-check=%(objectname) %(objecttype)")
+	for line := range strings.Lines(out) {
+		if id, kind, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); kind != "missing" {
+			types[id] = kind
+		}
+	}
+	return types, err
+}
+
+// having keeps those of ids that the repository has.
+func (g gitRunner) having(ids []string) ([]string, error) {
+	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+	types, err := g.objectTypes(ids)
+	return slices.DeleteFunc(ids, func(id string) bool { return types[id] == "" }), err
+}
+
+// isAncestor is false where git cannot tell, which every caller takes for the worse case.
+func (g gitRunner) isAncestor(old, new string) bool {
+	if old == "" || new == "" {
+		return old == ""
+	}
+	_, err := g.output("", "merge-base", "--is-ancestor", old, new)
+	return err == nil
+}
+
+// withoutFilters keeps git from running a filter, as it does whenever it compares a file with the index.
+// A filtered file that git has to read then counts as edited.
+func (g gitRunner) withoutFilters() (gitRunner, gitSettings, error) {
+	settings, err := readGitConfig(g)
+	var options []string
+	for _, s := range settings {
+		section, name := s.parts()
+		if section != "filter" {
+			continue
+		} else if strings.Contains(s.key, "=") {
+			return nil, nil, fmt.Errorf("cannot turn off the git setting %s", s.key)
+		}
+		options = append(options, "-c", s.key+"="+map[string]string{"required": "false"}[name])
+	}
+	return g.with(options...), settings, err
+}
+
+// uncommittedPaths are those of the folder's repository that git status lists, relative to the folder.
+func (t *task) uncommittedPaths(repo string) (map[string]bool, error) {
+	git, _, err := t.folderGit(repo).withoutFilters()
+	if err != nil {
+		return nil, err
+	}
+	out, err := git.output("", "status", "-z", "--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
+	paths := map[string]bool{}
+	for _, item := range splitNul(out) {
+		paths[joinRel(repo, item[min(len(item), 3):])] = true
+	}
+	return paths, err
 }

@@ -107,8 +107,6 @@ func (s *repoState) tips() (ids []string) {
 	return ids
 }
 
-func isObjectID(s string) bool { return (len(s) == 40 || len(s) == 64) && isLowerHex(s) }
-
 // isRefName lets through only what is one word to git. git checks the rest.
 func isRefName(s string) bool {
 	return strings.HasPrefix(s, "refs/") && !strings.Contains(s, "..") &&

@@ -1,10 +1,9 @@
-// Running git on the user's own repositories, and the questions that kule puts to any git.
+// The one place that starts git outside a sandbox. It refuses to run in a task's files, whose settings and hooks git would obey.
 
 package main
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -44,23 +43,24 @@ func (g gitRunner) writing() gitRunner {
 		"-c", "hook.post-index-change.enabled=false", "-c", "core.fsync=all")
 }
 
-// hostGit runs git on a repository of the user's, or on one that kule made. Never on a copy.
-func (t *task) hostGit(dir string, env ...string) gitRunner {
+// A hostGit runs the user's own git, on the user's repositories and on those that kule makes in its scratch directory.
+type hostGit struct {
+	folder, kuleHome string   // no program is taken from either
+	journal          *os.File // if set, each git inherits it, and with it its lock
+	asCaller         bool     // root stays root, and so reads root's own settings
+}
+
+// gitForSettings runs git in a folder as the user would, to read the settings that hold there.
+func gitForSettings(folder, kuleHome string) gitRunner {
+	return hostGit{folder: folder, kuleHome: kuleHome, asCaller: true}.in(folder, "GIT_CEILING_DIRECTORIES=")
+}
+
+// in gives the git for the repository whose top is dir.
+func (g hostGit) in(dir string, env ...string) gitRunner {
 	return func(stdin io.Reader, stdout io.Writer, args ...string) error {
-		cmd, err := hostCommand([]string{t.folder, t.home.dir}, "git", inertGit(append([]string{"-C", dir}, args...))...)
+		cmd, err := g.command(dir, env, args)
 		if err != nil {
 			return err
-		}
-		// kule may have been started by a hook, with GIT_DIR and the like set.
-		cmd.Env = slices.DeleteFunc(cmd.Env, func(v string) bool {
-			return strings.HasPrefix(v, "GIT_") && !strings.HasPrefix(v, "GIT_CONFIG_") && !strings.HasPrefix(v, "GIT_EXEC_PATH=")
-		})
-		// In a group of its own, git finishes and drops its locks even if kule's whole group is killed.
-		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-		becomeOwner(cmd, dir)
-		cmd.Env = slices.Concat(cmd.Env, inertGitEnv, []string{"GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir)}, env)
-		if t.journal != nil {
-			cmd.ExtraFiles = []*os.File{t.journal}
 		}
 		var stderr bytes.Buffer
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, &stderr
@@ -76,6 +76,33 @@ func (t *task) hostGit(dir string, env ...string) gitRunner {
 	}
 }
 
+var errGitInTask = errors.New("git runs on a task's files only in its sandbox")
+
+func (g hostGit) command(dir string, env, args []string) (*exec.Cmd, error) {
+	// Besides each task's copy, home and tmp, that covers what has moved from them to kept/ or the trash.
+	if real, _ := filepath.EvalSymlinks(dir); !filepath.IsAbs(dir) || within(real, g.kuleHome) && !within(real, g.kuleHome+"/scratch") {
+		return nil, fmt.Errorf("%s: %w", dir, errGitInTask)
+	}
+	cmd, err := hostCommand([]string{g.folder, g.kuleHome}, "git", inertGit(append([]string{"-C", dir}, args...))...)
+	if err != nil {
+		return nil, err
+	}
+	// kule may have been started by a hook, with GIT_DIR and the like set.
+	cmd.Env = slices.DeleteFunc(cmd.Env, func(v string) bool {
+		return strings.HasPrefix(v, "GIT_") && !strings.HasPrefix(v, "GIT_CONFIG_") && !strings.HasPrefix(v, "GIT_EXEC_PATH=")
+	})
+	// In a group of its own, git finishes and drops its locks even if kule's whole group is killed.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if !g.asCaller {
+		becomeOwner(cmd, dir)
+	}
+	cmd.Env = slices.Concat(cmd.Env, inertGitEnv, []string{"GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir)}, env)
+	if g.journal != nil {
+		cmd.ExtraFiles = []*os.File{g.journal}
+	}
+	return cmd, nil
+}
+
 // becomeOwner has root run git as the repository's owner, who then owns what it writes and gains nothing by its settings.
 func becomeOwner(cmd *exec.Cmd, dir string) {
 	info, err := os.Lstat(dir + "/.git")
@@ -87,8 +114,6 @@ func becomeOwner(cmd *exec.Cmd, dir string) {
 		cmd.Env = []string{"PATH=/usr/bin:/bin"}
 	}
 }
-
-func (t *task) folderGit(repo string) gitRunner { return t.hostGit(filepath.Join(t.folder, repo)) }
 
 type cappedOutput struct{ text strings.Builder }
 
@@ -111,97 +136,4 @@ func (g gitRunner) line(args ...string) (string, error) {
 	return strings.TrimSuffix(out, "\n"), err
 }
 
-var errGitOutput = errors.New("git printed something unexpected")
-
-// treeOf stands the empty tree in for a commit that is yet to be made.
-func (g gitRunner) treeOf(commit string) (id string, err error) {
-	if commit != "" {
-		return commit, nil
-	}
-	if id, err = g.line("hash-object", "-t", "tree", "--stdin"); err == nil && !isObjectID(id) {
-		err = errGitOutput
-	}
-	return id, err
-}
-
-// diffIndex gives how the index differs from a commit, or from none. An entry made by git add -N does not count.
-func (g gitRunner) diffIndex(commit string, filter ...string) ([]indexEdit, error) {
-	tree, err := g.treeOf(commit)
-	if err != nil {
-		return nil, err
-	}
-	return g.rawDiff("", "diff-index", append([]string{"--cached", "--ita-invisible-in-index", tree}, filter...)...)
-}
-
-// diffCommits takes "" for a commit that is yet to be made.
-func (g gitRunner) diffCommits(old, new string) ([]indexEdit, error) {
-	old, oldErr := g.treeOf(old)
-	new, err := g.treeOf(new)
-	if err = cmp.Or(oldErr, err); err != nil {
-		return nil, err
-	}
-	return g.rawDiff("", "diff-tree", old, new, "--")
-}
-
-// rawDiff runs diff-index or diff-tree.
-func (g gitRunner) rawDiff(input, command string, args ...string) ([]indexEdit, error) {
-	out, err := g.output(input, slices.Concat([]string{command, "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none"}, args)...)
-	if err != nil {
-		return nil, err
-	}
-	return parseRawDiff(out)
-}
-
-func parseRawDiff(out string) (edits []indexEdit, err error) {
-	side := func(mode, id string) string {
-		if !isObjectID(id) || !slices.Contains([]string{"000000", gitFileMode, gitProgramMode, gitLinkMode, gitSubmoduleMode}, mode) {
-			err = errGitOutput
-		}
-		if mode == "000000" {
-			return ""
-		}
-		return mode + " " + id
-	}
-	for record := range slices.Chunk(splitNul(out), 2) {
-		f := strings.Split(strings.TrimPrefix(record[0], ":"), " ")
-		if len(record) != 2 || len(f) != 5 {
-			return nil, errGitOutput
-		}
-		if slices.ContainsFunc(strings.Split(record[1], "/"), func(part string) bool { return part == "" || part == "." || part == ".." }) {
-			return nil, fmt.Errorf("git holds the impossible path %q", record[1])
-		}
-		edits = append(edits, indexEdit{storedPath(record[1]), side(f[0], f[2]), side(f[1], f[3])})
-	}
-	return edits, err
-}
-
-// objectTypes gives the type of each of ids that the repository has.
-func (g gitRunner) objectTypes(ids []string) (map[string]string, error) {
-	types := map[string]string{}
-	if len(ids) == 0 {
-		return types, nil
-	}
-	out, err := g.output(asLines(ids), "cat-file", "--batch-check=%(objectname) %(objecttype)")
-	for line := range strings.Lines(out) {
-		if id, kind, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); kind != "missing" {
-			types[id] = kind
-		}
-	}
-	return types, err
-}
-
-// having keeps those of ids that the repository has.
-func (g gitRunner) having(ids []string) ([]string, error) {
-	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
-	types, err := g.objectTypes(ids)
-	return slices.DeleteFunc(ids, func(id string) bool { return types[id] == "" }), err
-}
-
-// isAncestor is false where git cannot tell, which every caller takes for the worse case.
-func (g gitRunner) isAncestor(old, new string) bool {
-	if old == "" || new == "" {
-		return old == ""
-	}
-	_, err := g.output("", "merge-base", "--is-ancestor", old, new)
-	return err == nil
-}
+func isObjectID(s string) bool { return (len(s) == 40 || len(s) == 64) && isLowerHex(s) }

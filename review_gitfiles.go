@@ -3,42 +3,10 @@
 package main
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 )
-
-// withoutFilters keeps git from running a filter, as it does whenever it compares a file with the index.
-// A filtered file that git has to read then counts as edited.
-func (g gitRunner) withoutFilters() (gitRunner, gitSettings, error) {
-	settings, err := readGitConfig(g)
-	var options []string
-	for _, s := range settings {
-		section, name := s.parts()
-		if section != "filter" {
-			continue
-		} else if strings.Contains(s.key, "=") {
-			return nil, nil, fmt.Errorf("cannot turn off the git setting %s", s.key)
-		}
-		options = append(options, "-c", s.key+"="+map[string]string{"required": "false"}[name])
-	}
-	return g.with(options...), settings, err
-}
-
-// uncommittedPaths are those of the folder's repository that git status lists, relative to the folder.
-func (t *task) uncommittedPaths(repo string) (map[string]bool, error) {
-	git, _, err := t.folderGit(repo).withoutFilters()
-	if err != nil {
-		return nil, err
-	}
-	out, err := git.output("", "status", "-z", "--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
-	paths := map[string]bool{}
-	for _, item := range splitNul(out) {
-		paths[joinRel(repo, item[min(len(item), 3):])] = true
-	}
-	return paths, err
-}
 
 // stashedPaths gives what the stashes that are newer than last have put aside.
 func stashedPaths(g gitRunner, dir, last string) (paths []storedPath, err error) {
