@@ -3,6 +3,7 @@
 package main
 
 import (
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -84,8 +85,39 @@ type policy struct {
 	user    []rule // the policy file in kule's home
 	granted []rule // remembered rules, --allow, and a running agent's API
 	folder  []rule // the folder's own file, which can only tighten
+
+	// unseen are hosts whose built-in HTTPS rules do not ask the proxy to look inside, and so are not read-only.
+	// Only macOS has any: some tools there do not trust the run's certificate authority.
+	unseen []string
 }
 
+// policyWithUnseen gives the policies of current, with unseen set to hosts.
+func policyWithUnseen(current func() (*policy, error), hosts []string) func() (*policy, error) {
+	return func() (*policy, error) {
+		p, err := current()
+		if err != nil {
+			return nil, err
+		}
+		changed := *p
+		changed.unseen = hosts
+		return &changed, nil
+	}
+}
+
+// builtinRules are the built-in rules in force. One that names only unseen hosts is not read-only.
+func (p *policy) builtinRules() []rule {
+	if len(p.unseen) == 0 {
+		return p.builtin
+	}
+	seen := func(h hostPattern) bool { return h.below || h.port != httpsPort || !slices.Contains(p.unseen, h.host) }
+	rules := slices.Clone(p.builtin)
+	for i, r := range rules {
+		rules[i].readOnly = r.readOnly && slices.ContainsFunc(r.hosts, seen)
+	}
+	return rules
+}
+
+// judge decides an effect. No other code changes a decision about a connection.
 func (p *policy) judge(e effect) decision {
 	parts := strings.Split(foldCase(e.path), "/")
 	first := func(rules []rule) (decision, bool) {
@@ -96,7 +128,8 @@ func (p *policy) judge(e effect) decision {
 		}
 		return decision{verdict: ask, rule: noRule}, false
 	}
-	d, _ := first(p.builtin)
+	builtin := p.builtinRules()
+	d, _ := first(builtin)
 	if own, ok := first(p.user); ok && d.verdict != deny {
 		d = own
 	}
@@ -111,6 +144,11 @@ func (p *policy) judge(e effect) decision {
 	if e.kind != netConnect || d.verdict == deny {
 		return d
 	}
+	// localhost is always private, so a question about it, or a rule that names it, implies --private. A wildcard does not.
+	if e.target.host == "localhost" && !d.private {
+		named := func(h hostPattern) bool { return !h.below && h.matches(e.target) }
+		d.private = d.verdict == ask || slices.ContainsFunc(p.passingHosts(false), named)
+	}
 	// Only --write lifts read-only: a rule or an answer that just lets the host pass does not.
 	for _, grant := range p.granted {
 		if (grant.readOnly || grant.write) && grant.matches(e, parts) {
@@ -118,7 +156,7 @@ func (p *policy) judge(e effect) decision {
 			return d
 		}
 	}
-	for _, rules := range [][]rule{p.folder, p.user, p.builtin} {
+	for _, rules := range [][]rule{p.folder, p.user, builtin} {
 		if said, _ := first(rules); said.readOnly || said.write {
 			d.readOnly, d.write = said.readOnly, said.write
 			break
@@ -131,7 +169,39 @@ func (p *policy) judgeConnection(t target) decision {
 	return p.judge(effect{kind: netConnect, target: t})
 }
 
-func (p *policy) rules() []rule { return slices.Concat(p.granted, p.user, p.folder, p.builtin) }
+// stillPasses reports whether a connection to t, which was admitted under an earlier decision, may go on.
+func (p *policy) stillPasses(t target, earlier decision) bool {
+	now := p.judgeConnection(t)
+	return now.verdict <= earlier.verdict && (earlier.readOnly || !now.readOnly)
+}
+
+// localService gives the target by which a passing rule names a port of this computer's loopback.
+// A connection to it is still judged, since another rule may deny it.
+func (p *policy) localService(port uint16) (target, bool) {
+	for _, h := range p.passingHosts(false) {
+		if h.port == port && h.isLoopback() {
+			return target{h.host, port}, true
+		}
+	}
+	return target{}, false
+}
+
+// directPorts lists the ports of this computer that pass, and that the proxy would only relay: they are not read-only
+// and have no secret. macOS opens them without the proxy, which database clients and their like cannot use.
+func (p *policy) directPorts(secretHosts []target) (ports []uint16) {
+	for _, h := range p.passingHosts(false) {
+		t := target{h.host, h.port}
+		d := p.judgeConnection(t)
+		passes := h.isLoopback() && t.port != 0 && d.verdict == pass && d.private
+		inspected := d.readOnly || slices.Contains(secretHosts, t)
+		if passes && !inspected && !slices.Contains(ports, t.port) {
+			ports = append(ports, t.port)
+		}
+	}
+	return ports
+}
+
+func (p *policy) rules() []rule { return slices.Concat(p.granted, p.user, p.folder, p.builtinRules()) }
 
 // passingHosts lists the hosts of every rule that lets connections pass, or else of every read-only rule.
 func (p *policy) passingHosts(onlyReadOnly bool) []hostPattern {
@@ -159,6 +229,12 @@ type hostPattern struct {
 	host  string
 	below bool
 	port  uint16 // 0 is any
+}
+
+// isLoopback reports whether h names this computer's loopback, with no wildcard.
+func (h hostPattern) isLoopback() bool {
+	addr, _ := netip.ParseAddr(h.host)
+	return !h.below && (h.host == "localhost" || addr.IsLoopback())
 }
 
 func (h hostPattern) matches(t target) bool {

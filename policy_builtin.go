@@ -17,6 +17,13 @@ func builtinPolicy(name, registries string) string {
 	return registries + registryRules + heldChangeRules + ordinary
 }
 
+// The rules for registries that kule learns of. fmt fills in the hosts and names.
+const (
+	usersRegistryRule    = "pass net.connect %s --read-only --private --name package-registries"
+	foldersRegistryRule  = "ask net.connect %s --read-only --name " + noRule
+	replacedRegistryRule = `ask net.connect %s --read-only --name replaced-registry --why "your %s is set to use %s, and a task's is not"`
+)
+
 const registryRules = `# Package registries can be read, and never published to.
 # Any other connection asks (no-rule-lets-it-pass).
 pass net.connect registry.yarnpkg.com repo.yarnpkg.com --read-only --name package-registries

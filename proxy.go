@@ -339,22 +339,29 @@ func (p *proxy) judge(way *connection) error {
 	}
 	way.decision = policy.judgeConnection(way.target)
 	way.entry.Rule = way.rule
-	// localhost can be nothing but private, so naming it is leave enough. A wildcard does not name it.
-	if way.host == "localhost" && !way.private {
-		named := func(h hostPattern) bool { return !h.below && h.matches(way.target) }
-		way.private = way.verdict == ask || slices.ContainsFunc(policy.passingHosts(false), named)
-	}
 	return nil
 }
 
 // stillPasses reports whether the rule that admitted a connection, or one as wide, holds yet.
 func (p *proxy) stillPasses(way *connection) bool {
 	policy, err := p.policy()
-	if err != nil {
+	return err == nil && policy.stillPasses(way.target, way.decision)
+}
+
+// isRefusedLocally reports whether a port of this computer, which the policy lets pass, refuses connections.
+// It sends nothing, and dials no other target.
+func (p *proxy) isRefusedLocally(t target) bool {
+	policy, err := p.policy()
+	if err != nil || !isLoopbackHost(t.host) || policy.judgeConnection(t).verdict != pass {
 		return false
 	}
-	now := policy.judgeConnection(way.target)
-	return now.verdict <= way.verdict && (way.readOnly || !now.readOnly)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	c, err := p.dialer.dial(ctx, t, true)
+	if err == nil {
+		c.Close()
+	}
+	return errors.Is(err, unix.ECONNREFUSED)
 }
 
 // unreadable logs a request from which no target can be taken.

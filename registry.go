@@ -49,10 +49,8 @@ func learnRegistries(h *home, folder string) (registries, error) {
 	r.addPip(pipSettings(answers["pip"]))
 	r.addProjectFiles(folder)
 	r.rules = replacedRegistryRules()
-	r.addRules("The registries that your own npm, Go and pip are set to use.",
-		"pass net.connect %s --read-only --private --name package-registries", r.hosts)
-	r.addRules("The registries that the folder names. A rule of yours lets one pass, read-only.",
-		"ask net.connect %s --read-only --name "+noRule, r.projectHosts)
+	r.addRules("The registries that your own npm, Go and pip are set to use.", usersRegistryRule, r.hosts)
+	r.addRules("The registries that the folder names. A rule of yours lets one pass, read-only.", foldersRegistryRule, r.projectHosts)
 	return r, nil
 }
 

@@ -312,8 +312,7 @@ func replacedRegistryRules() (rules string) {
 		}
 		for _, address := range addresses {
 			if t, _ := addressTarget(address); !slices.Contains(strings.Fields(tool.public), t.host) {
-				rules += fmt.Sprintf("ask net.connect %s --read-only --name replaced-registry --why \"your %s is set to use %s, and a task's is not\"\n\n",
-					tool.public, tool.name, t.host)
+				rules += fmt.Sprintf(replacedRegistryRule+"\n\n", tool.public, tool.name, t.host)
 				break
 			}
 		}
