@@ -286,3 +286,12 @@ func printUpdate(result syncResult, err error, verb, nothing string) {
 		fmt.Println(nothing)
 	}
 }
+
+// reportChanges ends a run.
+func reportChanges(w io.Writer, t *task) error {
+	r, err := reviewTask(t, reviewOptions{})
+	if err == nil {
+		err = showReview(w, r, briefReport)
+	}
+	return err
+}

@@ -199,7 +199,7 @@ func removeCleanTasks(h *home) error {
 		printError(os.Stderr, err)
 	}
 	for _, t := range tasks {
-		if err := removeAndSay(t, removeOptions{clean: true}); err != nil {
+		if err := removeAndSay(t, removeOptions{clean: true, lastConversation: t.lastConversation()}); err != nil {
 			printLine("kept %s: %v", t.id, err)
 		}
 	}

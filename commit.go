@@ -5,7 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
-	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,11 +16,9 @@ type commitOptions struct {
 	expect  string // if set, the id that the whole task's review must have
 }
 
-func heldError(err error) error { return withExitCode(err, exitHeld) }
-
 // commitTask applies everything that it reviews, or nothing. The review comes back with a refusal too.
 func commitTask(t *task, o commitOptions) (*review, error) {
-	p, err := openWorkspace(t, unix.LOCK_EX)
+	p, err := openRecovered(t, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
@@ -59,27 +57,6 @@ func commitTask(t *task, o commitOptions) (*review, error) {
 		r.notes = tx.notes
 	}
 	return r, err
-}
-
-// checkPaths refuses a path that selects nothing, which is likely misspelt.
-func (r *review) checkPaths(paths []string) error {
-	for _, path := range paths {
-		inside := func(d difference) bool { return withinRel(d.path, path) }
-		switch {
-		case path == "", slices.ContainsFunc(r.agreed, inside), slices.ContainsFunc(r.all, func(c *fileChange) bool { return inside(c.difference) }):
-		case slices.ContainsFunc(r.ignored, inside):
-			return withHint(fmt.Errorf("%s is ignored", path), "add --include-ignored")
-		case slices.ContainsFunc(r.git, func(c gitChange) bool { return c.explains(path) }):
-			return withHint(fmt.Errorf("the changes at %s stay behind, with git's state about them", path), "kule status says why")
-		default:
-			return noChangeAt(path)
-		}
-	}
-	return nil
-}
-
-func noChangeAt(path string) error {
-	return withHint(fmt.Errorf("the task has no change at %s", path), "kule status lists the changes")
 }
 
 func (r *review) refusal(o commitOptions) error {
@@ -179,4 +156,43 @@ func (tx *transaction) stageFromCopy(i int, c *fileChange) (e entry, err error) 
 		e.stamps[inCopy] = c.stamp.settled(tx.began)
 	}
 	return e, err
+}
+
+// stageUnmasked stages the task's version of a masked file, with the user's values put back.
+func (tx *transaction) stageUnmasked(i int, c *fileChange) (entry, error) {
+	edited, err := tx.trees[inCopy].read(c.path, kindFile, maxMaskedFile)
+	if err != nil {
+		return entry{}, err
+	}
+	original, err := tx.trees[inFolder].read(c.path, kindFile, 4*maxMaskedFile)
+	if err != nil {
+		return entry{}, err
+	}
+	data, err := unmaskFile(c.path, edited, original)
+	if err != nil {
+		return entry{}, err
+	}
+	if lost := keysOf(secretsMissingFrom(data, c.path, original)); len(lost) > 0 {
+		tx.notes = append(tx.notes, fmt.Sprintf("%s no longer has your value of %s; kule undo brings it back", c.path, strings.Join(lost, ", ")))
+	}
+	return entry{node: fileNode(data, c.now.Mode), copyVersion: &copyVersion{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
+}
+
+// reviewTask changes neither side.
+func reviewTask(t *task, o reviewOptions) (*review, error) {
+	p, err := openRecovered(t, unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	r, err := p.review(o)
+	if err != nil {
+		return nil, err
+	}
+	r.close()
+	if p.unsaved.Load() {
+		// Only stamps are new, which spare the next review some reading. Others who look may save theirs too.
+		p.saveManifest()
+	}
+	return r, nil
 }

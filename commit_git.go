@@ -197,3 +197,42 @@ func (tx *transaction) restoreObjects(made journal, i int) error {
 	}
 	return nil
 }
+
+// storeObjects gives the folder's repository what the moves will name.
+func (a incomingGit) storeObjects(t *task) error {
+	if err := a.storeLFS(t); err != nil {
+		return err
+	}
+	return t.folderGit(string(a.Dir)).receivePack(a.pack, "--strict")
+}
+
+// storeLFS copies an arrival's large files into the folder's store.
+func (a incomingGit) storeLFS(t *task) error {
+	if len(a.lfs) == 0 {
+		return nil
+	}
+	from, err := openTree(t.copyDir())
+	if err != nil {
+		return err
+	}
+	defer from.close()
+	store, own, err := openLFSStore(a.lfsTo, filepath.Join(t.folder, string(a.Dir), ".git"))
+	if err != nil {
+		return fmt.Errorf("cannot write in %s: %w", a.lfsTo, err)
+	}
+	defer store.close()
+	if err := store.makeDirs("tmp", own); err != nil {
+		return err
+	}
+	stage, err := store.sub("tmp")
+	if err != nil {
+		return err
+	}
+	defer stage.close()
+	for _, o := range a.lfs {
+		if err := o.copy(from, a.lfsFrom, stage, store, "", own); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -120,6 +120,24 @@ func (tx *transaction) keepLeftovers() (remark string, err error) {
 	return remark, nil
 }
 
+// afterRecovery calls open, which takes the folder's lock, once no interrupted commit is in its way.
+func afterRecovery[T any](h *home, folder string, open func() (T, error)) (T, error) {
+	for {
+		opened, err := open()
+		if err != errInterruptedCommit {
+			return opened, err
+		}
+		if err := recoverFolder(h, folderKey(folder), unix.LOCK_EX, os.Stderr); err != nil {
+			return opened, err
+		}
+	}
+}
+
+// openRecovered is openWorkspace after any interrupted commit has been settled.
+func openRecovered(t *task, how int) (*workspace, error) {
+	return afterRecovery(t.home, t.folder, func() (*workspace, error) { return openWorkspace(t, how) })
+}
+
 // recoverFolder finishes or takes back what a dead kule left of a commit or an undo, and says which.
 func recoverFolder(h *home, key string, how int, notes io.Writer) error {
 	unlock, err := h.lock(key, how)

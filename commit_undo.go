@@ -13,14 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lastCommit gives the id of the commit that undo would take back, or "".
-func (m *manifest) lastCommit() string {
-	if len(m.Commits) == 0 {
-		return ""
-	}
-	return m.Commits[len(m.Commits)-1]
-}
-
 func (t *task) undoDir(commit string) string { return t.dir() + "/commits/" + commit }
 
 func (t *task) readCommit(id string) (made journal, err error) {
@@ -60,7 +52,7 @@ func (u undone) whereItIs() string {
 
 // undoCommit takes the task's last commit out of the folder. If expect is set, that must be the commit.
 func undoCommit(t *task, expect string) (result undone, err error) {
-	p, err := openWorkspace(t, unix.LOCK_EX)
+	p, err := openRecovered(t, unix.LOCK_EX)
 	if err != nil {
 		return result, err
 	}

@@ -14,9 +14,6 @@ import (
 	"strings"
 )
 
-// maxDiffedFile is the size above which a file is not compared line by line.
-const maxDiffedFile = 4 << 20
-
 // A diffStyle says who reads the patch. The zero value is git apply, which needs the exact bytes.
 type diffStyle struct{ escaped, coloured bool }
 

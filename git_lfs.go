@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -83,72 +82,6 @@ func (t *task) folderLFSStore(repo string, dirs gitDirs) (string, error) {
 	return configPath(settings.get("lfs.storage", "lfs"), dirs.common), err
 }
 
-// reviewLFS adds to an arrival the objects that its pointers name and the folder lacks.
-func (p *workspace) reviewLFS(a *incomingGit, objects gitRunner, dirs gitDirs) (lines []refLine, err error) {
-	dir := string(a.Dir)
-	if a.lfsFrom = p.copyGitDir(dir) + "/lfs"; p.trees[inCopy].kindAt(a.lfsFrom) == kindAbsent {
-		return nil, nil
-	}
-	pointers, err := lfsPointers(objects, slices.Concat(a.History, a.Index))
-	if err != nil || len(pointers) == 0 {
-		return nil, err
-	}
-	if a.lfsTo, err = p.task.folderLFSStore(dir, dirs); err != nil {
-		return nil, err
-	}
-	var size int64
-	var lacking []string
-	for o, path := range pointers {
-		if has, err := os.Stat(a.lfsTo + "/" + o.path()); err == nil && has.Size() == o.Size {
-			continue
-		}
-		if info, _ := p.trees[inCopy].stat(a.lfsFrom + "/" + o.path()); info.Kind == kindFile && info.Size == o.Size {
-			a.lfs, size = append(a.lfs, o), size+o.Size
-		} else {
-			lacking = append(lacking, path)
-		}
-	}
-	if len(a.lfs) > 0 {
-		lines = append(lines, refLine{Name: "LFS", Change: "created", Detail: plural(len(a.lfs), "object") + ", " + humanSize(size)})
-	}
-	if slices.Sort(lacking); len(lacking) > 0 {
-		lines = append(lines, refLine{Name: "LFS", Change: "missing", LeftBehind: true,
-			Detail: "the task has no whole object for a version of " + firstFew(slices.Compact(lacking))})
-	}
-	return lines, nil
-}
-
-// storeLFS copies an arrival's large files into the folder's store.
-func (a incomingGit) storeLFS(t *task) error {
-	if len(a.lfs) == 0 {
-		return nil
-	}
-	from, err := openTree(t.copyDir())
-	if err != nil {
-		return err
-	}
-	defer from.close()
-	store, own, err := openLFSStore(a.lfsTo, filepath.Join(t.folder, string(a.Dir), ".git"))
-	if err != nil {
-		return fmt.Errorf("cannot write in %s: %w", a.lfsTo, err)
-	}
-	defer store.close()
-	if err := store.makeDirs("tmp", own); err != nil {
-		return err
-	}
-	stage, err := store.sub("tmp")
-	if err != nil {
-		return err
-	}
-	defer stage.close()
-	for _, o := range a.lfs {
-		if err := o.copy(from, a.lfsFrom, stage, store, "", own); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // openLFSStore makes the store if there is none. Root writes only where the owner of gitDir owns the place, and leaves all to them.
 func openLFSStore(path, gitDir string) (store treeDir, own ownerSetter, err error) {
 	top, missing := path, ""
@@ -211,26 +144,4 @@ func (o lfsObject) copy(from treeDir, fromStore string, stage, to treeDir, toSto
 		return fmt.Errorf("cannot bring the LFS object %x: %w", o.Sum[:], err)
 	}
 	return nil
-}
-
-// syncLFS gives the copy the objects that the repository's own store has gained, as a new copy would have them.
-func (u *updater) syncLFS(dir string, dirs gitDirs) (err error) {
-	store, openErr := openGitDir(dirs.common + "/lfs")
-	if openErr != nil {
-		return nil
-	}
-	defer store.close()
-	to := u.copyGitDir(dir) + "/lfs"
-	store.walk("", func(_ treeDir, path string, info nodeInfo) bool {
-		var o lfsObject
-		_, name := splitRel(path)
-		if err == nil && info.Kind == kindFile && o.Sum.UnmarshalText([]byte(name)) == nil && path == o.path() && u.trees[inCopy].kindAt(to+"/"+path) == kindAbsent {
-			if err = o.copy(store, "", u.stage, u.trees[inCopy], to, nil); isLeftOut(err) {
-				u.cloner.note("%v", err)
-				err = nil
-			}
-		}
-		return err == nil && within(path, "objects")
-	})
-	return err
 }

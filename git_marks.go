@@ -165,19 +165,3 @@ func setMarks(g gitRunner, now, want map[string]indexMark) error {
 	}
 	return nil
 }
-
-// describeMarks leaves out the marks that only come or go with an entry, as outside a sparse checkout.
-func (m *repoMerge) describeMarks(edits []markEdit) (lines []refLine) {
-	for _, e := range edits {
-		_, had := m.to.indexed[string(e.Path)]
-		_, stays := m.from.indexed[string(e.Path)]
-		l := refLine{Name: storedPath(joinRel(string(m.base.Dir), string(e.Path))), Change: markedChange, Detail: "marked " + e.To.describe()}
-		if e.To == "" {
-			l.Change, l.Detail = "unmarked", "no longer marked "+e.From.describe()
-		}
-		if e.From != e.To && stays && (had || e.To != skipMark || !m.base.Sparse.On) {
-			lines = append(lines, l)
-		}
-	}
-	return lines
-}

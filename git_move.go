@@ -5,6 +5,7 @@ package main
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -107,7 +108,7 @@ func (m *repoMerge) pack(src, dst gitRunner, path string, shallow []string, flag
 	// Through a pipe, so that the packer holds no descriptor to the file.
 	err = src(strings.NewReader(input.String()), struct{ io.Writer }{f},
 		append([]string{"pack-objects", "-q", "--revs", "--stdout", "--delta-base-offset"}, flags...)...)
-	return cmp.Or(err, f.Close())
+	return errors.Join(err, f.Close())
 }
 
 func revisionList(include, exclude []string) string {

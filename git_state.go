@@ -197,41 +197,6 @@ func (t *task) folderState(dir string, dirs gitDirs) (repoState, error) {
 	return s, err
 }
 
-// copyState is the same of the copy, without the marks that --exclude needs. It fills in what base did not record.
-func (p *workspace) copyState(base *repoState) (repoState, error) {
-	dir := string(base.Dir)
-	s, err := readRepoState(p.task.copyGit(dir), dir)
-	if err != nil {
-		return s, err
-	}
-	if len(p.task.exclude) > 0 {
-		for path := range s.indexed {
-			if p.rules.excluded(joinRel(dir, path), false) {
-				s.indexed[path] = base.Marks.of(path)
-			}
-		}
-		s.Marks = summarizeMarks(s.indexed)
-	}
-	s.Sparse, _, err = readSparse(p.task.copyGit(dir), p.trees[inCopy], p.copyGitDir(dir))
-	if base.Marks == nil {
-		base.Marks, base.Sparse = s.Marks, s.Sparse
-		if base.Midway {
-			base.Unmerged = s.Unmerged
-		}
-	}
-	return s, err
-}
-
-// copyGitDir is where the copy has a repository's git data. For a submodule that the task has set up, .git only names the place.
-func (p *workspace) copyGitDir(dir string) string {
-	path := joinRel(dir, ".git")
-	text, _ := p.trees[inCopy].read(path, kindFile, maxGitSettingSize)
-	if place, ok := strings.CutPrefix(strings.TrimSpace(string(text)), "gitdir: "); ok && filepath.IsLocal(filepath.Join(dir, place)) {
-		return filepath.Join(dir, place)
-	}
-	return path
-}
-
 // gitDirs are where a work tree's git data lies. They differ for a linked work tree.
 type gitDirs struct{ own, common string }
 

@@ -309,3 +309,11 @@ func (m *manifest) rewindRepo(moves gitMoves, before []repoState) {
 		base.setRef(r.Name, before[i].Refs[r.Name])
 	}
 }
+
+// lastCommit gives the id of the commit that undo would take back, or "".
+func (m *manifest) lastCommit() string {
+	if len(m.Commits) == 0 {
+		return ""
+	}
+	return m.Commits[len(m.Commits)-1]
+}

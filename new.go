@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -59,13 +58,16 @@ func checkTaskName(h *home, name string) error {
 // newTask copies a folder. The task appears whole or not at all.
 func newTask(h *home, folder string, o newOptions, notes io.Writer) (*task, error) {
 	folder, err := realPath(folder)
-	if err == nil {
-		err = cmp.Or(checkTaskFolder(h, folder), checkTaskName(h, o.name))
-	}
 	if err != nil {
 		return nil, err
 	}
-	unlock, err := lockFolder(h, folder, unix.LOCK_SH)
+	if err := checkTaskFolder(h, folder); err != nil {
+		return nil, err
+	}
+	if err := checkTaskName(h, o.name); err != nil {
+		return nil, err
+	}
+	unlock, err := afterRecovery(h, folder, func() (func(), error) { return lockFolder(h, folder, unix.LOCK_SH) })
 	if err != nil {
 		return nil, err
 	}

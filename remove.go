@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,6 +21,8 @@ type removeOptions struct {
 	force  bool   // also if it holds work
 	clean  bool   // only if it holds nothing that the user may miss
 	expect string // with force, the id that its review must still have
+
+	lastConversation time.Time // with clean, when an agent last had a turn in the task
 }
 
 // removeTask returns at once, and the space is freed behind it. The notes say what else has gone, or has been kept.
@@ -31,7 +34,7 @@ func removeTask(t *task, o removeOptions) (notes []string, err error) {
 		defer release()
 	}
 	committed, _ := t.lastCommitTime()
-	if o.clean && t.lastConversation().After(committed) {
+	if o.clean && o.lastConversation.After(committed) {
 		return nil, errors.New("it holds an agent's conversation that is newer than its last commit")
 	}
 	k := newKeeper(t)
@@ -71,7 +74,7 @@ func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
 		}
 		defer done()
 	}
-	p, err := openWorkspace(&t, unix.LOCK_EX)
+	p, err := openRecovered(&t, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}

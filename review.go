@@ -6,8 +6,6 @@ import (
 	"crypto/sha256"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 type reviewOptions struct {
@@ -61,25 +59,6 @@ type review struct {
 	incoming    []incomingGit
 	notes       []string // of the commit that was made of it
 	cleanup     []func()
-}
-
-// reviewTask changes neither side.
-func reviewTask(t *task, o reviewOptions) (*review, error) {
-	p, err := openWorkspace(t, unix.LOCK_SH)
-	if err != nil {
-		return nil, err
-	}
-	defer p.close()
-	r, err := p.review(o)
-	if err != nil {
-		return nil, err
-	}
-	r.close()
-	if p.unsaved.Load() {
-		// Only stamps are new, which spare the next review some reading. Others who look may save theirs too.
-		p.saveManifest()
-	}
-	return r, nil
 }
 
 // close drops the packs of arriving history. All else stays valid.
@@ -273,22 +252,5 @@ func (p *workspace) isIgnoredWork(d difference) bool {
 	return d.base.isMasked() || wanted && d.now.Kind != kindAbsent && p.manifest.repo(repo) != nil
 }
 
-// ignoredResults picks the ignored files that the task made or changed, but none that a tool can make again.
-// A directory that cannot be read is picked whole.
-func (p *workspace) ignoredResults(differences []difference) (results []difference) {
-	caches := map[string]bool{"": false}
-	var isCache func(dir string) bool
-	isCache = func(dir string) bool {
-		if _, known := caches[dir]; !known {
-			caches[dir] = isCache(parentRel(dir)) || generatedDirAround(dir+"/") != "" || p.trees[inCopy].kindAt(dir+"/CACHEDIR.TAG") == kindFile
-		}
-		return caches[dir]
-	}
-	for _, d := range differences {
-		present := d.now.Kind.isLeaf() || d.now.Kind == kindDir && d.unreadable != nil && !isCache(d.path)
-		if present && !isCache(parentRel(d.path)) && p.rules.ignored(d.path, d.isDir()) {
-			results = append(results, d)
-		}
-	}
-	return results
-}
+// maxDiffedFile is the size above which a file is not compared line by line.
+const maxDiffedFile = 4 << 20

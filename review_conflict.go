@@ -101,3 +101,26 @@ func (r *review) conflicts() (all []conflict) {
 	}
 	return all
 }
+
+func noChangeAt(path string) error {
+	return withHint(fmt.Errorf("the task has no change at %s", path), "kule status lists the changes")
+}
+
+func heldError(err error) error { return withExitCode(err, exitHeld) }
+
+// checkPaths refuses a path that selects nothing, which is likely misspelt.
+func (r *review) checkPaths(paths []string) error {
+	for _, path := range paths {
+		inside := func(d difference) bool { return withinRel(d.path, path) }
+		switch {
+		case path == "", slices.ContainsFunc(r.agreed, inside), slices.ContainsFunc(r.all, func(c *fileChange) bool { return inside(c.difference) }):
+		case slices.ContainsFunc(r.ignored, inside):
+			return withHint(fmt.Errorf("%s is ignored", path), "add --include-ignored")
+		case slices.ContainsFunc(r.git, func(c gitChange) bool { return c.explains(path) }):
+			return withHint(fmt.Errorf("the changes at %s stay behind, with git's state about them", path), "kule status says why")
+		default:
+			return noChangeAt(path)
+		}
+	}
+	return nil
+}

@@ -47,14 +47,6 @@ type incomingGit struct {
 	lfsFrom, lfsTo string // the store in the copy, and the folder's
 }
 
-// storeObjects gives the folder's repository what the moves will name.
-func (a incomingGit) storeObjects(t *task) error {
-	if err := a.storeLFS(t); err != nil {
-		return err
-	}
-	return t.folderGit(string(a.Dir)).receivePack(a.pack, "--strict")
-}
-
 // A repoReport is what asking git has shown of one repository.
 type repoReport struct {
 	Lines   []refLine    `json:"lines"`
@@ -117,17 +109,6 @@ func (p *workspace) reviewGit(r *review, found []string) {
 			r.git = append(r.git, gitChange{judged: judged{kind: gitConfig}, repo: string(base.Dir), name: path, change: "deleted", leftBehind: true})
 		}
 	}
-}
-
-// hasStamp proves, without git, that the copy's refs and index are still those of base.
-func (p *workspace) hasStamp(base repoState) bool {
-	return base.Stamp.known() && base.Stamp == gitStamp(p.trees[inCopy], base.gitDir(), stateGitParts)
-}
-
-// addedWorkTrees are all the task's own, since the folder's are not copied. They may lie in its /tmp or home.
-func (p *workspace) addedWorkTrees(gitDir string) []string {
-	names, _ := p.trees[inCopy].namesAt(gitDir + "/worktrees")
-	return names
 }
 
 func (r *review) newRepo(dir, path, detail string) {
@@ -421,4 +402,55 @@ func divergence(base, folder, task repoState) (string, wayOut) {
 			shortRef(was), shortRef(head), folderBranch(head)), asItSays
 	}
 	return "both sides have moved on; after kule sync, rebase or merge " + folderBranch(head) + " in the task", joinHistories
+}
+
+// reviewLFS adds to an arrival the objects that its pointers name and the folder lacks.
+func (p *workspace) reviewLFS(a *incomingGit, objects gitRunner, dirs gitDirs) (lines []refLine, err error) {
+	dir := string(a.Dir)
+	if a.lfsFrom = p.copyGitDir(dir) + "/lfs"; p.trees[inCopy].kindAt(a.lfsFrom) == kindAbsent {
+		return nil, nil
+	}
+	pointers, err := lfsPointers(objects, slices.Concat(a.History, a.Index))
+	if err != nil || len(pointers) == 0 {
+		return nil, err
+	}
+	if a.lfsTo, err = p.task.folderLFSStore(dir, dirs); err != nil {
+		return nil, err
+	}
+	var size int64
+	var lacking []string
+	for o, path := range pointers {
+		if has, err := os.Stat(a.lfsTo + "/" + o.path()); err == nil && has.Size() == o.Size {
+			continue
+		}
+		if info, _ := p.trees[inCopy].stat(a.lfsFrom + "/" + o.path()); info.Kind == kindFile && info.Size == o.Size {
+			a.lfs, size = append(a.lfs, o), size+o.Size
+		} else {
+			lacking = append(lacking, path)
+		}
+	}
+	if len(a.lfs) > 0 {
+		lines = append(lines, refLine{Name: "LFS", Change: "created", Detail: plural(len(a.lfs), "object") + ", " + humanSize(size)})
+	}
+	if slices.Sort(lacking); len(lacking) > 0 {
+		lines = append(lines, refLine{Name: "LFS", Change: "missing", LeftBehind: true,
+			Detail: "the task has no whole object for a version of " + firstFew(slices.Compact(lacking))})
+	}
+	return lines, nil
+}
+
+// describeMarks leaves out the marks that only come or go with an entry, as outside a sparse checkout.
+func (m *repoMerge) describeMarks(edits []markEdit) (lines []refLine) {
+	for _, e := range edits {
+		_, had := m.to.indexed[string(e.Path)]
+		_, stays := m.from.indexed[string(e.Path)]
+		l := refLine{Name: storedPath(joinRel(string(m.base.Dir), string(e.Path))), Change: markedChange, Detail: "marked " + e.To.describe()}
+		if e.To == "" {
+			l.Change, l.Detail = "unmarked", "no longer marked "+e.From.describe()
+		}
+		if e.From != e.To && stays && (had || e.To != skipMark || !m.base.Sparse.On) {
+			lines = append(lines, l)
+		}
+	}
+	return lines
 }

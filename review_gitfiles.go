@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -154,4 +155,79 @@ func (p *workspace) isSubmodule(dir string) bool {
 	out, _ := p.task.copyGit(repo).output("", "ls-files", "--stage", "-z", "--", path)
 	entry, _, _ := strings.Cut(out, "\x00")
 	return strings.HasPrefix(entry, gitSubmoduleMode) && strings.HasSuffix(entry, "\t"+path)
+}
+
+// A sparseChange is what the task did by checking out more or fewer files than the folder has.
+type sparseChange struct {
+	removed map[string]bool // still tracked, but no longer checked out
+	added   []string        // checked out, and not edited
+	matters bool            // the answer depends on the copy's files, not only on its index
+}
+
+// splitSparseChange takes those changes out of the marks of now, the copy's state, so that they do not travel.
+func (p *workspace) splitSparseChange(base repoState, now *repoState) (c sparseChange, err error) {
+	dir := string(base.Dir)
+	c.removed = map[string]bool{}
+	for path, mark := range now.indexed {
+		was, full := base.Marks.of(path), joinRel(dir, path)
+		if was.has(skipMark) == mark.has(skipMark) {
+			continue
+		}
+		c.matters = true
+		switch tracked := p.rules.tracksFile(full); {
+		case !mark.has(skipMark):
+			if tracked && mark == "" && p.manifest.get(full) == nil {
+				c.added = append(c.added, path)
+			}
+		case !tracked && base.Sparse.On: // a new path outside both checkouts
+		case p.trees[inCopy].kindAt(full) == kindAbsent:
+			c.removed[path], now.indexed[path] = true, was
+		case now.Sparse.On: // git drops this mark by itself
+			now.indexed[path] = was
+		}
+	}
+	if len(c.added) > 0 {
+		out, err := p.task.copyGit(dir).output("", "ls-files", "--modified", "-z")
+		if err != nil {
+			return c, err
+		}
+		edited := map[string]bool{}
+		for _, path := range splitNul(out) {
+			edited[path] = p.trees[inCopy].kindAt(joinRel(dir, path)) != kindAbsent
+		}
+		c.added = slices.DeleteFunc(c.added, func(path string) bool { return edited[path] })
+	}
+	for _, path := range c.added {
+		now.indexed[path] = base.Marks.of(path)
+	}
+	if c.matters {
+		now.Marks = summarizeMarks(now.indexed)
+	}
+	return c, nil
+}
+
+// describe names the paths whose coming or going stays behind.
+func (c sparseChange) describe(dir string) []refLine {
+	paths := slices.AppendSeq(slices.Clone(c.added), maps.Keys(c.removed))
+	if len(paths) == 0 {
+		return nil
+	}
+	slices.Sort(paths)
+	l := refLine{Name: sparseLineName, Change: "modified", LeftBehind: true,
+		Detail: fmt.Sprintf("%s checked out on one side only (%s)", plural(len(paths), "path"), firstFew(paths))}
+	for _, path := range paths {
+		l.Paths = append(l.Paths, storedPath(joinRel(dir, path)))
+	}
+	return []refLine{l}
+}
+
+// conflicts finds the files that the folder has checked out and would keep in an old version, since the copy lacks the new one.
+func (c sparseChange) conflicts(m *repoMerge, index []indexEdit) (lines []refLine) {
+	for _, e := range index {
+		if path := string(e.Path); c.removed[path] && !m.to.indexed[path].has(skipMark) {
+			lines = append(lines, refLine{Name: storedPath(joinRel(string(m.base.Dir), path)), Change: "staged",
+				Conflict: "changed in git, but not checked out in the task; run git sparse-checkout disable there"})
+		}
+	}
+	return lines
 }

@@ -270,26 +270,6 @@ func countInFile(top treeDir, path string) (placeholderCount, error) {
 	return countPlaceholders(io.LimitReader(f, info.Size))
 }
 
-// stageUnmasked stages the task's version of a masked file, with the user's values put back.
-func (tx *transaction) stageUnmasked(i int, c *fileChange) (entry, error) {
-	edited, err := tx.trees[inCopy].read(c.path, kindFile, maxMaskedFile)
-	if err != nil {
-		return entry{}, err
-	}
-	original, err := tx.trees[inFolder].read(c.path, kindFile, 4*maxMaskedFile)
-	if err != nil {
-		return entry{}, err
-	}
-	data, err := unmaskFile(c.path, edited, original)
-	if err != nil {
-		return entry{}, err
-	}
-	if lost := keysOf(secretsMissingFrom(data, c.path, original)); len(lost) > 0 {
-		tx.notes = append(tx.notes, fmt.Sprintf("%s no longer has your value of %s; kule undo brings it back", c.path, strings.Join(lost, ", ")))
-	}
-	return entry{node: fileNode(data, c.now.Mode), copyVersion: &copyVersion{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
-}
-
 // maxCountedPlaceholders bounds the memory for a file that is full of made-up ones.
 const maxCountedPlaceholders = 200_000
 

@@ -14,15 +14,6 @@ import (
 // briefReport is how many changes the report after a run lists.
 const briefReport = 20
 
-// reportChanges ends a run.
-func reportChanges(w io.Writer, t *task) error {
-	r, err := reviewTask(t, reviewOptions{})
-	if err == nil {
-		err = showReview(w, r, briefReport)
-	}
-	return err
-}
-
 // showReview is printReview for a review that the user may go on to approve.
 func showReview(w io.Writer, r *review, limit int) error {
 	err := r.recordShown(true)
@@ -265,4 +256,43 @@ func (t *task) pathBase() string {
 func (t *task) typedPath(path string) string {
 	typed, _ := filepath.Rel(t.pathBase(), filepath.Join(t.folder, path))
 	return typed
+}
+
+type syncResult struct {
+	files, dirs, refs int          // brought
+	lines             []reviewLine // one for each of them
+	held              int          // the task's own file changes
+	conflicts         []conflict
+	notes             []string
+}
+
+// record counts a path whose kind went from before to after.
+func (r *syncResult) record(path string, before, after nodeKind) {
+	text := path
+	if before.isLeaf() || after.isLeaf() {
+		r.files++
+	} else {
+		r.dirs, text = r.dirs+1, path+"/"
+	}
+	r.lines = append(r.lines, reviewLine{change: changeWord(before != kindAbsent, after != kindAbsent), text: text})
+}
+
+func (r *syncResult) recordGit(change, text string) {
+	r.lines = append(r.lines, reviewLine{change: change, text: text})
+}
+
+// summary is "" if nothing was brought.
+func (r syncResult) summary() string {
+	var parts []string
+	if r.files > 0 {
+		parts = append(parts, plural(r.files, "file"))
+	} else if r.dirs == 1 {
+		parts = append(parts, "1 directory")
+	} else if r.dirs > 1 {
+		parts = append(parts, fmt.Sprintf("%d directories", r.dirs))
+	}
+	if r.refs > 0 {
+		parts = append(parts, plural(r.refs, "git change"))
+	}
+	return strings.Join(parts, " and ")
 }

@@ -9,49 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
-
-type syncResult struct {
-	files, dirs, refs int          // brought
-	lines             []reviewLine // one for each of them
-	held              int          // the task's own file changes
-	conflicts         []conflict
-	notes             []string
-}
-
-// record counts a path whose kind went from before to after.
-func (r *syncResult) record(path string, before, after nodeKind) {
-	text := path
-	if before.isLeaf() || after.isLeaf() {
-		r.files++
-	} else {
-		r.dirs, text = r.dirs+1, path+"/"
-	}
-	r.lines = append(r.lines, reviewLine{change: changeWord(before != kindAbsent, after != kindAbsent), text: text})
-}
-
-func (r *syncResult) recordGit(change, text string) {
-	r.lines = append(r.lines, reviewLine{change: change, text: text})
-}
-
-// summary is "" if nothing was brought.
-func (r syncResult) summary() string {
-	var parts []string
-	if r.files > 0 {
-		parts = append(parts, plural(r.files, "file"))
-	} else if r.dirs == 1 {
-		parts = append(parts, "1 directory")
-	} else if r.dirs > 1 {
-		parts = append(parts, fmt.Sprintf("%d directories", r.dirs))
-	}
-	if r.refs > 0 {
-		parts = append(parts, plural(r.refs, "git change"))
-	}
-	return strings.Join(parts, " and ")
-}
 
 // An updater writes to the copy, from a staging folder that the task cannot see.
 type updater struct {
@@ -71,7 +31,7 @@ type updater struct {
 
 // updateCopy saves the manifest after a failure too, since it describes what was done until then.
 func updateCopy(t *task, do func(*updater) error) (syncResult, error) {
-	p, err := openWorkspace(t, unix.LOCK_EX)
+	p, err := openRecovered(t, unix.LOCK_EX)
 	if err != nil {
 		return syncResult{}, err
 	}

@@ -167,18 +167,16 @@ func (t *task) isRunning() bool {
 	return errors.Is(err, unix.EWOULDBLOCK)
 }
 
-// lockFolder guards a folder and all its tasks. Whoever holds it never sees half a commit.
+var errInterruptedCommit = errors.New("a commit or undo in this folder was interrupted, and is not yet settled")
+
+// lockFolder guards a folder and all its tasks. It refuses a folder that holds half a commit.
 func lockFolder(h *home, folder string, how int) (unlock func(), err error) {
 	key := folderKey(folder)
-	for {
-		if unlock, err = h.lock(key, how); err != nil || !pathExists(journalPath(h, key)) {
-			return unlock, err
-		}
+	if unlock, err = h.lock(key, how); err == nil && pathExists(journalPath(h, key)) {
 		unlock()
-		if err := recoverFolder(h, key, unix.LOCK_EX, os.Stderr); err != nil {
-			return nil, err
-		}
+		return nil, errInterruptedCommit
 	}
+	return unlock, err
 }
 
 func journalPath(h *home, folderKey string) string { return h.path("journal", folderKey) }

@@ -57,7 +57,7 @@ func useTask(t *task, dir string) (notes []string, err error) {
 	if err := t.moveJournal(old); err != nil {
 		return nil, err
 	}
-	p, err := openWorkspace(t, unix.LOCK_EX)
+	p, err := openRecovered(t, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,9 @@ package main
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -107,4 +109,50 @@ func (p *workspace) folderInfo(path string) (nodeInfo, error) {
 		rest = dir
 	}
 	return info, err
+}
+
+// copyState is the same of the copy, without the marks that --exclude needs. It fills in what base did not record.
+func (p *workspace) copyState(base *repoState) (repoState, error) {
+	dir := string(base.Dir)
+	s, err := readRepoState(p.task.copyGit(dir), dir)
+	if err != nil {
+		return s, err
+	}
+	if len(p.task.exclude) > 0 {
+		for path := range s.indexed {
+			if p.rules.excluded(joinRel(dir, path), false) {
+				s.indexed[path] = base.Marks.of(path)
+			}
+		}
+		s.Marks = summarizeMarks(s.indexed)
+	}
+	s.Sparse, _, err = readSparse(p.task.copyGit(dir), p.trees[inCopy], p.copyGitDir(dir))
+	if base.Marks == nil {
+		base.Marks, base.Sparse = s.Marks, s.Sparse
+		if base.Midway {
+			base.Unmerged = s.Unmerged
+		}
+	}
+	return s, err
+}
+
+// copyGitDir is where the copy has a repository's git data. For a submodule that the task has set up, .git only names the place.
+func (p *workspace) copyGitDir(dir string) string {
+	path := joinRel(dir, ".git")
+	text, _ := p.trees[inCopy].read(path, kindFile, maxGitSettingSize)
+	if place, ok := strings.CutPrefix(strings.TrimSpace(string(text)), "gitdir: "); ok && filepath.IsLocal(filepath.Join(dir, place)) {
+		return filepath.Join(dir, place)
+	}
+	return path
+}
+
+// hasStamp proves, without git, that the copy's refs and index are still those of base.
+func (p *workspace) hasStamp(base repoState) bool {
+	return base.Stamp.known() && base.Stamp == gitStamp(p.trees[inCopy], base.gitDir(), stateGitParts)
+}
+
+// addedWorkTrees are all the task's own, since the folder's are not copied. They may lie in its /tmp or home.
+func (p *workspace) addedWorkTrees(gitDir string) []string {
+	names, _ := p.trees[inCopy].namesAt(gitDir + "/worktrees")
+	return names
 }

@@ -227,3 +227,23 @@ func (d *difference) isDir() bool { return cmp.Or(d.now.Kind, d.base.on(inCopy).
 
 // largeDir, in a task's directory, holds a clone of each large file as it was copied.
 const largeDir = "large"
+
+// ignoredResults picks the ignored files that the task made or changed, but none that a tool can make again.
+// A directory that cannot be read is picked whole.
+func (p *workspace) ignoredResults(differences []difference) (results []difference) {
+	caches := map[string]bool{"": false}
+	var isCache func(dir string) bool
+	isCache = func(dir string) bool {
+		if _, known := caches[dir]; !known {
+			caches[dir] = isCache(parentRel(dir)) || generatedDirAround(dir+"/") != "" || p.trees[inCopy].kindAt(dir+"/CACHEDIR.TAG") == kindFile
+		}
+		return caches[dir]
+	}
+	for _, d := range differences {
+		present := d.now.Kind.isLeaf() || d.now.Kind == kindDir && d.unreadable != nil && !isCache(d.path)
+		if present && !isCache(parentRel(d.path)) && p.rules.ignored(d.path, d.isDir()) {
+			results = append(results, d)
+		}
+	}
+	return results
+}
