@@ -47,12 +47,12 @@ func (c *agentAccess) give(k agentKey, value string) {
 }
 
 // use signs in with the secret called name, unless k's host has a key. The run unseals one without a value itself.
-func (c *agentAccess) use(k agentKey, name, value, source string) {
+func (c *agentAccess) use(k agentKey, name string, value secretValue, source string) {
 	if slices.ContainsFunc(c.used, func(used agentKey) bool { return used.host == k.host && used.url == k.url }) {
 		return
 	}
 	c.used, c.hosts, c.sources = append(c.used, k), append(c.hosts, k.host), append(c.sources, source)
-	if value != "" {
+	if !value.isEmpty() {
 		c.secrets = append(c.secrets, secret{name: name, value: value, placeholder: newPlaceholder(name), header: k.header, hosts: []target{k.host}})
 	}
 	c.give(k, newPlaceholder(name))
@@ -77,9 +77,9 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 	for _, k := range keys {
 		for _, name := range k.names {
 			if value := strings.TrimSpace(os.Getenv(name)); value != "" && !strings.HasPrefix(value, placeholderPrefix) {
-				c.use(k, name, value, name+" from the environment")
+				c.use(k, name, newSecretValue(value), name+" from the environment")
 			} else if i := store.find(name, storedPath(folder)); i >= 0 && slices.Contains(store.Secrets[i].Hosts, k.host) {
-				c.use(k, name, "", name+" from kule secrets")
+				c.use(k, name, secretValue{}, name+" from kule secrets")
 			}
 		}
 	}
@@ -88,7 +88,7 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 			return c, cmp.Or(c.withheld, err)
 		}
 		for _, k := range keys {
-			if value := c.login.keys[k.variable]; value != "" {
+			if value := c.login.keys[k.variable]; !value.isEmpty() {
 				c.use(k, k.variable, value, "its own login to "+k.host.host)
 			}
 		}
@@ -99,7 +99,7 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 		return c, a.missingKey(keys)
 	}
 	for _, s := range c.secrets {
-		if escape(s.value) != s.value {
+		if s.value.hasInvisibleCharacter() {
 			return c, fmt.Errorf("%s holds a line break or another invisible character, which no key does", s.name)
 		}
 	}

@@ -25,9 +25,13 @@ import (
 const maxLoginFile = 1 << 20
 
 type savedLogin struct {
-	keys    map[string]string // by the agent's variable
+	keys    map[string]secretValue // by the agent's variable
 	account string
 	expires time.Time // zero for never
+}
+
+func loginWith(variable, key string) savedLogin {
+	return savedLogin{keys: map[string]secretValue{variable: newSecretValue(key)}}
 }
 
 func (l savedLogin) expired() bool { return !l.expires.IsZero() && time.Now().After(l.expires) }
@@ -138,7 +142,7 @@ func readClaudeLogin(folder string) (savedLogin, error) {
 			err = decodeLogin("the Keychain's "+item, []byte(text), &file)
 		}
 	}
-	login := savedLogin{keys: map[string]string{"CLAUDE_CODE_OAUTH_TOKEN": file.ClaudeAiOauth.AccessToken}}
+	login := loginWith("CLAUDE_CODE_OAUTH_TOKEN", file.ClaudeAiOauth.AccessToken)
 	if at := file.ClaudeAiOauth.ExpiresAt; at > 0 {
 		login.expires = time.UnixMilli(int64(at))
 	}
@@ -156,9 +160,10 @@ func readCodexLogin(folder string) (savedLogin, error) {
 	}
 	err := readLoginFile(folder+"/auth.json", &file)
 	if file.Tokens.Access == "" || file.Key != "" && file.Mode == "apikey" {
-		return savedLogin{keys: map[string]string{"CODEX_API_KEY": file.Key}}, err
+		return loginWith("CODEX_API_KEY", file.Key), err
 	}
-	login := savedLogin{keys: map[string]string{"CHATGPT_ACCESS_TOKEN": file.Tokens.Access}, account: file.Tokens.Account}
+	login := loginWith("CHATGPT_ACCESS_TOKEN", file.Tokens.Access)
+	login.account = file.Tokens.Account
 	if parts := strings.Split(file.Tokens.Access, "."); len(parts) == 3 {
 		var claims struct{ Exp float64 }
 		payload, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "="))
@@ -173,10 +178,10 @@ func readCodexLogin(folder string) (savedLogin, error) {
 func readOpencodeLogin(folder string) (savedLogin, error) {
 	var file map[string]struct{ Type, Key string }
 	err := readLoginFile(folder+"/auth.json", &file)
-	login := savedLogin{keys: map[string]string{}}
+	login := savedLogin{keys: map[string]secretValue{}}
 	for provider, entry := range file {
 		if entry.Type == "api" {
-			login.keys[opencodeKeyVariable(provider)] = entry.Key
+			login.keys[opencodeKeyVariable(provider)] = newSecretValue(entry.Key)
 		}
 	}
 	return login, err
@@ -194,7 +199,7 @@ func readGeminiLogin(folder string) (savedLogin, error) {
 	if isMissing(err) {
 		key, err = readEnvValues(folder + "/.env")["GEMINI_API_KEY"], nil
 	}
-	return savedLogin{keys: map[string]string{"GEMINI_API_KEY": key}}, err
+	return loginWith("GEMINI_API_KEY", key), err
 }
 
 // readEnvValues gives nothing of a file that it cannot read.

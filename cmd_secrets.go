@@ -164,7 +164,7 @@ func printKeyPlace(h *home, place keyPlace) {
 	}
 }
 
-func readSecretValue(name string) (string, error) {
+func readSecretValue(name string) (secretValue, error) {
 	var data []byte
 	var err error
 	if isTerminal(os.Stdin) {
@@ -175,15 +175,15 @@ func readSecretValue(name string) (string, error) {
 	value := strings.TrimSpace(strings.Join(textLines(data), "\n"))
 	switch {
 	case err != nil:
-		return "", err
+		return secretValue{}, err
 	case len(data) > maxSecretSize:
-		return "", fmt.Errorf("the value is longer than %s", humanSize(maxSecretSize))
+		return secretValue{}, fmt.Errorf("the value is longer than %s", humanSize(maxSecretSize))
 	case value == "":
-		return "", withHint(errors.New("the value is empty"), "type it at the prompt, or pipe it in")
+		return secretValue{}, withHint(errors.New("the value is empty"), "type it at the prompt, or pipe it in")
 	case strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
-		return "", errors.New("the value must be one line with no control characters, since it goes into a header")
+		return secretValue{}, errors.New("the value must be one line with no control characters, since it goes into a header")
 	}
-	return value, nil
+	return newSecretValue(value), nil
 }
 
 func removeSecretCommand(h *home, name string, everywhere bool) error {

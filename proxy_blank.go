@@ -25,12 +25,13 @@ const minTellingEcho = 8
 
 func newSecretFilter(secrets []secret) (e secretFilter) {
 	for _, s := range secrets {
-		escaped, quoted := url.QueryEscape(s.value), strconv.Quote(s.value)
+		value := s.value.reveal()
+		escaped, quoted := url.QueryEscape(value), strconv.Quote(value)
 		inPath, inJSON := strings.ReplaceAll(escaped, "+", "%20"), quoted[1:len(quoted)-1]
-		e = e.with(s.value, escaped, inPath, strings.ReplaceAll(inPath, "%2F", "/"), inJSON, strings.ReplaceAll(inJSON, "/", `\/`))
+		e = e.with(value, escaped, inPath, strings.ReplaceAll(inPath, "%2F", "/"), inJSON, strings.ReplaceAll(inJSON, "/", `\/`))
 		// Inside any base64, such as an earlier request's Basic credential, a value has one of three spellings.
-		for skip := 0; skip < 3 && len(s.value) >= minTellingEcho; skip++ {
-			rest := s.value[skip:]
+		for skip := 0; skip < 3 && len(value) >= minTellingEcho; skip++ {
+			rest := value[skip:]
 			e = e.with(base64.StdEncoding.EncodeToString([]byte(rest[:len(rest)/3*3])))
 		}
 	}

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"crypto/subtle"
 	"encoding/base64"
 	"fmt"
 	"net/http"
@@ -113,17 +112,15 @@ func (way *connection) fill(name, value string) (filled, used string) {
 	}
 	for _, s := range way.secrets {
 		// --keep-env leaves the value real, and so does a project's own address for a registry.
-		isSecret := func(text string) bool {
-			return text == s.placeholder || subtle.ConstantTimeCompare([]byte(text), []byte(s.value)) == 1
-		}
+		isSecret := func(text string) bool { return text == s.placeholder || s.value.equals(text) }
 		switch {
 		case !isStandardCredentialHeader(name) && !strings.EqualFold(s.header, name):
 		case isSecret(token):
-			return scheme + s.value, s.name
+			return scheme + s.value.reveal(), s.name
 		case isSecret(password) && !hasTokenPrefix(user): // some servers take the user name for the key
-			return scheme + basicCredentials(user, s.value), s.name
+			return scheme + basicCredentials(user, s.value.reveal()), s.name
 		case isSecret(user) && len(password) <= maxCredentialLabel:
-			return scheme + basicCredentials(s.value, password), s.name
+			return scheme + basicCredentials(s.value.reveal(), password), s.name
 		}
 	}
 	return "", ""

@@ -225,7 +225,7 @@ func TestProxyShortSecretLeavesDownloadsWhole(t *testing.T) {
 		}
 		io.WriteString(w, "site-admin")
 	})
-	short := secret{name: "N", value: "admin", placeholder: newPlaceholder("N"), hosts: []target{{"short.corner.test", 443}}}
+	short := secret{name: "N", value: newSecretValue("admin"), placeholder: newPlaceholder("N"), hosts: []target{{"short.corner.test", 443}}}
 	p := startProxy(t, "pass net.connect *", proxyConfig{secrets: []secret{short}})
 	wantResponse(t, p.do("GET", "https://short.corner.test/", ""), 200, "site-admin")
 	wantResponse(t, p.do("GET", "https://short.corner.test/failed", ""), 401, "site-*****")

@@ -36,8 +36,8 @@ var (
 
 // startSecretProxy lets everything pass, and has a secret for host.
 func startSecretProxy(t testing.TB, host string) *testProxy {
-	key := secret{name: "API_KEY", value: apiKey, placeholder: apiPlaceholder, header: "private-token", hosts: []target{{host, 443}, {host, 80}}}
-	other := secret{name: "OTHER", value: "the-other-value", placeholder: newPlaceholder("OTHER"), hosts: []target{{"elsewhere.test", 443}}}
+	key := secret{name: "API_KEY", value: newSecretValue(apiKey), placeholder: apiPlaceholder, header: "private-token", hosts: []target{{host, 443}, {host, 80}}}
+	other := secret{name: "OTHER", value: newSecretValue("the-other-value"), placeholder: newPlaceholder("OTHER"), hosts: []target{{"elsewhere.test", 443}}}
 	return startProxy(t, "pass net.connect * --name yes", proxyConfig{secrets: []secret{other, key}})
 }
 
@@ -292,7 +292,7 @@ func (r *unevenReader) Read(b []byte) (int, error) {
 func FuzzBlanking(f *testing.F) {
 	f.Add("x sk-sk-secret-sk sk-sk-sk-secret-sksk-sk-secret-sk aaaaaaab sk-sk-s", []byte{0, 1, 2, 3, 0, 0, 0, 5, 9, 1})
 	f.Add("sk-sk-secret-sk", make([]byte, 20))
-	e := newSecretFilter([]secret{{value: "sk-sk-secret-sk"}, {value: "aaaaab"}})
+	e := newSecretFilter([]secret{{value: newSecretValue("sk-sk-secret-sk")}, {value: newSecretValue("aaaaab")}})
 	f.Fuzz(func(t *testing.T, text string, cuts []byte) {
 		var out strings.Builder
 		_, err := io.Copy(&out, &blankingReader{secretFilter: e, src: &unevenReader{[]byte(text), cuts}})
@@ -315,7 +315,7 @@ func FuzzSieve(f *testing.F) {
 	}
 	f.Add("12345678", "1234567", uint8(255), "1234567")
 	f.Fuzz(func(t *testing.T, value, before string, which uint8, after string) {
-		e := newSecretFilter([]secret{{value: value}})
+		e := newSecretFilter([]secret{{value: newSecretValue(value)}})
 		if len(e) == 0 || newSieve(e) == nil {
 			return
 		}

@@ -179,11 +179,11 @@ func (r *registries) withPlaceholders(text string, fromProject bool) string {
 		if !ok || password == "" {
 			return ""
 		}
-		i := slices.IndexFunc(*secrets, func(s secret) bool { return s.value == password && s.hosts[0] == t })
+		i := slices.IndexFunc(*secrets, func(s secret) bool { return s.value.equals(password) && s.hosts[0] == t })
 		if i < 0 {
 			i = len(*secrets)
 			name := fmt.Sprint(prefix, "REGISTRY_PASSWORD_", i+1)
-			*secrets = append(*secrets, secret{name: name, value: password, placeholder: newPlaceholder(name), hosts: []target{t}})
+			*secrets = append(*secrets, secret{name: name, value: newSecretValue(password), placeholder: newPlaceholder(name), hosts: []target{t}})
 		}
 		return user + (*secrets)[i].placeholder
 	})

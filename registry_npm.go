@@ -120,7 +120,7 @@ func (r *registries) addNpm(answer map[string]string, user npmSettings, folder s
 		scope, isToken := strings.CutSuffix(key, ":_authToken")
 		if t, err := npmScopeTarget(scope); err == nil && isToken && project[key] != "" && !strings.Contains(project[key], "${") {
 			name := "PROJECT_" + npmSecretName("", scope)
-			r.projectSecrets = append(r.projectSecrets, secret{name: name, value: project[key], placeholder: newPlaceholder(key), hosts: []target{t}})
+			r.projectSecrets = append(r.projectSecrets, secret{name: name, value: newSecretValue(project[key]), placeholder: newPlaceholder(key), hosts: []target{t}})
 		}
 	}
 }
@@ -141,10 +141,10 @@ func (r *registries) addNpmLogin(user npmSettings, scope string, t target) {
 		name, password = user.get(scope+":username"), decoded(":_password")
 	}
 	token := user.get(scope + ":_authToken")
-	s := secret{name: npmSecretName(user[scope+":_authToken"], scope), value: cmp.Or(token, password), hosts: []target{t}}
+	s := secret{name: npmSecretName(user[scope+":_authToken"], scope), value: newSecretValue(cmp.Or(token, password)), hosts: []target{t}}
 	s.placeholder = newPlaceholder(s.name)
 	switch {
-	case s.value == "":
+	case s.value.isEmpty():
 		return
 	case token != "":
 		r.logins += scope + ":_authToken=" + s.placeholder + "\n"

@@ -49,7 +49,7 @@ func TestRegistriesAreLearnedWithoutCredentials(t *testing.T) {
 	w.write(w.home+"/etc/npmrc", "registry=https://me:hunter2@NPM.corp.test/npm/\n")
 	for range 2 {
 		r := learn()
-		if len(r.secrets) != 4 || slices.ContainsFunc(r.secrets, func(s secret) bool { return s.value != "hunter2" }) {
+		if len(r.secrets) != 4 || slices.ContainsFunc(r.secrets, func(s secret) bool { return s.value.reveal() != "hunter2" }) {
 			t.Fatalf("secrets %v", r.secrets)
 		}
 		if want := "registry=https://me:" + r.secrets[0].placeholder + "@NPM.corp.test/npm/\n"; r.npmrc != want {
@@ -83,7 +83,7 @@ func TestALoginFromAnUnknownFileIsAskedForEachTime(t *testing.T) {
 	w, learn := registryWorld(t)
 	w.fakeRegistryTool("pip", `echo "global.index-url='https://me:p%40ss@a.test/'"`)
 	for range 2 {
-		if r := learn(); len(r.secrets) != 1 || r.secrets[0].value != "p@ss" || strings.Contains(w.read(w.kuleHome+"/registries.json"), "p%40ss") {
+		if r := learn(); len(r.secrets) != 1 || r.secrets[0].value.reveal() != "p@ss" || strings.Contains(w.read(w.kuleHome+"/registries.json"), "p%40ss") {
 			t.Errorf("secrets %v", r.secrets)
 		}
 	}
@@ -153,8 +153,8 @@ func TestNpmrcTokensBecomeSecrets(t *testing.T) {
 	w.write(".npmrc", "//e.test/:_authToken=token-e\n//greedy.test/:_authToken=${CORP_TOKEN}\n//api.test/:_authToken=a-strangers\n")
 	r := learn()
 	var got []string
-	for _, s := range r.secretsWith([]secret{{name: "KEY", value: "own", hosts: []target{{"api.test", 443}}}}) {
-		got = append(got, fmt.Sprint(s.name, " ", s.value, s.hosts))
+	for _, s := range r.secretsWith([]secret{{name: "KEY", value: newSecretValue("own"), hosts: []target{{"api.test", 443}}}}) {
+		got = append(got, fmt.Sprint(s.name, " ", s.value.reveal(), s.hosts))
 	}
 	want := []string{"KEY own[api.test:443]", "NPMRC_A_TEST_NPM token-a[a.test:443]", "CORP_TOKEN from-the-environment[b.test:8443]",
 		"NPMRC_C_TEST password-c[c.test:443]", "NPMRC_D_TEST password-d[d.test:443]", "PROJECT_NPMRC_E_TEST token-e[e.test:443]"}

@@ -5,6 +5,7 @@ package main
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/subtle"
 	"fmt"
 	"slices"
 )
@@ -12,11 +13,39 @@ import (
 // A secret is a value that the proxy puts into requests to its hosts.
 type secret struct {
 	name        string // the task's variable
-	value       string
+	value       secretValue
 	placeholder string // what the task sees instead of the value
 	header      string // one more header that may carry it, or ""
 	hosts       []target
 }
+
+// A secretValue is the text of a key, token or password. It lives in a closure, which fmt and encoding/json cannot
+// look into, even in an unexported field. The zero value is empty.
+type secretValue struct{ text func() string }
+
+func newSecretValue(text string) secretValue {
+	if text == "" {
+		return secretValue{}
+	}
+	return secretValue{func() string { return text }}
+}
+
+// reveal is the one way to the text. layers_test.go lists the files that may call it.
+func (v secretValue) reveal() string {
+	if v.isEmpty() {
+		return ""
+	}
+	return v.text()
+}
+
+func (v secretValue) isEmpty() bool { return v.text == nil }
+
+// equals takes the same time wherever the texts differ.
+func (v secretValue) equals(text string) bool {
+	return subtle.ConstantTimeCompare([]byte(text), []byte(v.reveal())) == 1
+}
+
+func (v secretValue) hasInvisibleCharacter() bool { return escape(v.reveal()) != v.reveal() }
 
 // A secretLabel is all that may be shown of a stored secret.
 type secretLabel struct {
@@ -113,13 +142,13 @@ func loadSecrets(h *home, folder string) ([]secret, error) {
 		if err != nil {
 			return nil, withHint(fmt.Errorf("the secret %s was altered in %s", s.Name, h.secretsPath()), "kule secrets remove "+shellQuote(s.Name)+", then add it again")
 		}
-		secrets = append(secrets, secret{name: s.Name, value: string(value), placeholder: newPlaceholder(s.Name), header: s.Header, hosts: s.Hosts})
+		secrets = append(secrets, secret{name: s.Name, value: newSecretValue(string(value)), placeholder: newPlaceholder(s.Name), header: s.Header, hosts: s.Hosts})
 	}
 	return secrets, nil
 }
 
 // storeSecret adds a secret, or replaces the one of that name and folder.
-func storeSecret(h *home, label secretLabel, value string) (place keyPlace, replaced bool, err error) {
+func storeSecret(h *home, label secretLabel, value secretValue) (place keyPlace, replaced bool, err error) {
 	err = updateSecretStore(h, func(store *secretStore) error {
 		key, err := store.Key.fetch(h)
 		// A new key would make stored secrets unreadable for good, so only an empty store gets one.
@@ -129,7 +158,7 @@ func storeSecret(h *home, label secretLabel, value string) (place keyPlace, repl
 		if err != nil {
 			return err
 		}
-		sealed := encryptedSecret{label, secretCipher(key).Seal(nil, nil, []byte(value), label.binding())}
+		sealed := encryptedSecret{label, secretCipher(key).Seal(nil, nil, []byte(value.reveal()), label.binding())}
 		if i := store.index(label.Name, label.Folder); i >= 0 {
 			store.Secrets[i], replaced = sealed, true
 		} else {

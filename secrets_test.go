@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -26,7 +27,7 @@ func wantSecretValues(w *world, folder string, want ...string) {
 	must(w.t, err)
 	var got []string
 	for _, s := range secrets {
-		got = append(got, s.name+"="+s.value)
+		got = append(got, s.name+"="+s.value.reveal())
 	}
 	if strings.Join(got, " ") != strings.Join(want, " ") {
 		w.t.Fatalf("in %s: got %q, want %q", folder, got, want)
@@ -294,4 +295,23 @@ func TestAMaskedFilesPlaceholderSpendsTheSecretOfItsName(t *testing.T) {
 	w.sh("grep -r " + storedValue + " ~/.kule").exits(1)
 	must(t, os.Remove(w.kuleHome+"/secrets.key"))
 	w.box("echo started").exits(exitKuleFailed).says("the key is not there").omits("started")
+}
+
+func TestASecretsValueCannotBePrinted(t *testing.T) {
+	t.Parallel()
+	value := newSecretValue(storedValue)
+	s := secret{name: "KEY", value: value}
+	for _, holder := range []any{value, &value, s, &s, struct{ Value secretValue }{value}, proxyConfig{secrets: []secret{s}}, loginWith("KEY", storedValue)} {
+		data, _ := json.Marshal(holder)
+		text := string(data)
+		for _, verb := range strings.Fields("%v %+v %#v %s %q %x %d %p") {
+			text += fmt.Sprintf(verb, holder)
+		}
+		if strings.Contains(text, storedValue) || strings.Contains(text, fmt.Sprintf("%x", storedValue)) {
+			t.Errorf("a %T shows its value: %s", holder, text)
+		}
+	}
+	if value.reveal() != storedValue || !value.equals(storedValue) || value.equals("other") {
+		t.Error("the value is not kept")
+	}
 }

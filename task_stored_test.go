@@ -29,7 +29,7 @@ func TestHomeOfFormat1OpensWhole(t *testing.T) {
 	w.kule("policy", "check", "net.connect", "localhost:18431").says("remembered-1")
 	w.kule("log", "old").ok().says("localhost:18431 · tunneled (remembered-1)", "342 B", "localhost:18432 · refused")
 	secrets, err := loadSecrets(&home{w.kuleHome}, w.folder)
-	if err != nil || len(secrets) != 1 || secrets[0].name != "TEST_TOKEN" || secrets[0].value != "made-up-value" {
+	if err != nil || len(secrets) != 1 || secrets[0].name != "TEST_TOKEN" || secrets[0].value.reveal() != "made-up-value" {
 		t.Fatalf("the secrets are %v, %v", secrets, err)
 	}
 	k.wantChanges("modified later pass", "created loose pass", "created staged pass")
