@@ -34,7 +34,7 @@ func mergeJSON(base, over []byte) ([]byte, error) {
 
 // plainJSON drops the byte order mark, the comments and the last commas that agents allow in their settings.
 func plainJSON(data []byte) (plain []byte) {
-	for rest := strings.TrimPrefix(string(data), "\ufeff"); rest != ""; {
+	for rest, _ := decodeText(data); rest != ""; {
 		switch {
 		case strings.HasPrefix(rest, "//"):
 			_, rest, _ = strings.Cut(rest, "\n")

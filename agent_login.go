@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/sha256"
@@ -110,7 +109,8 @@ func (a *agent) renewalHint() string {
 
 // decodeLogin's error quotes nothing, since all of the text is secret.
 func decodeLogin[T any](from string, data []byte, v *T) error {
-	if json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v) != nil {
+	text, _ := decodeText(data) // a user may have pasted it into an editor
+	if json.Unmarshal([]byte(text), v) != nil {
 		return fmt.Errorf("%s is not in the form that kule knows", from)
 	}
 	return nil

@@ -45,32 +45,31 @@ type displacer func(parent treeDir, name, path string) error
 
 func removeDisplaced(parent treeDir, name, _ string) error { return parent.removeAll(name) }
 
-// makeDirs opens a folder below top, making each name on the way a folder again if the agent left something else.
-func makeDirs(top, path string, displace displacer) (treeDir, error) {
-	if path == "" {
-		return openTree(top)
-	}
+// openStateDir opens a directory of the agent's state, making each name on the way a directory again if the agent left
+// something else there.
+func openStateDir(agentDir, path string, displace displacer) (treeDir, error) {
+	var parent treeDir
+	var err error
 	dir, name := splitRel(path)
-	parent, err := makeDirs(top, dir, displace)
+	if path == "" {
+		name = "state"
+		parent, err = openTree(agentDir)
+	} else {
+		parent, err = openStateDir(agentDir, dir, displace)
+	}
 	if err != nil {
 		return treeDir{}, err
 	}
 	defer parent.close()
-	info, _ := parent.stat(name)
-	if info.Kind == kindDir {
+	if kind := parent.kindAt(name); kind == kindDir {
 		parent.chmodDir(name, 0o700)
 		return parent.sub(name)
-	}
-	if info.Kind != kindAbsent {
-		if err := displace(parent, name, strings.TrimPrefix(path, "state/")); err != nil {
+	} else if kind != kindAbsent {
+		if err := displace(parent, name, joinRel(dir, name)); err != nil {
 			return treeDir{}, err
 		}
 	}
 	return parent.makeSub(name)
-}
-
-func openStateDir(agentDir, path string, displace displacer) (treeDir, error) {
-	return makeDirs(agentDir, filepath.Join("state", path), displace)
 }
 
 // apply makes the state folder hold what it should.
@@ -107,13 +106,12 @@ func (b putBack) applyTo(t *task, path string, good digest, displace displacer) 
 	if stamps.known() && stamps == good || sameSetting(staged, parent, name) {
 		return stamps, nil
 	}
-	if info, _ := parent.stat(name); info.Kind != kindAbsent {
-		parent.chmodDir(name, 0o700) // or a folder could not be moved
+	if parent.kindAt(name) != kindAbsent {
 		if err := displace(parent, name, path); err != nil {
 			return digest{}, err
 		}
 	}
-	return digest{}, copySetting(staged, parent, name)
+	return digest{}, copySetting(&leafCopier{}, staged, parent, name)
 }
 
 // stampsOf sums up the stamps of all in a setting, or gives zero if they would prove nothing.
@@ -170,17 +168,14 @@ func sameSetting(want, have treeDir, name string) bool {
 	return err == nil && otherErr == nil && slices.Equal(names, others) && !slices.ContainsFunc(names, differs)
 }
 
-func copySetting(from, to treeDir, name string) error {
+func copySetting(copier *leafCopier, from, to treeDir, name string) error {
 	info, _ := from.stat(name)
 	if info.Kind == kindAbsent {
 		return nil
 	}
 	if info.Kind == kindFile {
-		data, err := from.read(name, kindFile, info.Size)
-		if err != nil {
-			return err
-		}
-		return to.create(name, data, info.Mode)
+		_, err := copier.copy(from, name, info, to, name, false)
+		return err
 	}
 	from, _ = from.sub(name) // listing fails if this did
 	defer from.close()
@@ -191,7 +186,7 @@ func copySetting(from, to treeDir, name string) error {
 	defer to.close()
 	names, err := from.names()
 	for _, name := range names {
-		err = errors.Join(err, copySetting(from, to, name))
+		err = errors.Join(err, copySetting(copier, from, to, name))
 	}
 	return err
 }
@@ -209,20 +204,14 @@ func putBackSettings(t *task, agent string, notes io.Writer) error {
 	if err := readJSON(putBackPath(t, agent), &b); isMissing(err) {
 		return nil
 	}
-	kept := t.home.path("kept", "replaced", fmt.Sprintf("%s-%s-%s-%.4s", time.Now().Format("20060102-150405"), t.id, agent, randomID()))
+	kept := newKeeper(t)
+	defer kept.close()
 	err := b.apply(t, func(parent treeDir, name, path string) error {
-		if err := os.MkdirAll(kept, 0o700); err != nil {
+		if err := kept.keep(parent, name, path); err != nil {
 			return err
 		}
-		to, err := makeDirs(kept, parentRel(path), removeDisplaced)
-		if err != nil {
-			return err
-		}
-		defer to.close()
-		if err := parent.move(name, to, name); err != nil {
-			return err
-		}
-		printNote(notes, fmt.Sprintf("%s changed its setting %s in task %s; that is put back, and its version is kept at %s/%[2]s", agent, path, t.id, kept))
+		printNote(notes, fmt.Sprintf("%s changed its setting %s in task %s; that is put back, and its version is kept for %d days at %s/%[2]s",
+			agent, path, t.id, keptDays, kept.dir))
 		return nil
 	})
 	if err != nil {

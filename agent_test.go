@@ -326,13 +326,13 @@ func TestAgentSettingsAreMaskedAndKeptAsTheyWere(t *testing.T) {
 
 		r := w.asAgent("claude", `cd $CLAUDE_CONFIG_DIR; set +e; echo planted > CLAUDE.md; mkdir commands rules; echo planted > commands/x
 			echo planted > settings.json && echo wrote-settings; mv hooks gone && echo moved-hooks; chmod 0 commands .; true`).ok()
-		r.says("changed its setting CLAUDE.md", "changed its setting commands", w.kuleHome+"/kept/replaced/").omits("setting rules")
+		r.says("changed its setting CLAUDE.md", "changed its setting commands", w.kuleHome+"/kept/").omits("setting rules")
 		if mounts {
 			r.omits("wrote-settings", "moved-hooks")
 		} else {
 			r.says("wrote-settings", "changed its setting settings.json")
 		}
-		w.sh("cd ~/.kule; cat kept/replaced/*/CLAUDE.md kept/replaced/*/commands/x tasks/*/agents/claude/state/CLAUDE.md ~/dotfiles/CLAUDE.md").prints("planted\nplanted\nlinked\nlinked\n")
+		w.sh("cd ~/.kule; cat kept/*/CLAUDE.md kept/*/commands/x tasks/*/agents/claude/state/CLAUDE.md ~/dotfiles/CLAUDE.md").prints("planted\nplanted\nlinked\nlinked\n")
 		w.asAgent("claude", show).prints(clean).omits("put back")
 		w.holdsNowhere("hunter2")
 
@@ -370,7 +370,7 @@ func TestAgentSettingsArePutBackAfterACrash(t *testing.T) {
 		must(t, run.Process.Kill())
 		run.finish()
 		w.kule("list").ok().says("changed its setting settings.json")
-		w.sh("cd ~/.kule; test ! -e tasks/*/agents/claude/state/settings.json; cat kept/replaced/*/settings.json").prints("planted\n")
+		w.sh("cd ~/.kule; test ! -e tasks/*/agents/claude/state/settings.json; cat kept/*/settings.json").prints("planted\n")
 	})
 }
 

@@ -19,31 +19,46 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// textLines splits a file that someone typed, whatever its editor made of it:
-// UTF-8 or UTF-16, with or without a byte order mark, any line ending.
-func textLines(data []byte) []string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	text := string(data)
-	if order != nil {
-		text = decodeUTF16(data, order)
-	}
-	text = strings.TrimRight(strings.TrimLeft(text, "\ufeff"), "\x1a")
-	text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
-	return strings.Split(strings.TrimSuffix(text, "\n"), "\n")
+// A textEncoding is how an editor saved a file.
+type textEncoding struct {
+	utf16 binary.ByteOrder // nil unless the file was UTF-16
+	mark  string           // the byte order mark, if it had one
 }
 
-func decodeUTF16(data []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
+// decodeText gives the text of a file that a user wrote, without its byte order mark. Only UTF-16 is converted.
+func decodeText(data []byte) (text string, e textEncoding) {
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
+		e.utf16 = binary.LittleEndian
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
+		e.utf16 = binary.BigEndian
 	}
-	return string(utf16.Decode(units))
+	whole := string(data)
+	if e.utf16 != nil {
+		units := make([]uint16, len(data)/2)
+		binary.Decode(data, e.utf16, units)
+		whole = string(utf16.Decode(units))
+	}
+	text = strings.TrimLeft(whole, "\ufeff")
+	e.mark = strings.TrimSuffix(whole, text)
+	return text, e
+}
+
+// encode undoes decodeText.
+func (e textEncoding) encode(text string) []byte {
+	if e.utf16 == nil {
+		return []byte(e.mark + text)
+	}
+	data, _ := binary.Append(nil, e.utf16, utf16.Encode([]rune(e.mark+text)))
+	return data
+}
+
+// textLines splits a file that a user wrote, in any encoding that decodeText reads and with any line ending.
+func textLines(data []byte) []string {
+	text, _ := decodeText(data)
+	text = strings.TrimRight(text, "\x1a")
+	text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
+	return strings.Split(strings.TrimSuffix(text, "\n"), "\n")
 }
 
 // readSmallFile reads a regular file of at most limit bytes. It never waits on a FIFO.

@@ -156,7 +156,8 @@ func (l *ignoreList) fold(s string) string {
 // with puts a file's patterns in front. As in git, a malformed line ignores nothing.
 func (l *ignoreList) with(dir string, data []byte) *ignoreList {
 	list := &ignoreList{dir: dir, anyCase: l != nil && l.anyCase, next: l}
-	// Lines end as git has it. macOS's usual "Icon\r\r" must not hide a folder called Icon.
+	// The file is read as git reads it, not by textLines: UTF-16 ignores nothing, and macOS's usual "Icon\r\r" does
+	// not hide a directory called Icon.
 	for line := range strings.SplitSeq(list.fold(strings.TrimPrefix(string(data), "\ufeff")), "\n") {
 		if p, ok := parseIgnorePattern(strings.TrimSuffix(line, "\r")); ok {
 			list.patterns = append(list.patterns, p)

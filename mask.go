@@ -106,9 +106,8 @@ func secretsMissingFrom(other []byte, relPath string, data []byte) []maskedValue
 	if err != nil {
 		return nil
 	}
-	var text envFile
-	text.decode(other)
-	return slices.DeleteFunc(file.maskedValues(), func(h maskedValue) bool { return strings.Contains(text.text, h.secret) })
+	text, _ := decodeText(other)
+	return slices.DeleteFunc(file.maskedValues(), func(h maskedValue) bool { return strings.Contains(text, h.secret) })
 }
 
 // keysOf names each key once.

@@ -4,20 +4,18 @@ package main
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf16"
 )
 
 // An envFile is a parsed file of KEY=value lines.
 type envFile struct {
-	text   string
-	utf16  binary.AppendByteOrder // nil unless the file was UTF-16
-	kind   string                 // as envFileKind gives it
-	values []envValue
+	text     string
+	encoding textEncoding
+	kind     string // as envFileKind gives it
+	values   []envValue
 }
 
 // An envValue is the value of a key, or a word of a comment, where people also leave secrets.
@@ -46,7 +44,9 @@ func parseEnvFile(relPath string, data []byte) (*envFile, error) {
 		return nil, fmt.Errorf("%s: larger than %d MiB", relPath, maxMaskedFile>>20)
 	}
 	f := &envFile{kind: envFileKind(relPath)}
-	if !f.decode(data) {
+	// Single-byte encodings need no decoding, since all the syntax is ASCII.
+	f.text, f.encoding = decodeText(data)
+	if strings.Contains(f.text, "\x00") || !bytes.Equal(f.encoding.encode(f.text), data) {
 		return nil, fmt.Errorf("%s: not a text file", relPath)
 	}
 	for pos := 0; pos < len(f.text); {
@@ -60,20 +60,6 @@ func parseEnvFile(relPath string, data []byte) (*envFile, error) {
 	return f, nil
 }
 
-// decode sets the file's text. Single-byte encodings need no decoding, since all the syntax is ASCII.
-func (f *envFile) decode(data []byte) bool {
-	f.text = string(data)
-	if nul := bytes.IndexByte(data, 0); nul >= 0 {
-		var order binary.ByteOrder = binary.LittleEndian
-		f.utf16 = binary.LittleEndian
-		if strings.HasPrefix(f.text, "\xfe\xff") || nul%2 == 0 && !strings.HasPrefix(f.text, "\xff\xfe") {
-			order, f.utf16 = binary.BigEndian, binary.BigEndian
-		}
-		f.text = decodeUTF16(data, order)
-	}
-	return !strings.Contains(f.text, "\x00") && bytes.Equal(f.rewrite(nil), data)
-}
-
 // rewrite returns the file in its own encoding, with edits, which are in order.
 func (f *envFile) rewrite(edits []envEdit) []byte {
 	var text []byte
@@ -82,15 +68,7 @@ func (f *envFile) rewrite(edits []envEdit) []byte {
 		text = append(append(text, f.text[pos:e.start]...), e.with...)
 		pos = e.end
 	}
-	text = append(text, f.text[pos:]...)
-	if f.utf16 == nil {
-		return text
-	}
-	var wide []byte
-	for _, unit := range utf16.Encode(bytes.Runes(text)) {
-		wide = f.utf16.AppendUint16(wide, unit)
-	}
-	return wide
+	return f.encoding.encode(string(text) + f.text[pos:])
 }
 
 // parseEntry reads the entry on the line at pos, and returns the end of its last line.

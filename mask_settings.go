@@ -18,8 +18,10 @@ func maskSetting(name string, data []byte) ([]byte, error) {
 		return masked, err
 	case bytes.HasPrefix(data, []byte("-----BEGIN")) && bytes.Contains(data, []byte("PRIVATE KEY-----")):
 		return nil, errors.New("it holds a private key")
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")):
-		data = []byte(strings.Join(textLines(data), "\n") + "\n")
+	}
+	// Without its mark, UTF-16 cannot be told from a binary file.
+	if _, e := decodeText(data); e.utf16 != nil && e.mark != "" {
+		data = []byte(asLines(textLines(data)))
 	}
 	if bytes.IndexByte(data, 0) >= 0 {
 		return data, nil

@@ -668,7 +668,7 @@ func TestTrustHoldsCertificatesAndNoKey(t *testing.T) {
 	must(t, err)
 	cert := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	w := newWorld(t)
-	w.write("both.pem", "\ufeff"+pemBegin+"\nunfinished\n"+string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}))+strings.ReplaceAll(cert, "\n", "\r\n"))
+	w.write("both.pem", "\ufeff-----BEGIN CERTIFICATE-----\nunfinished\n"+string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}))+strings.ReplaceAll(cert, "\n", "\r\n"))
 	p.trustFiles = trustFiles(p.authority.cert, []string{internet.caFile, w.path("both.pem"), w.path("missing.pem")})
 	files, env := p.trust("/in task")
 	for _, name := range []string{bundleFile, nodeExtraFile} {

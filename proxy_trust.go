@@ -6,21 +6,14 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/binary"
 	"encoding/pem"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
-)
-
-const (
-	pemBegin = "-----BEGIN CERTIFICATE-----"
-	pemEnd   = "-----END CERTIFICATE-----"
 )
 
 // bundleVariables each name a file of roots that takes the place of a tool's own.
@@ -68,24 +61,36 @@ func userRootFiles(caFiles []string) (system string, extra []string) {
 	return system, slices.DeleteFunc(extra, func(file string) bool { return file == system })
 }
 
-// certificatesIn gives a file's certificates as PEM blocks, and nothing else of it: it may hold a private key too.
-func certificatesIn(file string) (blocks [][]byte) {
+// readPEM gives nothing of a file that it cannot read.
+func readPEM(file string) []byte {
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
 	data, _ := os.ReadFile(file)
-	for {
-		begin := bytes.Index(data, []byte(pemBegin))
-		if begin < 0 {
-			return blocks
-		}
-		block := data[begin:]
-		data = block[len(pemBegin):]
-		if end := bytes.IndexByte(data, '-'); end >= 0 && bytes.HasPrefix(data[end:], []byte(pemEnd)) {
-			blocks = append(blocks, block[:len(pemBegin)+end+len(pemEnd)])
-			data = data[end+len(pemEnd):]
+	if file == systemBundle() {
+		return data
+	}
+	text, _ := decodeText(data)
+	return []byte(text)
+}
+
+func certificateBlocks(text []byte) (blocks []*pem.Block) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			blocks = append(blocks, block)
 		}
 	}
+	return blocks
+}
+
+// certificatesNotIn gives, as PEM, the certificates in text that known does not hold.
+func certificatesNotIn(known, text []byte) (certificates []byte) {
+	for _, block := range certificateBlocks(text) {
+		if one := pem.EncodeToMemory(block); !bytes.Contains(known, one) {
+			certificates = append(certificates, one...)
+		}
+	}
+	return certificates
 }
 
 // userRootPool is what real servers are verified against.
@@ -99,9 +104,7 @@ func userRootPool(caFiles []string) *x509.CertPool {
 		pool = platform
 	}
 	for _, file := range extra {
-		for _, block := range certificatesIn(file) {
-			pool.AppendCertsFromPEM(block)
-		}
+		pool.AppendCertsFromPEM(readPEM(file))
 	}
 	return pool
 }
@@ -115,24 +118,23 @@ const (
 // trustFiles make a task's tools believe own as well as the user's roots. Every run pays for their size.
 func trustFiles(own *x509.Certificate, caFiles []string) map[string][]byte {
 	systemFile, extraFiles := userRootFiles(caFiles)
-	system := certificatesIn(systemFile)
-	extra := [][]byte{bytes.TrimSpace(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: own.Raw}))}
-	for _, file := range extraFiles {
-		for _, block := range certificatesIn(file) {
-			if !slices.ContainsFunc(system, func(b []byte) bool { return bytes.Equal(b, block) }) {
-				extra = append(extra, block)
-			}
-		}
+	// Only certificates are passed on, since a file may hold a private key too. The system's
+	// bundle is public, and is taken as it is: decoding it would slow every start.
+	system := readPEM(systemFile)
+	if systemFile != systemBundle() || bytes.Contains(system, []byte("PRIVATE KEY")) {
+		system = certificatesNotIn(nil, system)
 	}
-	all := slices.Concat(extra, system)
-	join := func(blocks [][]byte) []byte { return bytes.Join(append(slices.Clip(blocks), nil), []byte("\n")) }
-	files := map[string][]byte{bundleFile: join(all)}
+	extra := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: own.Raw})
+	for _, file := range extraFiles {
+		extra = append(extra, certificatesNotIn(system, readPEM(file))...)
+	}
+	files := map[string][]byte{bundleFile: slices.Concat(extra, system)}
 	// Node parses its file at every start, so it gets the system's roots only if the user gives it them.
 	if systemFile == "" || os.Getenv("NODE_EXTRA_CA_CERTS") != systemFile {
-		files[nodeExtraFile] = join(extra)
+		files[nodeExtraFile] = extra
 	}
-	if _, err := exec.LookPath("java"); err == nil || os.Getenv("JAVA_HOME") != "" {
-		files[javaStoreFile] = javaTrustStore(all)
+	if _, err := findHostProgram("java"); err == nil || os.Getenv("JAVA_HOME") != "" {
+		files[javaStoreFile] = javaTrustStore(certificateBlocks(files[bundleFile]))
 	}
 	return files
 }
@@ -164,26 +166,16 @@ func (p *proxy) trust(dir string) (files map[string][]byte, env []string) {
 }
 
 // javaTrustStore writes certificates as a JKS file, which every Java reads without being given a password.
-func javaTrustStore(blocks [][]byte) []byte {
+func javaTrustStore(blocks []*pem.Block) []byte {
 	const magic, version, trustedCertificate = 0xfeedfeed, 2, 2
 	be := binary.BigEndian
 	text := func(b []byte, s string) []byte { return append(be.AppendUint16(b, uint16(len(s))), s...) }
-	store := make([]byte, 12, 1400*len(blocks))
-	var count uint32
-	var der []byte
-	for _, block := range blocks {
-		var err error
-		if der, err = base64.StdEncoding.AppendDecode(der[:0], block[len(pemBegin):len(block)-len(pemEnd)]); err != nil {
-			continue
-		}
-		count++
-		store = text(be.AppendUint32(store, trustedCertificate), strconv.Itoa(int(count)))
+	store, _ := binary.Append(make([]byte, 0, 1400*len(blocks)), be, []uint32{magic, version, uint32(len(blocks))})
+	for i, block := range blocks {
+		store = text(be.AppendUint32(store, trustedCertificate), strconv.Itoa(i+1))
 		store = text(be.AppendUint64(store, 0), "X.509") // no date
-		store = append(be.AppendUint32(store, uint32(len(der))), der...)
+		store = append(be.AppendUint32(store, uint32(len(block.Bytes))), block.Bytes...)
 	}
-	be.PutUint32(store, magic)
-	be.PutUint32(store[4:], version)
-	be.PutUint32(store[8:], count)
 	// The format ends with a digest over Java's usual password, in UTF-16, and this fixed phrase.
 	digest := sha1.New()
 	digest.Write([]byte("\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00tMighty Aphrodite"))

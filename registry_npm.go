@@ -33,7 +33,7 @@ func readNpmrc(path string) (npmSettings, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read your npm settings: %w", err)
 	}
-	return parseNpmrc(data), nil
+	return parseNpmrc(textLines(data)), nil
 }
 
 // readUsersNpmrc gives the user's settings over those of the global file, which a task may not see.
@@ -50,9 +50,9 @@ func readUsersNpmrc(answer map[string]string) (npmSettings, error) {
 	return settings, err
 }
 
-func parseNpmrc(data []byte) npmSettings {
+func parseNpmrc(lines []string) npmSettings {
 	settings := npmSettings{}
-	for _, line := range textLines(data) {
+	for _, line := range lines {
 		key, value, ok := strings.Cut(line, "=")
 		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 		if !ok || key == "" || key[0] == ';' || key[0] == '#' {

@@ -177,7 +177,7 @@ func FuzzRegistrySettings(f *testing.F) {
 	folder := f.TempDir()
 	f.Fuzz(func(t *testing.T, text string) {
 		var r registries
-		r.addNpm(nil, parseNpmrc([]byte(text)), folder)
+		r.addNpm(nil, parseNpmrc(textLines([]byte(text))), folder)
 		r.addPip(parsePipConfig(text))
 		r.addGo(map[string]string{"GOPROXY": text, "GOSUMDB": text})
 		for _, host := range r.hosts {

@@ -50,7 +50,7 @@ func registryTools() []registryTool {
 			if !strings.Contains(output, "registry=") { // npm 6 answers only the first, and without its name
 				output = "registry=" + output
 			}
-			return parseNpmrc([]byte(output))
+			return parseNpmrc(strings.Split(output, "\n"))
 		},
 	}, {
 		names:     []string{"go"},
@@ -60,7 +60,7 @@ func registryTools() []registryTool {
 		files:     []string{cmp.Or(os.Getenv("GOENV"), config+"/go/env"), "go.env"},
 		parse: func(output string) map[string]string {
 			settings := map[string]string{}
-			for i, line := range textLines([]byte(output)) {
+			for i, line := range strings.Split(output, "\n") {
 				if i < len(goSettings) {
 					settings[goSettings[i]] = line
 				}
@@ -81,7 +81,7 @@ func registryTools() []registryTool {
 func parsePipConfig(output string) map[string]string {
 	settings := map[string]string{}
 	for _, section := range []string{"global.", "install.", ":env:."} {
-		for _, line := range textLines([]byte(output)) {
+		for _, line := range strings.Split(output, "\n") {
 			key, value, _ := strings.Cut(line, "=")
 			key, ok := strings.CutPrefix(key, section)
 			if ok && slices.Contains([]string{"index-url", "extra-index-url", "trusted-host", "cert"}, key) {
