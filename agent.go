@@ -1,8 +1,11 @@
-// Agents as data: what a profile says, and which agent a run takes.
+// Agents as data: what a profile says, reading the built-in profiles and the user's own, and which agent a run takes.
 
 package main
 
 import (
+	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -180,4 +183,194 @@ func listAgents(h *home, folder string) ([]agentStatus, error) {
 		rows = append(rows, row)
 	}
 	return rows, nil
+}
+
+const maxAgentsFile = 256 << 10
+
+const agentDirectives = "agent, install, command, args, headless, interactive, resume, reopen, model, stream, env, host, key, with, login, state, settings, merge or set"
+
+func (h *home) agentsPath() string { return h.path("agents") }
+
+// loadAgents gives the built-in agents and the user's own. No folder or copy has a say.
+func loadAgents(h *home) ([]*agent, error) {
+	agents, err := parseAgents(nil, "built-in agents", []byte(builtinAgents()))
+	if err != nil {
+		return nil, err
+	}
+	path := h.agentsPath()
+	data, err := readSmallFile(path, maxAgentsFile)
+	if err != nil && (!isMissing(err) || pathExists(path)) {
+		return nil, withHint(fmt.Errorf("cannot read your agents: %w", err), "mend that file, or move it away to use the built-in agents")
+	}
+	return parseAgents(agents, path, data)
+}
+
+// parseAgents adds a file's profiles to agents. One with a known name amends that agent.
+// With an error it gives what it had read until then.
+func parseAgents(agents []*agent, file string, data []byte) ([]*agent, error) {
+	var current *agent
+	starts := map[*agent]int{}
+	failAt := func(line int, err error) error {
+		return withHint(fmt.Errorf("%s:%d: %w", file, line, err),
+			"mend that line, or move the file away to use the built-in agents\nkule agents --profiles prints those, as examples")
+	}
+	for i, line := range textLines(data) {
+		words, err := splitWords(line)
+		switch {
+		case err != nil || len(words) == 0:
+		case !strings.EqualFold(words[0], "agent") && current != nil:
+			err = current.parse(strings.ToLower(words[0]), words[1:])
+		case !strings.EqualFold(words[0], "agent") || len(words) != 2:
+			err = errors.New("a profile starts with: agent NAME")
+		case !isPlainName(words[1], 32):
+			err = fmt.Errorf("%q cannot be an agent's name: use up to 32 letters, digits and dashes", words[1])
+		default:
+			current = agentNamed(agents, words[1])
+			if current == nil {
+				current = &agent{name: strings.ToLower(words[1]), stream: "text"}
+				agents = append(agents, current)
+			}
+			starts[current] = i + 1
+		}
+		if err != nil {
+			return agents, failAt(i+1, err)
+		}
+	}
+	for _, a := range agents {
+		if err := a.check(); err != nil {
+			return agents, failAt(starts[a], fmt.Errorf("agent %s: %w", a.name, err))
+		}
+	}
+	return agents, nil
+}
+
+// parse takes one line of a profile. args, env, host, key, with, settings, merge and set add up; the others replace.
+func (a *agent) parse(directive string, words []string) error {
+	misuse := func(form string) error { return fmt.Errorf("write: %s %s", directive, form) }
+	var first string
+	if len(words) > 0 {
+		first = words[0]
+	}
+	switch directive {
+	case "install":
+		a.install = strings.Join(words, " ")
+	case "command":
+		a.command = words
+		if first == "" || strings.Contains(first, "/") && !isRootedPath(first) {
+			return misuse("PROGRAM [ARG...], with a program on PATH or its full path")
+		}
+	case "args":
+		a.args = append(a.args, words...)
+	case "headless":
+		a.headless = words
+	case "interactive":
+		a.interactive = words
+	case "resume":
+		a.resume = words
+	case "reopen":
+		a.reopen = words
+	case "model":
+		a.model = words
+	case "stream":
+		a.stream = strings.ToLower(first)
+		if len(words) != 1 || streamParser(a.stream) == nil {
+			return misuse("claude, codex, gemini, opencode or text")
+		}
+	case "login":
+		a.login = loginKindNamed(first)
+		if len(words) != 1 || a.login == nil {
+			return misuse("claude, codex, gemini or opencode")
+		}
+	case "env":
+		for _, entry := range words {
+			if name, _, ok := strings.Cut(entry, "="); !ok || checkVariableName(name) != nil {
+				return misuse(`NAME=VALUE..., with "quotes around all of one" that has spaces`)
+			}
+		}
+		a.env = append(a.env, words...)
+	case "host":
+		for _, word := range words {
+			t, err := parseTarget(word, httpsPort)
+			if err != nil {
+				return err
+			}
+			a.hosts = append(a.hosts, t)
+		}
+	case "key":
+		return a.parseKey(words)
+	case "with":
+		i := slices.IndexFunc(a.keys, func(k agentKey) bool { return k.variable == first })
+		if i < 0 {
+			return misuse("VARIABLE ARG..., below the key line of that variable")
+		}
+		a.keys[i].args = append(a.keys[i].args, words[1:]...)
+	case "state":
+		if len(words) != 2 || !isRootedPath(words[1]) {
+			return misuse("VARIABLE FOLDER, as in: state HOME ~")
+		}
+		a.state = movableDir{first, words[1]}
+		return checkVariableName(first)
+	case "settings":
+		for _, word := range words {
+			if _, err := filepath.Match(filepath.Base(word), ""); err != nil || !isStatePath(word) || strings.ContainsAny(filepath.Dir(word), "*?[") {
+				return misuse("PATH..., each inside the state folder, with wildcards only in its last name")
+			}
+			a.settings = append(a.settings, filepath.Clean(word))
+		}
+	case "merge":
+		if len(words) != 2 || !slices.Contains(a.settings, first) || !isRootedPath(words[1]) {
+			return misuse("SETTING FOLDER, below the settings line that names it")
+		}
+		a.merges = append(a.merges, agentMerge{first, words[1]})
+	case "set":
+		if len(words) != 2 || !isStatePath(first) || !strings.HasPrefix(words[1], "{") || !json.Valid([]byte(words[1])) {
+			return misuse(`PATH '{"a JSON": "object"}'`)
+		}
+		a.presets = append(a.presets, agentPreset{filepath.Clean(first), words[1]})
+	default:
+		return fmt.Errorf("unknown word %q: a line starts with %s", directive, agentDirectives)
+	}
+	return nil
+}
+
+func isRootedPath(path string) bool { return filepath.IsAbs(path) || strings.HasPrefix(path+"/", "~/") }
+
+func isStatePath(path string) bool {
+	return filepath.IsLocal(path) && filepath.Clean(path) != "." && !isRootedPath(path) && !strings.Contains(path, `\`)
+}
+
+func (a *agent) parseKey(words []string) (err error) {
+	misuse := errors.New("write: key VARIABLE HOST[:PORT] [--or VARIABLE]... [--header NAME] [--url VARIABLE]")
+	if len(words) < 2 || len(words)%2 != 0 {
+		return misuse
+	}
+	k := agentKey{variable: words[0], names: []string{words[0]}}
+	k.host, err = parseTarget(words[1], httpsPort)
+	for option := range slices.Chunk(words[2:], 2) {
+		switch strings.ToLower(option[0]) {
+		case "--or":
+			k.names = append(k.names, option[1])
+		case "--header":
+			k.header = option[1]
+		case "--url":
+			k.url, err = option[1], cmp.Or(err, checkVariableName(option[1]))
+		default:
+			return misuse
+		}
+	}
+	for _, name := range k.names {
+		err = cmp.Or(err, checkVariableName(name))
+	}
+	a.keys = append(a.keys, k)
+	return err
+}
+
+func (a *agent) check() error {
+	switch {
+	case len(a.command) == 0:
+		return errors.New("it has no command line")
+	case a.state.variable == "" && (len(a.settings) > 0 || len(a.presets) > 0 || a.login != nil):
+		return errors.New("settings, set and login need a state line")
+	}
+	return nil
 }

@@ -1,16 +1,29 @@
-// The proxy as users meet it: the built binary, real clients, and sites of the tests' own.
+// The proxy as users meet it: the built binary and real clients, against sites and registries of the tests' own.
+// Each package manager installs, and none can publish.
 
 package main
 
 import (
+	"archive/tar"
+	"archive/zip"
 	"bufio"
+	"bytes"
+	"compress/gzip"
+	"crypto/md5"
+	"crypto/sha1"
+	"crypto/sha256"
+	"crypto/sha512"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/cgi"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 )
 
@@ -208,4 +221,326 @@ func TestGitFetchesFromAReadOnlyHostAndCannotPush(t *testing.T) {
 	w.box("cd r; git fetch; git log --format=%s origin/main").prints("first\n")
 	w.kule("rules", "allow", host).ok()
 	w.box("cd r; git push -q; git log --format=%s origin/main").prints("second\nfirst\n")
+}
+
+// useTool puts a program on the world's PATH.
+func (w *world) useTool(name string) {
+	w.t.Helper()
+	if dir := filepath.Dir(needTool(w.t, name)); !slices.Contains(filepath.SplitList(systemPath), dir) {
+		w.setenv("PATH", dir+":"+systemPath)
+	}
+}
+
+// files holds names and contents in turn.
+func tarballOf(files ...string) string {
+	var b bytes.Buffer
+	zipped := gzip.NewWriter(&b)
+	archive := tar.NewWriter(zipped)
+	for file := range slices.Chunk(files, 2) {
+		archive.WriteHeader(&tar.Header{Name: file[0], Mode: 0o644, Size: int64(len(file[1]))})
+		io.WriteString(archive, file[1])
+	}
+	archive.Close()
+	zipped.Close()
+	return b.String()
+}
+
+func zipOf(files ...string) string {
+	var b bytes.Buffer
+	archive := zip.NewWriter(&b)
+	for file := range slices.Chunk(files, 2) {
+		f, _ := archive.Create(file[0])
+		io.WriteString(f, file[1])
+	}
+	archive.Close()
+	return b.String()
+}
+
+// A testRegistry serves files by path, and counts the writes that reach it.
+type testRegistry struct {
+	files  map[string]string
+	token  string // needed, if set
+	writes atomic.Int32
+	audits atomic.Int32
+}
+
+func (reg *testRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	file, found := reg.files[r.URL.Path]
+	if strings.HasPrefix(file, "<!DOCTYPE") {
+		w.Header().Set("Content-Type", "text/html")
+	}
+	switch {
+	case reg.token != "" && r.Header.Get("Authorization") != "Bearer "+reg.token:
+		w.WriteHeader(http.StatusUnauthorized)
+	case strings.HasSuffix(r.URL.Path, "/security/advisories/bulk"):
+		reg.audits.Add(1)
+		io.WriteString(w, "{}")
+	case strings.Contains(r.URL.Path, "/security/audits"):
+		reg.audits.Add(1)
+		io.WriteString(w, `{"actions":[],"advisories":{},"muted":[],"metadata":{"vulnerabilities":{"info":0,"low":0,"moderate":0,"high":0,"critical":0},"totalDependencies":1}}`)
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		reg.writes.Add(1)
+		io.WriteString(w, "{}")
+	case found:
+		w.Header().Set("Etag", fmt.Sprintf(`"%x"`, md5.Sum([]byte(file))))
+		w.Header().Set("Content-Length", fmt.Sprint(len(file)))
+		io.WriteString(w, file)
+	default:
+		http.NotFound(w, r)
+	}
+}
+
+// cannotWrite wants kule to answer script's write itself, and the same write to arrive once a rule lets it.
+func (reg *testRegistry) cannotWrite(w *world, host, script string) ran {
+	w.t.Helper()
+	before := reg.writes.Load()
+	refused := w.reported(script).fails("net: " + host + ":443 · cut, the host is read-only")
+	if reg.writes.Load() != before {
+		w.t.Fatalf("%s reached the registry", script)
+	}
+	id, _, _ := strings.Cut(w.kule("rules", "allow", host, "--write").ok().stdout, ":")
+	if control := w.box(script); reg.writes.Load() == before {
+		w.t.Fatalf("the write does not arrive even where it may: %v", control)
+	}
+	w.kule("rules", "forget", id).ok()
+	return refused
+}
+
+func npmPackage(host, name string) map[string]string {
+	tarball := tarballOf("package/package.json", `{"name":"`+name+`","version":"1.0.0"}`, "package/index.js", `module.exports = "`+name+`"`)
+	sum, path := sha512.Sum512([]byte(tarball)), "/"+name+"/-/"+filepath.Base(name)+"-1.0.0.tgz"
+	return map[string]string{path: tarball, "/" + name: fmt.Sprintf(
+		`{"name":%q,"_rev":"1","dist-tags":{"latest":"1.0.0"},"time":{"1.0.0":"2020-01-01T00:00:00Z"},"versions":{"1.0.0":{"name":%[1]q,"version":"1.0.0","dist":{"tarball":"https://%s%s","integrity":"sha512-%s"}}}}`,
+		name, host, path, base64.StdEncoding.EncodeToString(sum[:]))}
+}
+
+func TestNpmClientsInstallAndCannotPublish(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	const token = "npm_0123456789abcdefghijklmnopqrstuvwxyz"
+	for tool, publish := range map[string]string{"npm": "publish", "yarn": "publish --non-interactive", "pnpm": "publish --no-git-checks", "bun": "publish"} {
+		t.Run(tool, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			needTool(t, "npm")
+			w.useTool(tool)
+			w.trustInternet()
+			mirror, corp := tool+".mirror.test", tool+".corp.test"
+			public := &testRegistry{files: npmPackage(mirror, "plain")}
+			private := &testRegistry{files: npmPackage(corp, "@corp/lib"), token: token}
+			newPrivateSite(t, mirror).https(443, public.ServeHTTP)
+			newSite(t, corp).https(443, private.ServeHTTP)
+			if tool == "yarn" { // it audits there, whatever its registry
+				newSite(t, "registry.yarnpkg.com").https(443, public.ServeHTTP)
+			}
+			w.write(w.home+"/.npmrc", fmt.Sprintf("registry=https://%s/\r\n@corp:registry=https://%s/\r\n//%[2]s/:_authToken=%s\r\n", mirror, corp, token))
+			w.write("package.json", `{"name":"@corp/app","version":"1.0.0","license":"MIT","dependencies":{"plain":"1.0.0","@corp/lib":"1.0.0"}}`)
+			w.reported(tool+" install >&2; "+tool+` audit >&2; node -p 'require("plain") + require("@corp/lib")'`).prints("plain@corp/lib\n").
+				says("net: "+mirror+":443 · tunneled (package-registries)", "net: "+corp+":443 · tunneled (package-registries) · with NPMRC_")
+			if public.audits.Load() == 0 {
+				t.Error("no audit arrived")
+			}
+			w.holdsNowhere(token)
+			refused := private.cannotWrite(w, corp, tool+" "+publish)
+			if tool == "npm" {
+				refused.says("kule: cut, the host is read-only")
+				private.cannotWrite(w, corp, "npm unpublish --force @corp/lib")
+			}
+		})
+	}
+}
+
+func TestNpmSpendsAProjectsMaskedToken(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	needTool(t, "npm")
+	const host, token = "project.corp.test", "npm_abcdefghijklmnopqrstuvwxyz0123456789"
+	w := newUserWorld(t)
+	w.trustInternet()
+	newSite(t, host).https(443, (&testRegistry{files: npmPackage(host, "lib"), token: token}).ServeHTTP)
+	w.write(".npmrc", "registry=https://"+host+"/\n//"+host+"/:_authToken="+token+"\ncafile="+w.path("corp.pem")+"\nfetch-retries=0\n")
+	w.write("corp.pem", w.read(internet.caFile))
+	w.reported("npm view lib version").fails("net: " + host + ":443 · refused")
+	w.kule("rules", "allow", host, "--read-only").ok()
+	w.reported("cat .npmrc >&2; npm view lib version").prints("1.0.0\n").says("with PROJECT_NPMRC_").omits(token)
+}
+
+func TestGoDownloadsFromTheUsersProxy(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.useTool("go")
+	w.trustInternet()
+	const mod = "module example.test/lib\n"
+	newPrivateSite(t, "go.mirror.test").https(443, (&testRegistry{files: map[string]string{
+		"/example.test/lib/@v/v1.0.0.info": `{"Version":"v1.0.0"}`,
+		"/example.test/lib/@v/v1.0.0.mod":  mod,
+		"/example.test/lib/@v/v1.0.0.zip":  zipOf("example.test/lib@v1.0.0/go.mod", mod, "example.test/lib@v1.0.0/lib.go", "package lib\n"),
+	}}).ServeHTTP)
+	w.sh("go telemetry off; go env -w GOPROXY=https://go.mirror.test GOSUMDB=off").ok()
+	w.write("go.mod", "module app\n")
+	w.reported("go get example.test/lib@v1.0.0; go list example.test/lib").prints("example.test/lib\n").says("net: go.mirror.test:443 · tunneled (package-registries)")
+}
+
+func TestCargoFetchesAndCannotPublish(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	w.trustInternet()
+	root, err := exec.Command(needTool(t, "rustc"), "--print", "sysroot").Output()
+	must(t, err)
+	w.setenv("PATH", strings.TrimSpace(string(root))+"/bin:"+systemPath)
+	crate := tarballOf("left-1.0.0/Cargo.toml", "[package]\nname = \"left\"\nversion = \"1.0.0\"\n", "left-1.0.0/src/lib.rs", "")
+	reg := &testRegistry{files: map[string]string{
+		"/config.json":                `{"dl":"https://static.crates.io/crates","api":"https://crates.io"}`,
+		"/le/ft/left":                 fmt.Sprintf(`{"name":"left","vers":"1.0.0","deps":[],"cksum":"%x","features":{},"yanked":false}`, sha256.Sum256([]byte(crate))),
+		"/crates/left/1.0.0/download": crate,
+	}}
+	for _, name := range []string{"crates.io", "index.crates.io", "static.crates.io"} {
+		newSite(t, name).https(443, reg.ServeHTTP)
+	}
+	w.write("Cargo.toml", "[package]\nname = \"app\"\nversion = \"1.0.0\"\nedition = \"2021\"\n[dependencies]\nleft = \"1\"\n")
+	w.write("src/lib.rs", "pub use left;\n")
+	w.reported("cargo check").ok().says("net: static.crates.io:443 · tunneled (package-registries)")
+	const cargo = "CARGO_REGISTRY_TOKEN=made-up timeout 5 cargo "
+	reg.cannotWrite(w, "crates.io", cargo+"publish --no-verify --allow-dirty").says("kule: cut, the host is read-only")
+	reg.cannotWrite(w, "crates.io", cargo+"yank left@1.0.0")
+}
+
+func TestPythonClientsInstallAndCannotUpload(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	const name, metadata = "left-1.0-py3-none-any.whl", "Metadata-Version: 2.1\nName: left\nVersion: 1.0\n"
+	wheel := zipOf("left.py", "print('left')\n", "left-1.0.dist-info/METADATA", metadata,
+		"left-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", "left-1.0.dist-info/RECORD", "")
+	reg := &testRegistry{files: map[string]string{
+		"/" + name:      wheel,
+		"/simple/left/": fmt.Sprintf(`<!DOCTYPE html><a href="https://files.pythonhosted.org/%s#sha256=%x">%[1]s</a>`, name, sha256.Sum256([]byte(wheel))),
+	}}
+	newSite(t, "files.pythonhosted.org").https(443, reg.ServeHTTP)
+	newSite(t, "pypi.org").https(443, reg.ServeHTTP)
+	for tool, scripts := range map[string][2]string{
+		"python3": {"python3 -m venv v; v/bin/pip install left >&2; v/bin/python -m left"},
+		"uv":      {"uv venv v; uv pip install -p v left; v/bin/python -m left", "uv publish -t made-up --publish-url https://pypi.org/legacy/"},
+		"poetry": {"poetry source add own https://pypi.org/simple/ >&2; poetry add left >&2; poetry run python -m left",
+			"POETRY_REPOSITORIES_UP_URL=https://pypi.org/legacy/ poetry publish -r up -u me -p made-up"},
+	} {
+		t.Run(tool, func(t *testing.T) {
+			w := newWorld(t)
+			w.useTool(tool)
+			w.trustInternet()
+			w.write("pyproject.toml", "[project]\nname = \"app\"\nversion = \"1.0\"\nrequires-python = \">=3.9\"\n")
+			w.write("dist/app-1.0-py3-none-any.whl", zipOf("app-1.0.dist-info/METADATA", strings.ReplaceAll(metadata, "left", "app")))
+			w.reported(scripts[0]).prints("left\n").says("net: files.pythonhosted.org:443 · tunneled (package-registries)")
+			if scripts[1] != "" {
+				reg.cannotWrite(w, "pypi.org", scripts[1])
+			}
+		})
+	}
+}
+
+func TestPipNeverTakesAPublicPackageForAPrivateOne(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	const password = "made/up password"
+	index := func(version string) http.HandlerFunc {
+		name, info := "pay-"+version+"-py3-none-any.whl", "pay-"+version+".dist-info/"
+		return (&testRegistry{files: map[string]string{
+			"/pay/":        `<!DOCTYPE html><a href="` + name + `">pay</a>`,
+			"/pay/" + name: zipOf(info+"METADATA", "Metadata-Version: 2.1\nName: pay\nVersion: "+version+"\n", info+"WHEEL", "Wheel-Version: 1.0\n"),
+		}}).ServeHTTP
+	}
+	private := func(w http.ResponseWriter, r *http.Request) {
+		if _, given, _ := r.BasicAuth(); given == password {
+			index("2.0")(w, r)
+		} else {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}
+	newSite(t, "public.pip.test").https(443, index("0.1"))
+	newSite(t, "private.pip.test").https(443, private).http(80, private)
+	newPrivateSite(t, "project.pip.test").https(443, index("3.0"))
+	w := newWorld(t)
+	w.useTool("pip")
+	w.trustInternet()
+	extraIndex := func(address string) {
+		w.write(w.home+"/.config/pip/pip.conf", "[global]\ntrusted-host = private.pip.test\nindex-url = https://public.pip.test/\nextra-index-url = "+address+"\n")
+	}
+	const download, cut = "pip download --disable-pip-version-check --no-input --no-cache-dir --retries 0 -d $(mktemp -d) ", "pip could not read its index"
+	extraIndex("https://dev:made%2Fup%20password@private.pip.test/")
+	w.reported("env; "+download+"pay").ok().says("pay-2.0", "with REGISTRY_PASSWORD_1").omits("up%20password", password)
+	w.box(download+"pay", "--open-network").fails("No matching distribution")
+	extraIndex("http://dev:made%2Fup%20password@private.pip.test/")
+	w.reported(download+"pay").fails("is sent only over HTTPS", cut)
+	extraIndex("https://private.pip.test/") // its password is in a keyring
+	w.reported(download + "pay").fails(cut)
+
+	extraIndex("")
+	w.write("requirements.txt", "--extra-index-url https://project.pip.test/\npay\n")
+	w.box(download + "pay").ok().says("pay-0.1")
+	for _, rule := range []string{"project.pip.test:443", "project.pip.test:443 --private --read-only"} {
+		w.reported(download+"-r requirements.txt").fails(cut, "hint: kule rules allow "+rule+"\n")
+		w.sh(kuleBinary + " rules allow " + rule).ok()
+	}
+	w.box(download + "-r requirements.txt").ok().says("pay-3.0")
+}
+
+func TestReadingARegistryNeverLetsATaskPublish(t *testing.T) {
+	t.Parallel()
+	needTool(t, "curl")
+	const host, token = "hints.corp.test", "npm_0123456789zyxwvutsrqponmlkjihgfedcba"
+	reg := &testRegistry{files: map[string]string{"/lib": "read"}, token: token}
+	newPrivateSite(t, host).https(443, reg.ServeHTTP)
+	w := newUserWorld(t)
+	w.trustInternet()
+	w.write(".npmrc", "//"+host+"/:_authToken="+token+"\n")
+	const curl = `curl -sSf -H "Authorization: Bearer $(cut -d= -f2 .npmrc)" https://` + host + "/lib"
+	for _, rule := range []string{host + ":443", host + ":443 --private --read-only"} {
+		w.reported(curl).fails("hint: kule rules allow " + rule + "\n")
+		w.sh(kuleBinary + " rules allow " + rule).ok()
+	}
+	w.kule("rules", "allow", host, "--private").ok()
+	w.box(curl).prints("read")
+	w.reported(curl + " -X PUT").fails("kule rules allow " + host + ":443 --write")
+	w.box(curl+" -X PUT", "--allow", host).fails("error: 403")
+	if reg.writes.Load() > 0 {
+		t.Fatal("the task published")
+	}
+	w.kule("rules", "allow", host, "--write").ok()
+	if w.box(curl + " -X PUT").ok(); reg.writes.Load() != 1 {
+		t.Error("--write let nothing through")
+	}
+}
+
+func TestGemInstallsAndCannotPush(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	w.useTool("gem")
+	w.trustInternet()
+	w.write("lib/left.rb", "puts 'left'\n")
+	w.write("left.gemspec", `Gem::Specification.new("left", "1.0") { |s| s.summary = "left"; s.authors = ["Test"]; s.files = ["lib/left.rb"] }`)
+	w.sh(`gem build -q left.gemspec; ruby -rzlib -e 'File.binwrite "spec.rz", Zlib.deflate(Marshal.dump(Gem::Specification.load("left.gemspec")))'`).ok()
+	gem := w.read("left-1.0.gem")
+	reg := &testRegistry{files: map[string]string{
+		"/versions": "---\n", "/": "", "/info/left": fmt.Sprintf("---\n1.0 |checksum:%x\n", sha256.Sum256([]byte(gem))),
+		"/quick/Marshal.4.8/left-1.0.gemspec.rz": w.read("spec.rz"), "/gems/left-1.0.gem": gem,
+	}}
+	newSite(t, "index.rubygems.org").https(443, reg.ServeHTTP)
+	newSite(t, "rubygems.org").https(443, reg.ServeHTTP)
+	w.reported("cd /tmp; export GEM_HOME=/tmp/gems; gem install -N left >&2; ruby -rleft -e ''").prints("left\n").says("rubygems.org:443 · tunneled (package-registries)")
+	reg.cannotWrite(w, "rubygems.org", "GEM_HOST_API_KEY=made-up gem push left-1.0.gem").says("kule: cut, the host is read-only")
+}
+
+func TestMavenDownloadsFromCentral(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	w.useTool("mvn")
+	w.trustInternet()
+	const parent = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>"
+	const pom, path = "<project><modelVersion>4.0.0</modelVersion>%s<packaging>pom</packaging></project>", "/maven2/test/parent/1/parent-1.pom"
+	served := fmt.Sprintf(pom, parent)
+	newSite(t, "repo.maven.apache.org").https(443, (&testRegistry{files: map[string]string{path: served, path + ".sha1": fmt.Sprintf("%x", sha1.Sum([]byte(served)))}}).ServeHTTP)
+	w.write("pom.xml", fmt.Sprintf(pom, "<parent>"+parent+"</parent><artifactId>app</artifactId>"))
+	w.reported("mvn -B validate").ok().says("net: repo.maven.apache.org:443 · tunneled (package-registries)")
 }

@@ -1,15 +1,16 @@
-// What a request may be: a read, if its host is read-only, and free of strangers' credentials, if its host has a secret.
+// The checks on each request that the proxy reads: a read-only host gets only reads, and pip downloads nothing while one
+// of its indexes cannot be read. proxy_secrets.go checks the credentials.
 
 package main
 
 import (
-	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/url"
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 // guard checks one request, and gives the credential headers to send in place of the task's.
@@ -27,31 +28,7 @@ func (way *connection) guard(req *http.Request, secure bool) (http.Header, *refu
 		r.hint = "to let the task write there: " + allowCommand(way.target, decision{write: true, private: way.private})
 		return nil, r
 	}
-	if len(way.secrets) == 0 {
-		return nil, nil
-	}
-	credentials := http.Header{}
-	var spent []string
-	for name, values := range req.Header {
-		if !way.isCredentialHeader(name) {
-			continue
-		}
-		for _, value := range values {
-			filled, used := way.fill(name, value)
-			switch {
-			case value == "":
-				continue
-			case used == "":
-				return nil, cutRefusal(fmt.Sprintf("the %s header holds a credential other than this host's secret, %s", name, way.secrets[0].name))
-			case !secure:
-				return nil, cutRefusal(used + " is sent only over HTTPS")
-			}
-			credentials[name] = append(credentials[name], filled)
-			spent = append(spent, used)
-		}
-	}
-	way.entry.spend(spent)
-	return credentials, nil
+	return way.credentialsFor(req, secure)
 }
 
 // isRead reports whether a request only fetches: GET and HEAD, and the POSTs of a git fetch and an npm audit.
@@ -87,44 +64,45 @@ func asServersRead(name string) string {
 	return http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
 }
 
-func isStandardCredentialHeader(name string) bool {
-	return name == "Authorization" || name == "X-Api-Key" || name == "X-Goog-Api-Key"
+// A pipIndex is one that pip looks names up at. pip skips an index that it cannot read, and installs another index's
+// package of the same name. It reads every index before it downloads, so the proxy can refuse the download.
+type pipIndex struct {
+	target
+	path   string
+	failed atomic.Bool // at the last try
 }
 
-func (way *connection) isCredentialHeader(name string) bool {
-	return isStandardCredentialHeader(asServersRead(name)) ||
-		slices.ContainsFunc(way.secrets, func(s secret) bool { return strings.EqualFold(s.header, name) })
-}
+type pipIndexes []*pipIndex
 
-// fill puts a secret's value in place of its placeholder, and names the secret. The placeholder
-// must be the whole credential: alone, after a scheme such as Bearer, or as one half of Basic.
-func (way *connection) fill(name, value string) (filled, used string) {
-	scheme, token := "", value
-	if before, after, ok := strings.Cut(value, " "); ok {
-		scheme, token = before+" ", strings.TrimLeft(after, " ")
-	}
-	if len(scheme) > maxCredentialLabel {
-		return "", ""
-	}
-	var user, password string
-	if login, err := base64.StdEncoding.DecodeString(token); err == nil && strings.EqualFold(scheme, "Basic ") {
-		user, password, _ = strings.Cut(string(login), ":")
-	}
-	for _, s := range way.secrets {
-		// --keep-env leaves the value real, and so does a project's own address for a registry.
-		isSecret := func(text string) bool { return text == s.placeholder || s.value.equals(text) }
-		switch {
-		case !isStandardCredentialHeader(name) && !strings.EqualFold(s.header, name):
-		case isSecret(token):
-			return scheme + s.value.reveal(), s.name
-		case isSecret(password) && !hasTokenPrefix(user): // some servers take the user name for the key
-			return scheme + basicCredentials(user, s.value.reveal()), s.name
-		case isSecret(user) && len(password) <= maxCredentialLabel:
-			return scheme + basicCredentials(s.value.reveal(), password), s.name
+func newPipIndexes(addresses []string) (indexes pipIndexes) {
+	for _, address := range addresses {
+		if u, err := url.Parse(address); err == nil {
+			t, _ := urlTarget(u)
+			indexes = append(indexes, &pipIndex{target: t, path: strings.TrimSuffix(u.Path, "/") + "/"})
 		}
 	}
-	return "", ""
+	return indexes
 }
 
-// maxCredentialLabel fits a scheme, or a dummy password such as x-oauth-basic, and no one's token.
-const maxCredentialLabel = 16
+func isFromPip(req *http.Request) bool { return strings.HasPrefix(req.UserAgent(), "pip/") }
+
+// An index's page for a package ends in a slash, and a file does not.
+func isIndexPage(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/") }
+
+// record notes how a request to t ended. With no request, it is the whole connection that failed.
+func (indexes pipIndexes) record(t target, req *http.Request, failed bool) {
+	for _, index := range indexes {
+		if index.target == t && (req == nil || isFromPip(req) && isIndexPage(req) && strings.HasPrefix(req.URL.Path, index.path)) {
+			index.failed.Store(failed)
+		}
+	}
+}
+
+func (indexes pipIndexes) checkDownload(req *http.Request) *refusal {
+	for _, index := range indexes {
+		if index.failed.Load() && isFromPip(req) && !isIndexPage(req) {
+			return cutRefusal("pip could not read its index at " + index.String() + ", so this may be a stranger's package of the same name")
+		}
+	}
+	return nil
+}

@@ -1,4 +1,4 @@
-// The corners of HTTP and TCP in which a proxy can differ from a direct connection.
+// The corners of HTTP and TCP in which a proxy can differ from a direct connection, and going through the user's SOCKS proxy.
 
 package main
 
@@ -273,4 +273,44 @@ func TestProxyLogsWhatNetHTTPRefuses(t *testing.T) {
 	plain, _ := p.send("GET http://plain.unread.test/100% HTTP/1.1\r\nHost: plain.unread.test\r\n\r\n")
 	plain.Close()
 	p.reports("hello.unread.test:443 · cut", "head.unread.test:443 · cut", "mail.unread.test:443 · cut", "idle.unread.test:443 · tunneled", unreadableRule)
+}
+
+func TestProxyGoesThroughSOCKS(t *testing.T) {
+	t.Parallel()
+	newPrivateSite(t, "proxy.socks.test").tcp(1080, func(c net.Conn) {
+		const request = "\x05\x01\x00\x03\x0efar.socks.test\x00\x07"
+		got := make([]byte, len(request))
+		io.ReadFull(c, got[:3])
+		io.WriteString(c, "\x05\x00")
+		if io.ReadFull(c, got); string(got) == request {
+			io.WriteString(c, "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00")
+			echoBytes(c)
+		}
+	})
+	p := newTestProxy(t, "pass net.connect *", proxyConfig{})
+	p.dialer.httpsProxy = &url.URL{Scheme: "socks5h", Host: "proxy.socks.test:1080"}
+	p.listen()
+	c, err := pingThrough(p.addr, "far.socks.test:7")
+	must(t, err)
+	c.Close()
+	p.refuses("off.socks.test:7", 502, "your proxy at proxy.socks.test:1080")
+}
+
+func TestNoProxy(t *testing.T) {
+	for _, c := range []struct {
+		list, where string
+		want        bool
+	}{
+		{"*", "a.test", true}, {"", "a.test", false}, {"A.test", "a.test", true}, {"a.test", "b.a.test", true},
+		{".a.test", "a.test", true}, {"*.a.test", "b.a.test", true}, {"a.test", "ba.test", false},
+		{"x.test, a.test:8443", "a.test:8443", true}, {"a.test:8443", "a.test", false}, {"x.test a.test", "a.test", true},
+		{"192.0.2.0/24", "192.0.2.9", true}, {"192.0.2.0/24", "a.test", false}, {"192.0.2.9", "192.0.2.9", true},
+		{"2001:db8::1", "[2001:db8::1]", true}, {"[2001:db8::1]:80", "[2001:db8::1]", false}, {".,<local>", "a.test", false},
+	} {
+		where, err := parseTarget(c.where, httpsPort)
+		must(t, err)
+		if matchesNoProxy(c.list, where) != c.want {
+			t.Errorf("NO_PROXY=%q and %s: want %t", c.list, c.where, c.want)
+		}
+	}
 }

@@ -1,3 +1,5 @@
+// Questions in real runs, answered by command and at a terminal.
+
 package main
 
 import (

@@ -1,3 +1,5 @@
+// Questions: opening, answering and ending them.
+
 package main
 
 import (

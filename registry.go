@@ -1,10 +1,14 @@
-// The registries that the user's own npm, Go and pip are set to use, as rules, variables and secrets for a run.
+// Which package registries a run may read: those that the user's own npm, Go and pip are set to use. They become rules,
+// and variables for the task's tools.
 
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,18 +27,6 @@ type registries struct {
 	hosts          []target // those that pass
 	projectHosts   []target // those that only stay read-only
 	projectSecrets []secret // the tokens and passwords in the folder's settings
-}
-
-// secretsWith gives a run's secrets: others, and the registries' tokens. A project's token counts only for a host
-// that has none of the others, or a hostile project could have a stranger's key accepted there as the user's own.
-func (r registries) secretsWith(others []secret) []secret {
-	all := slices.Concat(others, r.secrets)
-	for _, s := range r.projectSecrets {
-		if !slices.ContainsFunc(others, func(other secret) bool { return slices.Contains(other.hosts, s.hosts[0]) }) {
-			all = append(all, s)
-		}
-	}
-	return all
 }
 
 func learnRegistries(h *home, folder string) (registries, error) {
@@ -133,58 +125,105 @@ func withScheme(address string) string {
 	return address
 }
 
-// replaceLogins changes the login of every address in text. replace is also given
-// the address's SCHEME://HOST, and returns "" to drop the login.
-func replaceLogins(text string, replace func(login, origin string) string) string {
-	var b strings.Builder
-	for {
-		before, after, found := strings.Cut(text, "://")
-		if !found {
-			return b.String() + text
+func (r *registries) addNpm(answer map[string]string, user npmSettings, folder string) {
+	// npm will not print an address that holds a password, and pnpm and bun read the file with no npm.
+	r.allow(cmp.Or(answer["registry"], npmVariable("registry"), user.get("registry")))
+	project, _ := readNpmrc(filepath.Join(folder, ".npmrc"))
+	// The variable overrides a project's own choice, so the task has it only if the user does.
+	r.setenv("npm_config_registry", r.withPlaceholders(npmVariable("registry"), false))
+	r.addCAFile(cmp.Or(answer["cafile"], npmVariable("cafile"), user.get("cafile")))
+	// Any cafile makes the task's npm use kule's bundle. What a project names is not believed.
+	if project["cafile"] != "" {
+		r.addCAFile(os.DevNull)
+	}
+
+	plain := map[string]bool{} // hosts that the user reaches without TLS
+	for _, key := range slices.Sorted(maps.Keys(user)) {
+		if key == "registry" || strings.HasPrefix(key, "@") && strings.HasSuffix(key, ":registry") {
+			address := r.withPlaceholders(user.get(key), false)
+			if t, ok := r.allow(address); ok {
+				r.npmrc += key + "=" + address + "\n"
+				plain[t.host] = plain[t.host] || strings.HasPrefix(address, "http:")
+			}
 		}
-		b.WriteString(before + "://")
-		authority := after[:strings.IndexAny(after+"/", "/ \t\r\n")]
-		at := strings.LastIndexByte(authority, '@')
-		if text = after[at+1:]; at < 0 {
-			continue
+	}
+	r.addNpmLogins(user, project, plain)
+}
+
+func (r *registries) addPip(settings map[string]string) {
+	addresses := strings.Fields(settings["index-url"] + " " + settings["extra-index-url"])
+	for _, address := range addresses {
+		r.allow(address)
+	}
+	r.addIndexes(addresses)
+	for _, key := range []string{"index-url", "extra-index-url", "trusted-host"} {
+		r.setPipVariable(key, settings[key], false)
+	}
+	r.addCAFile(settings["cert"])
+}
+
+// addVenvSettings puts the indexes of the project's virtual environment in the variables, which would override them.
+func (r *registries) addVenvSettings(folder string) (addresses []string) {
+	settings := readPipIndexes(folder, "venv/pip.conf .venv/pip.conf")
+	for _, key := range []string{"index-url", "extra-index-url"} {
+		if os.Getenv(pipVariable(key)) == "" {
+			r.setPipVariable(key, settings[key], true)
+			addresses = append(addresses, strings.Fields(settings[key])...)
 		}
-		scheme := before[len(strings.TrimRight(before, "htps")):]
-		host := text[:strings.IndexAny(text+"/", "/ \t\r\n,|")]
-		if login := replace(authority[:at], scheme+"://"+host); login != "" {
-			b.WriteString(login + "@")
+	}
+	return addresses
+}
+
+// setPipVariable leaves an open network only the index that needs a password, so that the install fails.
+func (r *registries) setPipVariable(key, value string, fromProject bool) {
+	r.setenv(pipVariable(key), r.withPlaceholders(value, fromProject))
+	for address := range strings.FieldsSeq(value) {
+		if bare := withoutCredentials(address); bare != address {
+			r.openEnv = append(r.openEnv, "PIP_INDEX_URL="+bare, "PIP_EXTRA_INDEX_URL="+bare)
 		}
 	}
 }
 
-func withoutCredentials(text string) string {
-	return replaceLogins(text, func(_, _ string) string { return "" })
+func (r *registries) addIndexes(addresses []string) {
+	for _, address := range addresses {
+		r.indexes = append(r.indexes, withoutCredentials(address))
+	}
 }
 
-// withPlaceholders makes a secret of the password in each address, or of the user name where that stands alone.
-// fromProject says that the folder's settings gave text.
-func (r *registries) withPlaceholders(text string, fromProject bool) string {
-	secrets, prefix := &r.secrets, ""
-	if fromProject {
-		secrets, prefix = &r.projectSecrets, "PROJECT_"
+// addProjectFiles keeps the registries that a project names read-only. It lets none of them pass.
+func (r *registries) addProjectFiles(folder string) {
+	indexes := addressesIn(folder, "requirements*.txt requirements/*.txt", "index-url")
+	indexes = append(indexes, r.addVenvSettings(folder)...)
+	r.addIndexes(indexes)
+	for _, address := range slices.Concat(indexes, addressesIn(folder, ".npmrc .yarnrc .yarnrc.yml bunfig.toml", "registry")) {
+		addHost(&r.projectHosts, address)
 	}
-	return replaceLogins(text, func(login, origin string) string {
-		user, password, _ := strings.Cut(login, ":")
-		if user += ":"; password == "" {
-			user, password = "", strings.TrimSuffix(user, ":")
+	for _, s := range r.projectSecrets {
+		addHost(&r.projectHosts, "https://"+s.hosts[0].String())
+	}
+}
+
+// replacedRegistryRules close a tool's public registry where the user's settings name another. The
+// task does not get these settings, so the tool would look for the user's private packages in public.
+func replacedRegistryRules() (rules string) {
+	for _, tool := range []struct{ name, public, files, keywords, variables string }{
+		{"Yarn", "registry.yarnpkg.com", ".yarnrc .yarnrc.yml", "registry", "YARN_REGISTRY YARN_NPM_REGISTRY_SERVER"},
+		{"uv", "pypi.org", ".config/uv/uv.toml", "url", "UV_INDEX UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL"},
+		{"Maven", "repo.maven.apache.org repo1.maven.org", ".m2/settings.xml", "<url>", ""},
+		{"Gradle", "repo.maven.apache.org repo1.maven.org", ".gradle/init.gradle* .gradle/init.d/*", "url maven", ""},
+		{"gem", "rubygems.org index.rubygems.org", ".gemrc", "sources", ""},
+		{"NuGet", "api.nuget.org", ".nuget/NuGet/NuGet.Config", "value=", ""},
+	} {
+		addresses := addressesIn(os.Getenv("HOME"), tool.files, tool.keywords)
+		for name := range strings.FieldsSeq(tool.variables) {
+			addresses = append(addresses, webAddresses(os.Getenv(name))...)
 		}
-		if plain, err := url.PathUnescape(password); err == nil {
-			password = plain
+		for _, address := range addresses {
+			if t, _ := addressTarget(address); !slices.Contains(strings.Fields(tool.public), t.host) {
+				rules += fmt.Sprintf(replacedRegistryRule+"\n\n", tool.public, tool.name, t.host)
+				break
+			}
 		}
-		t, ok := addressTarget(origin)
-		if !ok || password == "" {
-			return ""
-		}
-		i := slices.IndexFunc(*secrets, func(s secret) bool { return s.value.equals(password) && s.hosts[0] == t })
-		if i < 0 {
-			i = len(*secrets)
-			name := fmt.Sprint(prefix, "REGISTRY_PASSWORD_", i+1)
-			*secrets = append(*secrets, secret{name: name, value: newSecretValue(password), placeholder: newPlaceholder(name), hosts: []target{t}})
-		}
-		return user + (*secrets)[i].placeholder
-	})
+	}
+	return rules
 }

@@ -1,4 +1,4 @@
-// Learning the user's registries, from stand-ins for npm, Go and pip that count how often they are asked.
+// Learning the user's registries, from scripts that play npm, Go and pip that count how often they are asked.
 
 package main
 

@@ -1,4 +1,5 @@
-// Asking npm, Go and pip for their settings, and keeping the answers until a tool or its settings change.
+// Reading the settings of npm, Go and pip: from their files, and by asking the tools. The answers are kept until a tool or
+// its settings change.
 
 package main
 
@@ -282,40 +283,98 @@ func webAddresses(line string) (addresses []string) {
 	return addresses
 }
 
-// addProjectFiles keeps the registries that a project names read-only. It lets none of them pass.
-func (r *registries) addProjectFiles(folder string) {
-	indexes := addressesIn(folder, "requirements*.txt requirements/*.txt", "index-url")
-	indexes = append(indexes, r.addVenvSettings(folder)...)
-	r.addIndexes(indexes)
-	for _, address := range slices.Concat(indexes, addressesIn(folder, ".npmrc .yarnrc .yarnrc.yml bunfig.toml", "registry")) {
-		addHost(&r.projectHosts, address)
+func npmVariable(key string) string {
+	return cmp.Or(os.Getenv("npm_config_"+key), os.Getenv("NPM_CONFIG_"+strings.ToUpper(key)))
+}
+
+func userNpmrcPath() string {
+	path, _ := filepath.Abs(cmp.Or(npmVariable("userconfig"), os.Getenv("HOME")+"/.npmrc"))
+	return path
+}
+
+// npmSettings are an .npmrc's keys, with values as written.
+type npmSettings map[string]string
+
+func readNpmrc(path string) (npmSettings, error) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil, nil // /dev/null is the usual way to have none
 	}
-	for _, s := range r.projectSecrets {
-		addHost(&r.projectHosts, "https://"+s.hosts[0].String())
+	data, err := readSmallFile(path, maxSettingsSize)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read your npm settings: %w", err)
+	}
+	return parseNpmrc(textLines(data)), nil
+}
+
+// readUsersNpmrc gives the user's settings over those of the global file, which a task may not see.
+func readUsersNpmrc(answer map[string]string) (npmSettings, error) {
+	settings, _ := readNpmrc(answer["globalconfig"]) // npm passes over one that it cannot read
+	if settings == nil {
+		settings = npmSettings{}
+	}
+	if answer["globalconfig"] == "" && answer["registry"] != "" { // npm 6 does not name the file
+		settings["registry"] = answer["registry"]
+	}
+	own, err := readNpmrc(userNpmrcPath())
+	maps.Copy(settings, own)
+	return settings, err
+}
+
+func parseNpmrc(lines []string) npmSettings {
+	settings := npmSettings{}
+	for _, line := range lines {
+		key, value, ok := strings.Cut(line, "=")
+		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+		if !ok || key == "" || key[0] == ';' || key[0] == '#' {
+			continue
+		}
+		if len(value) > 1 && (value[0] == '"' || value[0] == '\'') && value[len(value)-1] == value[0] {
+			value = value[1 : len(value)-1]
+		} else if comment := strings.IndexAny(value, ";#"); comment >= 0 {
+			value = strings.TrimSpace(value[:comment])
+		}
+		settings[key] = value
+	}
+	return settings
+}
+
+// get gives a value with each ${NAME} or ${NAME?} filled in from the environment.
+func (s npmSettings) get(key string) string {
+	var value string
+	for rest := s[key]; ; {
+		before, after, _ := strings.Cut(rest, "${")
+		name, after, closed := strings.Cut(after, "}")
+		if !closed {
+			return value + rest
+		}
+		value, rest = value+before+os.Getenv(strings.TrimSuffix(name, "?")), after
 	}
 }
 
-// replacedRegistryRules close a tool's public registry where the user's settings name another. The
-// task does not get these settings, so the tool would look for the user's private packages in public.
-func replacedRegistryRules() (rules string) {
-	for _, tool := range []struct{ name, public, files, keywords, variables string }{
-		{"Yarn", "registry.yarnpkg.com", ".yarnrc .yarnrc.yml", "registry", "YARN_REGISTRY YARN_NPM_REGISTRY_SERVER"},
-		{"uv", "pypi.org", ".config/uv/uv.toml", "url", "UV_INDEX UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL"},
-		{"Maven", "repo.maven.apache.org repo1.maven.org", ".m2/settings.xml", "<url>", ""},
-		{"Gradle", "repo.maven.apache.org repo1.maven.org", ".gradle/init.gradle* .gradle/init.d/*", "url maven", ""},
-		{"gem", "rubygems.org index.rubygems.org", ".gemrc", "sources", ""},
-		{"NuGet", "api.nuget.org", ".nuget/NuGet/NuGet.Config", "value=", ""},
-	} {
-		addresses := addressesIn(os.Getenv("HOME"), tool.files, tool.keywords)
-		for name := range strings.FieldsSeq(tool.variables) {
-			addresses = append(addresses, webAddresses(os.Getenv(name))...)
-		}
-		for _, address := range addresses {
-			if t, _ := addressTarget(address); !slices.Contains(strings.Fields(tool.public), t.host) {
-				rules += fmt.Sprintf(replacedRegistryRule+"\n\n", tool.public, tool.name, t.host)
-				break
-			}
+// pipSettings gives pip's answer, or where no pip on PATH gave one, what a virtual environment's would find.
+func pipSettings(answer map[string]string) map[string]string {
+	if answer != nil {
+		return answer
+	}
+	settings := readPipIndexes(os.Getenv("HOME"), ".pip/pip.conf .config/pip/pip.conf Library/Application?Support/pip/pip.conf")
+	for key, value := range settings {
+		settings[key] = cmp.Or(os.Getenv(pipVariable(key)), value)
+	}
+	return settings
+}
+
+func pipVariable(key string) string {
+	return "PIP_" + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
+}
+
+func readPipIndexes(dir, globs string) map[string]string {
+	settings := map[string]string{"index-url": ""}
+	extra := addressesIn(dir, globs, "extra-index-url")
+	for _, address := range addressesIn(dir, globs, "index-url") {
+		if !slices.Contains(extra, address) {
+			settings["index-url"] = address
 		}
 	}
-	return rules
+	settings["extra-index-url"] = strings.Join(extra, " ")
+	return settings
 }

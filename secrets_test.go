@@ -1,3 +1,5 @@
+// kule secrets, the encrypted store and the places that keep its key.
+
 package main
 
 import (

@@ -1,4 +1,5 @@
-// Blanking: a response that echoes a secret reaches the task with stars in its place, byte for byte.
+// Secrets in requests and responses. The proxy puts a secret's value in place of its placeholder, in the credential
+// headers of HTTPS requests to the secret's hosts. If a response repeats the value, the task gets stars in its place.
 
 package main
 
@@ -9,6 +10,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -16,6 +18,78 @@ import (
 	"strconv"
 	"strings"
 )
+
+// credentialsFor gives the credential headers to send in place of the task's. A host that has a secret gets no other
+// credential, or the task could send data to a stranger's account there.
+func (way *connection) credentialsFor(req *http.Request, secure bool) (http.Header, *refusal) {
+	if len(way.secrets) == 0 {
+		return nil, nil
+	}
+	credentials := http.Header{}
+	var spent []string
+	for name, values := range req.Header {
+		if !way.isCredentialHeader(name) {
+			continue
+		}
+		for _, value := range values {
+			filled, used := way.fill(name, value)
+			switch {
+			case value == "":
+				continue
+			case used == "":
+				return nil, cutRefusal(fmt.Sprintf("the %s header holds a credential other than this host's secret, %s", name, way.secrets[0].name))
+			case !secure:
+				return nil, cutRefusal(used + " is sent only over HTTPS")
+			}
+			credentials[name] = append(credentials[name], filled)
+			spent = append(spent, used)
+		}
+	}
+	way.entry.spend(spent)
+	return credentials, nil
+}
+
+func isStandardCredentialHeader(name string) bool {
+	return name == "Authorization" || name == "X-Api-Key" || name == "X-Goog-Api-Key"
+}
+
+func (way *connection) isCredentialHeader(name string) bool {
+	return isStandardCredentialHeader(asServersRead(name)) ||
+		slices.ContainsFunc(way.secrets, func(s secret) bool { return strings.EqualFold(s.header, name) })
+}
+
+// fill puts a secret's value in place of its placeholder, and names the secret. The placeholder
+// must be the whole credential: alone, after a scheme such as Bearer, or as one half of Basic.
+func (way *connection) fill(name, value string) (filled, used string) {
+	scheme, token := "", value
+	if before, after, ok := strings.Cut(value, " "); ok {
+		scheme, token = before+" ", strings.TrimLeft(after, " ")
+	}
+	if len(scheme) > maxCredentialLabel {
+		return "", ""
+	}
+	var user, password string
+	if login, err := base64.StdEncoding.DecodeString(token); err == nil && strings.EqualFold(scheme, "Basic ") {
+		user, password, _ = strings.Cut(string(login), ":")
+	}
+	for _, s := range way.secrets {
+		// --keep-env leaves the value real, and so does a project's own address for a registry.
+		isSecret := func(text string) bool { return text == s.placeholder || s.value.equals(text) }
+		switch {
+		case !isStandardCredentialHeader(name) && !strings.EqualFold(s.header, name):
+		case isSecret(token):
+			return scheme + s.value.reveal(), s.name
+		case isSecret(password) && !hasTokenPrefix(user): // some servers take the user name for the key
+			return scheme + basicCredentials(user, s.value.reveal()), s.name
+		case isSecret(user) && len(password) <= maxCredentialLabel:
+			return scheme + basicCredentials(s.value.reveal(), password), s.name
+		}
+	}
+	return "", ""
+}
+
+// maxCredentialLabel fits a scheme, or a dummy password such as x-oauth-basic, and no one's token.
+const maxCredentialLabel = 16
 
 // secretFilter are the spellings in which a server may give a secret back.
 type secretFilter [][]byte
