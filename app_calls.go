@@ -57,7 +57,7 @@ func (a *app) deleteTask(t *task, r appRequest) (appDeletion, error) {
 	notes, err := removeTask(t, removeOptions{force: r.Force, expect: r.Fingerprint})
 	if work, ok := errors.AsType[unsavedWorkError](err); ok {
 		var list strings.Builder
-		printReview(&list, work.review, briefReport)
+		printReview(&list, work.review, listing{brief: true})
 		return appDeletion{Unsaved: list.String(), Fingerprint: work.review.id()}, nil
 	} else if err != nil {
 		return appDeletion{}, errorWithNotes(fmt.Errorf("the task was not deleted: %w", err), notes)

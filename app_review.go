@@ -27,9 +27,9 @@ type appReview struct {
 	LastCommit  string      `json:"lastCommit"` // which an undo must name
 }
 
-// A shownReview is kept so that each diff needs no scan, and is of the very contents that the fingerprint names.
+// A shownReview is the change set that the page shows, with its id. It is kept so that a diff needs no new scan.
 type shownReview struct {
-	*review
+	*changeSet
 	fingerprint string
 }
 
@@ -131,7 +131,7 @@ func (a *app) sync(t *task, _ appRequest) (string, error) {
 	return describeUpdate("Synced", result), err
 }
 
-func describeUpdate(verb string, result syncResult) string {
+func describeUpdate(verb string, result updateResult) string {
 	return withNotes(verb+" "+cmp.Or(result.summary(), "nothing")+".", result.notes)
 }
 

@@ -104,7 +104,7 @@ func statusCommand(t *task, o reviewOptions, asJSON bool) error {
 		return printJSON(os.Stdout, r.asJSON())
 	}
 	fmt.Printf("task %s · %s\n", paint(os.Stdout, bold, t.id), escape(t.folder))
-	printReview(os.Stdout, r, 0)
+	printReview(os.Stdout, r, listing{})
 	if files := t.homeFiles(); len(files) > 0 {
 		fmt.Println("in the task's own home, never applied:")
 		for _, path := range files[:min(len(files), briefReport)] {
@@ -171,16 +171,13 @@ func paged(t *task, write func(io.Writer) error) error {
 
 func commitCommand(t *task, o commitOptions) error {
 	r, err := commitTask(t, o)
-	if r == nil {
+	if r.changeSet == nil {
 		return err
 	}
-	if err == nil && o.approve {
-		r.markApproved()
-	}
 	if exitCodeOf(err, 0) == exitHeld {
-		showReview(os.Stdout, r, briefReport)
+		showReview(os.Stdout, r.changeSet)
 	} else {
-		printReview(os.Stdout, r, briefReport)
+		printReview(os.Stdout, r.changeSet, listing{brief: true, approved: err == nil && o.approve})
 	}
 	printNotes(os.Stderr, r.notes)
 	switch {
@@ -261,7 +258,7 @@ func syncCommand(t *task) error {
 }
 
 // rollBackAll is rollbackTask where a conflict is a failure.
-func rollBackAll(t *task, o reviewOptions, expect string) (syncResult, error) {
+func rollBackAll(t *task, o reviewOptions, expect string) (updateResult, error) {
 	result, err := rollbackTask(t, o, expect)
 	if err == nil && len(result.conflicts) > 0 {
 		err = fmt.Errorf("not rolled back: %s", nameConflicts(result.conflicts))
@@ -270,7 +267,7 @@ func rollBackAll(t *task, o reviewOptions, expect string) (syncResult, error) {
 }
 
 // syncAll is syncTask where a conflict is a failure.
-func syncAll(t *task) (syncResult, error) {
+func syncAll(t *task) (updateResult, error) {
 	result, err := syncTask(t)
 	if err == nil && len(result.conflicts) > 0 {
 		err = conflictError(t, "not everything was brought", result.conflicts)
@@ -278,7 +275,7 @@ func syncAll(t *task) (syncResult, error) {
 	return result, err
 }
 
-func printUpdate(result syncResult, err error, verb, nothing string) {
+func printUpdate(result updateResult, err error, verb, nothing string) {
 	printNotes(os.Stderr, result.notes)
 	if summary := result.summary(); summary != "" {
 		fmt.Println(verb, summary)
@@ -291,7 +288,7 @@ func printUpdate(result syncResult, err error, verb, nothing string) {
 func reportChanges(w io.Writer, t *task) error {
 	r, err := reviewTask(t, reviewOptions{})
 	if err == nil {
-		err = showReview(w, r, briefReport)
+		err = showReview(w, r)
 	}
 	return err
 }

@@ -183,7 +183,7 @@ func removeNamedTask(h *home, ref string, force bool) error {
 		return nil
 	}
 	if unsaved, ok := errors.AsType[unsavedWorkError](err); ok {
-		showReview(os.Stderr, unsaved.review, briefReport)
+		showReview(os.Stderr, unsaved.review)
 		ways := "kule commit %s keeps the work, and kule rm --force %[1]s throws it away"
 		if len(unsaved.review.outcomes()) == 0 {
 			ways = "kule commit would leave that behind; kule shell %s reaches it, and kule rm --force %[1]s throws it away"

@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,50 +17,60 @@ type commitOptions struct {
 	expect  string // if set, the id that the whole task's review must have
 }
 
-// commitTask applies everything that it reviews, or nothing. The review comes back with a refusal too.
-func commitTask(t *task, o commitOptions) (*review, error) {
+// A commitResult has the change set also if the commit was refused.
+type commitResult struct {
+	*changeSet
+	notes []string
+}
+
+// commitTask makes the task's change set, and applies all of it or nothing.
+func commitTask(t *task, o commitOptions) (commitResult, error) {
 	p, err := openRecovered(t, unix.LOCK_EX)
 	if err != nil {
-		return nil, err
+		return commitResult{}, err
 	}
 	defer p.close()
 	r, err := p.review(o.reviewOptions)
 	if err != nil {
-		return nil, err
+		return commitResult{}, err
 	}
-	defer r.close()
 	if err := r.checkPaths(o.paths); err != nil {
-		return nil, err
+		return commitResult{}, err
 	}
+	notes, err := p.commit(r, o)
+	return commitResult{r, notes}, err
+}
+
+func (p *workspace) commit(r *changeSet, o commitOptions) (notes []string, err error) {
 	if o.expect != "" {
 		if err := p.checkExpected(r, o.reviewOptions, o.expect); err != nil {
-			return r, fmt.Errorf("nothing was committed: %w", err)
+			return nil, fmt.Errorf("nothing was committed: %w", err)
 		}
 	}
 	if err := r.refusal(o); err != nil {
-		return r, heldError(err)
+		return nil, heldError(err)
 	}
 	for _, d := range r.agreed {
 		p.manifest.set(d.path, entry{node: d.now})
 	}
 	if len(r.outcomes()) == 0 && len(r.agreed) > 0 {
-		return r, p.saveManifest()
+		return nil, p.saveManifest()
 	} else if len(r.outcomes()) == 0 {
-		return r, nil
+		return nil, nil
 	}
 	tx, conflicts, err := p.planCommit(r)
 	if err != nil {
-		return r, err
+		return nil, err
 	} else if len(conflicts) > 0 {
-		return r, heldError(conflictError(t, "nothing was committed", conflicts))
+		return nil, heldError(conflictError(p.task, "nothing was committed", conflicts))
 	}
-	if err = tx.run(); err == nil {
-		r.notes = tx.notes
+	if err := tx.run(); err != nil {
+		return nil, err
 	}
-	return r, err
+	return tx.notes, nil
 }
 
-func (r *review) refusal(o commitOptions) error {
+func (r *changeSet) refusal(o commitOptions) error {
 	label, count := r.task.label(), map[verdict]int{}
 	for _, c := range r.outcomes() {
 		count[c.verdict]++
@@ -83,7 +94,7 @@ func (r *review) refusal(o commitOptions) error {
 	return nil
 }
 
-func (p *workspace) planCommit(r *review) (*transaction, []conflict, error) {
+func (p *workspace) planCommit(r *changeSet) (*transaction, []conflict, error) {
 	tx := p.newTransaction(randomID())
 	for _, c := range r.all {
 		before := c.folder
@@ -146,10 +157,10 @@ func (tx *transaction) stageFromCopy(i int, c *fileChange) (e entry, err error) 
 		made, err = tx.copier.copy(tx.trees[inCopy], c.path, nodeInfo{node: c.now}, tx.work, newName(i), true)
 		e.node, e.node.Mode = made.node, c.now.Mode
 	}
-	if staged := e.on(inCopy); err == nil && (staged.Kind != c.now.Kind || c.now.Sum.known() && staged.Sum != c.now.Sum) {
+	if staged := e.on(inCopy); err == nil && (staged.Kind != c.now.Kind || !c.byStamp && staged.Sum != c.now.Sum) {
 		err = errChanging
 	}
-	if now, _ := tx.trees[inCopy].stat(c.path); err == nil && c.pinnedByStamp && now.stamp != c.stamp {
+	if now, _ := tx.trees[inCopy].stat(c.path); err == nil && c.byStamp && now.stamp != c.stamp {
 		err = errChanging
 	}
 	if !tx.open.mayBeMapped(tx.trees[inCopy], c.path) {
@@ -178,8 +189,8 @@ func (tx *transaction) stageUnmasked(i int, c *fileChange) (entry, error) {
 	return entry{node: fileNode(data, c.now.Mode), copyVersion: &copyVersion{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
 }
 
-// reviewTask changes neither side.
-func reviewTask(t *task, o reviewOptions) (*review, error) {
+// reviewTask makes the task's change set, and changes neither side.
+func reviewTask(t *task, o reviewOptions) (*changeSet, error) {
 	p, err := openRecovered(t, unix.LOCK_SH)
 	if err != nil {
 		return nil, err
@@ -189,10 +200,26 @@ func reviewTask(t *task, o reviewOptions) (*review, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.close()
 	if p.unsaved.Load() {
 		// Only stamps are new, which spare the next review some reading. Others who look may save theirs too.
 		p.saveManifest()
 	}
 	return r, nil
+}
+
+// checkPaths refuses a path that selects nothing, which is likely misspelt.
+func (r *changeSet) checkPaths(paths []string) error {
+	for _, path := range paths {
+		inside := func(d difference) bool { return withinRel(d.path, path) }
+		switch {
+		case path == "", slices.ContainsFunc(r.agreed, inside), slices.ContainsFunc(r.all, func(c *fileChange) bool { return inside(c.difference) }):
+		case slices.ContainsFunc(r.ignored, inside):
+			return withHint(fmt.Errorf("%s is ignored", path), "add --include-ignored")
+		case slices.ContainsFunc(r.git, func(c gitChange) bool { return c.explains(path) }):
+			return withHint(fmt.Errorf("the changes at %s stay behind, with git's state about them", path), "kule status says why")
+		default:
+			return noChangeAt(path)
+		}
+	}
+	return nil
 }

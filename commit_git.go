@@ -107,8 +107,7 @@ func (tx *transaction) lockRepos() error {
 // moveGit needs the lock. The index changes first: a git commit that has read the old HEAD then fails
 // when it moves the branch, and one that has read the new HEAD also finds the new index.
 func (tx *transaction) moveGit(moves gitMoves, reason string) error {
-	index := moves
-	index.Refs = nil
+	index := gitMoves{Dir: moves.Dir, Index: moves.Index, Marks: moves.Marks}
 	err := tx.inGitDir(moves.Dir, func(dir treeDir, path string) error {
 		if index.isEmpty() {
 			return nil

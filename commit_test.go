@@ -100,7 +100,7 @@ func TestCommitHoldsToWhatWasReviewed(t *testing.T) {
 	}
 
 	// The task acts between the judging and the staging.
-	for script, arrives := range map[string]bool{"chmod 4755 file": true, "ln -sf " + w.root + "/outside file": false, "rm file; mkfifo file": false} {
+	for script, arrives := range map[string]bool{"chmod 4755 file": true, "ln -sf " + w.root + "/outside file": false, "rm file; mkfifo file": false, "echo evil > file": false} {
 		k.edit("rm -f file; echo good > file; chmod 644 file")
 		p, err := openWorkspace(tk, unix.LOCK_EX)
 		must(t, err)

@@ -37,7 +37,7 @@ func (t *task) lastCommitTime() (time.Time, error) {
 
 // An undone says what undo took back.
 type undone struct {
-	syncResult
+	updateResult
 	made    time.Time
 	lacking []string // what the task has since lost or changed of it
 }
@@ -95,8 +95,7 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 	for _, moves := range tx.Git {
 		result.refs += len(moves.Refs)
 		for _, r := range moves.Refs {
-			ref := gitChange{judged: judged{kind: gitRef}, repo: string(moves.Dir), name: r.Name}
-			result.recordGit(changeWord(r.From != "", r.To != ""), ref.title()+": from "+shortRef(r.From)+" to "+shortRef(r.To))
+			result.recordGit(changeWord(r.From != "", r.To != ""), refTitle(string(moves.Dir), r.Name)+": from "+shortRef(r.From)+" to "+shortRef(r.To))
 		}
 		if len(moves.Index) > 0 {
 			result.recordGit("modified", joinRel(string(moves.Dir), ".git/index")+": "+plural(len(moves.Index), "path"))

@@ -1,4 +1,4 @@
-// A review's changes as a patch in git's format.
+// A changeSet's changes as a patch in git's format.
 
 package main
 
@@ -28,7 +28,7 @@ type differ struct {
 
 // writeDiff holds no lock, since a pager may wait for ever. What is not a patch starts with #, and git apply skips it.
 // For git apply it writes the whole patch, or nothing.
-func (r *review) writeDiff(w io.Writer, changes []*fileChange, style diffStyle) error {
+func (r *changeSet) writeDiff(w io.Writer, changes []*fileChange, style diffStyle) error {
 	if style.escaped {
 		return r.writePatches(w, changes, style)
 	}
@@ -49,7 +49,7 @@ func (r *review) writeDiff(w io.Writer, changes []*fileChange, style diffStyle) 
 	return err
 }
 
-func (r *review) writePatches(w io.Writer, changes []*fileChange, style diffStyle) (err error) {
+func (r *changeSet) writePatches(w io.Writer, changes []*fileChange, style diffStyle) (err error) {
 	d := differ{diffStyle: style, out: bufio.NewWriter(w), task: r.task}
 	if d.rules, err = newFolderRules(r.task); err != nil {
 		return err
@@ -72,7 +72,7 @@ func (r *review) writePatches(w io.Writer, changes []*fileChange, style diffStyl
 }
 
 // diffOf gives one change's patch, with control characters escaped.
-func (r *review) diffOf(path string) (string, error) {
+func (r *changeSet) diffOf(path string) (string, error) {
 	c := r.find(path)
 	if c == nil {
 		return "", noChangeAt(path)

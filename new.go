@@ -145,9 +145,6 @@ func (t *task) build(dir string, notes io.Writer) error {
 	return writeJSON(dir+"/task.json", t.file())
 }
 
-// maxHashedSparse keeps new from reading the holes of a disk image.
-const maxHashedSparse = 1 << 30
-
 // rememberLarge lets a later scan tell an edit of a large file from a touch, also when both sides have changed its stamp.
 // Where the disk can clone, that costs no reading now. Elsewhere the file has just been read anyway.
 func (m *manifest) rememberLarge(top treeDir, taskDir string) error {
@@ -168,7 +165,7 @@ func (m *manifest) rememberLarge(top treeDir, taskDir string) error {
 			}
 			workers.do(&wg, func() {
 				path := joinRel(dir, e.name)
-				if info, _ := top.stat(path); top.cloneOnly(path, clones, folderKey(path)) || info.sparse && info.Size > maxHashedSparse {
+				if info, _ := top.stat(path); top.cloneOnly(path, clones, folderKey(path)) || info.isHugeAndSparse() {
 					return
 				}
 				if sum, err := top.sum(path, kindFile); err == nil {

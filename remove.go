@@ -13,7 +13,7 @@ import (
 var errTaskRunning = errors.New("a command is running in it")
 
 // An unsavedWorkError says what removing a task would lose.
-type unsavedWorkError struct{ review *review }
+type unsavedWorkError struct{ review *changeSet }
 
 func (e unsavedWorkError) Error() string { return "it holds work that is not committed" }
 
@@ -87,7 +87,6 @@ func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	r.close()
 	lastCopy := t.folderIsGone(p.manifest)
 	switch {
 	case lastCopy && o.clean:

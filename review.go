@@ -1,9 +1,14 @@
-// A review: what a task has changed, what the policy says of each change, and where the folder is in the way.
+// The change set: what a task has changed, with the contents, the verdict and any conflict of each change.
+//
+// review_collect.go makes one, and nothing changes it after that. Status, diff, the app and commit all take that value.
 
 package main
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -21,15 +26,16 @@ type judged struct {
 	conflict string // why the folder cannot take it
 }
 
-// A fileChange is one path at which the copy has left the manifest.
+// A fileChange is one path at which the copy differs from the manifest.
+// Its contents are fixed by now.Sum, or by its stamp where byStamp is set.
 type fileChange struct {
 	difference
 	judged
-	folder        nodeInfo // what the folder has there now
-	target        string   // of a link
-	pinnedByStamp bool     // too large to read for each review, so a commit holds it to its stamp
-	inUse         bool     // its conflict is a program that has it open, or the rest of its database
-	implied       bool     // a folder that only comes or goes with what it holds
+	folder  nodeInfo // what the folder has there now
+	target  string   // of a link
+	byStamp bool     // too large to read for each review
+	inUse   bool     // its conflict is a program that has it open, or the rest of its database
+	implied bool     // a directory that only comes or goes with what it holds
 }
 
 func changeWord(before, after bool) string {
@@ -45,163 +51,22 @@ func changeWord(before, after bool) string {
 // change is created, modified or deleted.
 func (d *difference) change() string { return changeWord(d.base != nil, d.now.Kind != kindAbsent) }
 
-type review struct {
+// A changeSet is the result of one review. A commit applies all, and incoming, and nothing else.
+type changeSet struct {
 	task        *task
 	all         []*fileChange // by path, with the implied ones
 	changes     []*fileChange // those to show
 	git         []gitChange
-	ignored     []difference // which stay behind
-	lastCommit  string       // that undo would take back
-	partial     bool         // it covers only some paths
-	ignoredWork bool         // some of them no tool would make again
-	specials    []string
-	agreed      []difference // the folder has changed in the same way
 	incoming    []incomingGit
-	notes       []string // of the commit that was made of it
-	cleanup     []func()
+	agreed      []difference // the folder has changed in the same way
+	ignored     []difference // which stay behind
+	ignoredWork bool         // no tool would make some of those again
+	specials    []string     // sockets, FIFOs and devices, which stay behind too
+	partial     bool         // it covers only some paths
+	lastCommit  string       // that undo would take back
 }
 
-// close drops the packs of arriving history. All else stays valid.
-func (r *review) close() {
-	for _, done := range r.cleanup {
-		done()
-	}
-}
-
-func (p *workspace) review(o reviewOptions) (*review, error) {
-	rules, err := loadPolicy(p.task.home, p.task.folder, "")
-	if err != nil {
-		return nil, err
-	}
-	found, err := p.scan(inCopy, false)
-	if err != nil {
-		return nil, err
-	}
-	recordTaskSize(p.task.dir(), found.size.Load())
-	r := &review{task: p.task, lastCommit: p.manifest.lastCommit(), partial: o.paths != nil}
-	if o.paths == nil {
-		p.reviewGit(r, found.gitDirs)
-	}
-	r.specials = slices.DeleteFunc(found.specials, func(path string) bool { return p.rules.ignored(path, false) })
-	ignored := map[string]bool{}
-	if !o.includeIgnored {
-		ignored = p.ignoredAmong(found.differences, r.incoming)
-	}
-	selected := selectPaths(found.differences, o.paths)
-	databases := p.joinDatabases(found.differences, ignored, selected, o.includeIgnored)
-	deletions := map[string]bool{}
-	for _, d := range found.differences {
-		if !ignored[d.path] && d.now.Kind == kindAbsent && !d.isDir() {
-			deletions[d.path] = true
-		}
-		switch {
-		case !selected[d.path]:
-		case !ignored[d.path]:
-			p.compareWithFolder(r, d)
-		case !d.isDir() || d.unreadable != nil:
-			r.ignored = append(r.ignored, d)
-			r.ignoredWork = r.ignoredWork || p.isIgnoredWork(d)
-		}
-	}
-	r.judge(pathJudge{workspace: p, policy: rules, includeIgnored: o.includeIgnored}, deletions)
-	p.checkMaskedValues(r)
-	p.checkFilesInUse(r, databases)
-	p.holdLastCopies(r)
-	if err := p.rules.failure(); err != nil {
-		r.close()
-		return nil, err
-	}
-	return r, nil
-}
-
-// ignoredAmong goes by the folder's rules. What arrives in git's index is tracked, and so is not ignored.
-func (p *workspace) ignoredAmong(differences []difference, arrivals []incomingGit) map[string]bool {
-	tracked := map[string]bool{}
-	for _, a := range arrivals {
-		for _, e := range a.Index {
-			tracked[joinRel(string(a.Dir), string(e.Path))] = true
-		}
-	}
-	ignored, holdsIgnored, holdsOthers := map[string]bool{}, map[string]bool{}, map[string]bool{}
-	for _, d := range slices.Backward(differences) {
-		// What replaces an ignored thing of another kind must be ignored as both.
-		is := p.rules.ignored(d.path, d.isDir()) && (d.base == nil || p.rules.ignored(d.path, d.base.node.Kind == kindDir))
-		is = !tracked[d.path] && !holdsOthers[d.path] && (is || d.base == nil && holdsIgnored[d.path])
-		if is {
-			ignored[d.path], holdsIgnored[parentRel(d.path)] = true, true
-		} else {
-			holdsOthers[parentRel(d.path)] = true
-		}
-	}
-	return ignored
-}
-
-// selectPaths takes what lies in paths, with the folders above it that one side lacks. No paths is everything.
-func selectPaths(differences []difference, paths []string) map[string]bool {
-	selected, above := make(map[string]bool, len(differences)), map[string]bool{}
-	for _, d := range slices.Backward(differences) {
-		named := paths == nil || withinAny(d.path, paths)
-		if named || above[d.path] && d.now.Kind == kindDir && d.base.on(inCopy).Kind != kindDir {
-			selected[d.path], above[parentRel(d.path)] = true, true
-		}
-	}
-	return selected
-}
-
-func (p *workspace) compareWithFolder(r *review, d difference) {
-	c := &fileChange{difference: d}
-	if d.now.Kind == kindLink {
-		target, _ := p.trees[inCopy].read(d.path, kindLink, 0)
-		c.target, c.now.Sum = string(target), sha256.Sum256(target)
-	}
-	var err error
-	c.folder, err = p.folderInfo(d.path)
-	switch {
-	case d.unreadable != nil:
-		c.conflict = "cannot be read in the copy: " + d.unreadable.Error()
-	case err != nil:
-		c.conflict = "cannot be read in the folder: " + err.Error()
-	case p.unchanged(inFolder, d.path, d.base, c.folder):
-		c.conflict = p.missingParent(r, d)
-	case p.agree(&d, c.folder):
-		r.agreed = append(r.agreed, d)
-		return
-	default:
-		theirs := changeWord(d.base != nil, c.folder.Kind != kindAbsent)
-		c.conflict = theirs + " in the folder"
-		if theirs == d.change() {
-			c.conflict += " too"
-		}
-	}
-	r.all = append(r.all, c)
-}
-
-// agree reports whether both sides have come to the same, and if so fills in the sum.
-func (p *workspace) agree(d *difference, folder nodeInfo) bool {
-	if d.base == nil && d.now.Kind == kindDir && folder.Kind == kindDir {
-		d.now = folder.node
-	}
-	if !d.now.alike(folder.node) {
-		return false
-	}
-	ours, oursErr := p.trees[inCopy].sum(d.path, d.now.Kind)
-	theirs, err := p.trees[inFolder].sum(d.path, folder.Kind)
-	d.now.Sum = ours
-	return oursErr == nil && err == nil && ours == theirs
-}
-
-func (p *workspace) missingParent(r *review, d difference) (conflict string) {
-	dir := parentRel(d.path)
-	if d.base != nil || dir == "" || r.find(dir) != nil {
-		return ""
-	}
-	if info, _ := p.folderInfo(dir); info.Kind != kindDir {
-		return dir + " is gone from the folder"
-	}
-	return ""
-}
-
-func (r *review) find(path string) *fileChange {
+func (r *changeSet) find(path string) *fileChange {
 	if i, ok := slices.BinarySearchFunc(r.all, path, func(c *fileChange, path string) int { return strings.Compare(c.path, path) }); ok {
 		return r.all[i]
 	}
@@ -209,7 +74,7 @@ func (r *review) find(path string) *fileChange {
 }
 
 // outcomes are the changes that commit must carry, all or none.
-func (r *review) outcomes() (all []judged) {
+func (r *changeSet) outcomes() (all []judged) {
 	for _, c := range r.changes {
 		all = append(all, c.judged)
 	}
@@ -222,7 +87,7 @@ func (r *review) outcomes() (all []judged) {
 }
 
 // verdict is the strictest among what commit would carry.
-func (r *review) verdict() verdict {
+func (r *changeSet) verdict() verdict {
 	strictest := pass
 	for _, c := range r.outcomes() {
 		strictest = max(strictest, c.verdict)
@@ -230,27 +95,73 @@ func (r *review) verdict() verdict {
 	return strictest
 }
 
-// markApproved has a review that was committed show nothing as waiting.
-func (r *review) markApproved() {
-	for _, c := range r.changes {
-		c.verdict = pass
-	}
-	for i := range r.git {
-		if !r.git[i].leftBehind {
-			r.git[i].verdict = pass
-		}
-	}
-}
-
-func (r *review) holdsWork() bool {
+func (r *changeSet) holdsWork() bool {
 	return len(r.changes) > 0 || r.ignoredWork || slices.ContainsFunc(r.git, func(c gitChange) bool { return c.isWork })
-}
-
-// isIgnoredWork finds a file that had secrets, or one that only a repository around its own ignores.
-func (p *workspace) isIgnoredWork(d difference) bool {
-	repo, wanted := p.rules.repoThatWants(d.path)
-	return d.base.isMasked() || wanted && d.now.Kind != kindAbsent && p.manifest.repo(repo) != nil
 }
 
 // maxDiffedFile is the size above which a file is not compared line by line.
 const maxDiffedFile = 4 << 20
+
+// A gitChange is one line of the git part of a review.
+type gitChange struct {
+	judged
+	repo       string
+	name       string // of a ref, or a path relative to the folder
+	change     string // one word
+	detail     string
+	from, to   string
+	way        wayOut       // of a conflict
+	leftBehind bool         // commit goes ahead without it
+	isWork     bool         // rm would lose something
+	paths      []storedPath // that a stash holds, or that stay behind with a sparse checkout
+}
+
+// explains reports whether the line says why a file change at or below path stays behind.
+func (c gitChange) explains(path string) bool {
+	return c.leftBehind && (strings.HasPrefix(path+"/", c.name) || slices.ContainsFunc(c.paths, func(p storedPath) bool { return within(string(p), path) }))
+}
+
+// An incomingGit is what commit would do to one of the folder's repositories.
+type incomingGit struct {
+	gitMoves
+	History []indexEdit `json:"history"` // what the arriving commits touch
+
+	// Only a commit needs these, and it never goes by a kept report.
+	pack           string
+	base           repoState // afterwards
+	lfs            []lfsObject
+	lfsFrom, lfsTo string // the store in the copy, and the folder's
+}
+
+// id is the same for two change sets only if commit would do the same with them.
+func (r *changeSet) id() string {
+	var ids []string
+	for _, c := range r.all {
+		ids = append(ids, c.id())
+	}
+	for _, c := range r.git {
+		ids = append(ids, c.id())
+	}
+	for _, a := range r.incoming {
+		moves, _ := json.Marshal(a.gitMoves) // only text and numbers, which always encode
+		ids = append(ids, string(moves))
+	}
+	return shortSum("%s %q", r.task.id, ids)
+}
+
+func shortSum(format string, args ...any) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, format, args...))
+	return hex.EncodeToString(sum[:16])
+}
+
+// id names a change with its contents and its verdict.
+func (c *fileChange) id() string {
+	if c.byStamp {
+		return shortSum("%q %v %v %v", c.path, c.now.Mode, c.stamp, c.verdict)
+	}
+	return shortSum("%q %v %v", c.path, c.now, c.verdict)
+}
+
+func (c gitChange) id() string {
+	return shortSum("%q %v %v", []string{c.repo, c.name, c.change, c.from, c.to}, c.verdict, c.leftBehind)
+}

@@ -88,7 +88,7 @@ func conflictError(t *task, lead string, conflicts []conflict, otherWays ...stri
 	return withHint(err, strings.Join(append(ways, otherWays...), "\n"))
 }
 
-func (r *review) conflicts() (all []conflict) {
+func (r *changeSet) conflicts() (all []conflict) {
 	for _, c := range r.changes {
 		if c.conflict != "" {
 			all = append(all, conflict{c.path, c.conflict, c.wayOut()})
@@ -107,20 +107,3 @@ func noChangeAt(path string) error {
 }
 
 func heldError(err error) error { return withExitCode(err, exitHeld) }
-
-// checkPaths refuses a path that selects nothing, which is likely misspelt.
-func (r *review) checkPaths(paths []string) error {
-	for _, path := range paths {
-		inside := func(d difference) bool { return withinRel(d.path, path) }
-		switch {
-		case path == "", slices.ContainsFunc(r.agreed, inside), slices.ContainsFunc(r.all, func(c *fileChange) bool { return inside(c.difference) }):
-		case slices.ContainsFunc(r.ignored, inside):
-			return withHint(fmt.Errorf("%s is ignored", path), "add --include-ignored")
-		case slices.ContainsFunc(r.git, func(c gitChange) bool { return c.explains(path) }):
-			return withHint(fmt.Errorf("the changes at %s stay behind, with git's state about them", path), "kule status says why")
-		default:
-			return noChangeAt(path)
-		}
-	}
-	return nil
-}

@@ -11,41 +11,10 @@ import (
 	"strings"
 )
 
-// A gitChange is one line of the git part of a review.
-type gitChange struct {
-	judged
-	repo       string
-	name       string // of a ref, or a path relative to the folder
-	change     string // one word
-	detail     string
-	from, to   string
-	way        wayOut       // of a conflict
-	leftBehind bool         // commit goes ahead without it
-	isWork     bool         // rm would lose something
-	paths      []storedPath // that a stash holds, or that stay behind with a sparse checkout
-}
-
 const (
 	sparseLineName = "sparse checkout"
 	markedChange   = "marked"
 )
-
-// explains reports whether the line says why a file change at or below path stays behind.
-func (c gitChange) explains(path string) bool {
-	return c.leftBehind && (strings.HasPrefix(path+"/", c.name) || slices.ContainsFunc(c.paths, func(p storedPath) bool { return within(string(p), path) }))
-}
-
-// An incomingGit is what commit would do to one of the folder's repositories.
-type incomingGit struct {
-	gitMoves
-	History []indexEdit `json:"history"` // what the arriving commits touch
-
-	// Only a commit needs these, and it never goes by a kept report.
-	pack           string
-	base           repoState // afterwards
-	lfs            []lfsObject
-	lfsFrom, lfsTo string // the store in the copy, and the folder's
-}
 
 // A repoReport is what asking git has shown of one repository.
 type repoReport struct {
@@ -79,7 +48,7 @@ func (l refLine) in(repo string) gitChange {
 }
 
 // reviewGit looks at each .git that the scan met, and at those that are gone.
-func (p *workspace) reviewGit(r *review, found []string) {
+func (p *workspace) reviewGit(r *draft, found []string) {
 	for _, path := range found {
 		dir, name := splitRel(path)
 		base := p.manifest.repo(dir)
@@ -111,11 +80,11 @@ func (p *workspace) reviewGit(r *review, found []string) {
 	}
 }
 
-func (r *review) newRepo(dir, path, detail string) {
+func (r *draft) newRepo(dir, path, detail string) {
 	r.git = append(r.git, gitChange{judged: judged{kind: gitConfig}, repo: dir, name: path, change: "created", detail: detail, leftBehind: true, isWork: true})
 }
 
-func (r *review) gitSettings(dir string, was, now map[string]digest) {
+func (r *draft) gitSettings(dir string, was, now map[string]digest) {
 	for _, name := range sortedKeysOfBoth(was, now) {
 		if was[name] == now[name] {
 			continue
@@ -129,9 +98,9 @@ func (r *review) gitSettings(dir string, was, now map[string]digest) {
 	}
 }
 
-func (p *workspace) reviewRepo(r *review, base repoState) {
+func (p *workspace) reviewRepo(r *draft, base repoState) {
 	dir := string(base.Dir)
-	report, err := p.cachedReport(base, func() (repoReport, error) { return p.reportRepo(r, base) })
+	report, err := p.cachedReport(base, func() (repoReport, error) { return p.reportRepo(base) })
 	if err != nil {
 		report.Lines = append(report.Lines, refLine{Name: storedPath(joinRel(dir, ".git")), Change: "unreadable", Conflict: "its history cannot be brought: " + err.Error()})
 	}
@@ -172,7 +141,7 @@ func (p *workspace) cachedReport(base repoState, ask func() (repoReport, error))
 	return now.repoReport, err
 }
 
-func (p *workspace) reportRepo(r *review, base repoState) (report repoReport, err error) {
+func (p *workspace) reportRepo(base repoState) (report repoReport, err error) {
 	dir := string(base.Dir)
 	from, err := p.copyState(&base)
 	if err != nil {
@@ -205,7 +174,7 @@ func (p *workspace) reportRepo(r *review, base repoState) (report repoReport, er
 	if err != nil {
 		return report, err
 	}
-	r.cleanup = append(r.cleanup, done)
+	p.cleanup = append(p.cleanup, done)
 	pack, folder := scratch+"/arriving.pack", p.task.folderGit(dir)
 	objects, err := p.task.quarantine(m, dirs, scratch, pack)
 	if err != nil {

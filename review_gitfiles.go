@@ -69,26 +69,26 @@ func (p *workspace) stashedEdits(lines []gitChange) map[string]bool {
 }
 
 // leaveBehind takes out of a review the changes that would reach the folder without git's state about them.
-func (p *workspace) leaveBehind(r *review, lines []gitChange, filesAlone bool, deletions map[string]bool) {
+func (p *workspace) leaveBehind(r *draft, lines []gitChange) {
 	sparse := map[string]bool{}
 	for _, l := range lines {
 		if l.name != sparseLineName {
 			continue
-		} else if filesAlone {
+		} else if r.partial {
 			r.git = append(r.git, l)
 		}
 		for _, path := range l.paths {
 			sparse[string(path)] = true
 		}
 	}
-	came, went := p.reviewSubmodules(r, filesAlone)
+	came, went := p.reviewSubmodules(r)
 	if len(sparse)+len(came)+len(went) == 0 {
 		return
 	}
 	stays := func(path string) bool {
 		return sparse[path] || withinAny(parentRel(path), came) || withinAny(parentRel(path), went)
 	}
-	maps.DeleteFunc(deletions, func(path string, _ bool) bool { return stays(path) })
+	maps.DeleteFunc(r.deletions, func(path string, _ bool) bool { return stays(path) })
 	behind, holdsBehind, holdsOthers := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for _, c := range slices.Backward(r.all) {
 		// git wants an empty directory for a submodule that is not checked out.
@@ -104,7 +104,7 @@ func (p *workspace) leaveBehind(r *review, lines []gitChange, filesAlone bool, d
 
 // reviewSubmodules finds, above the changed files, the submodules that only the copy has checked out, and the
 // repositories that the task has removed. No .git comes or goes in a commit, so their files must not either.
-func (p *workspace) reviewSubmodules(r *review, filesAlone bool) (came, went []string) {
+func (p *workspace) reviewSubmodules(r *draft) (came, went []string) {
 	above := map[string]bool{}
 	for _, c := range r.all {
 		for dir := parentRel(c.path); dir != "" && !above[dir]; dir = parentRel(dir) {
@@ -127,7 +127,7 @@ func (p *workspace) reviewSubmodules(r *review, filesAlone bool) (came, went []s
 			continue
 		case known || len(p.manifest.dirs[dir]) == 0:
 			came, l.detail = append(came, dir), "a submodule and its files; after git submodule update --init in the folder, commit brings the task's work in it"
-		case filesAlone:
+		case r.partial:
 			continue
 		default:
 			l.leftBehind, l.conflict = false, "a submodule has replaced the folder's files; git submodule deinit in the task, or git init there in the folder"

@@ -1,4 +1,4 @@
-// Turning a review's changes into effects for the policy.
+// Gathering the facts about each change, from which the policy gives its verdict.
 
 package main
 
@@ -26,67 +26,83 @@ type pathJudge struct {
 	links          func() map[string][]string
 }
 
-func (r *review) judge(j pathJudge, deletions map[string]bool) {
+// judge gives every change its verdict, and takes out those that stay behind.
+func (r *draft) judge(j *pathJudge) {
 	j.newHeads, j.links = map[string]bool{}, sync.OnceValue(j.linksByTarget)
-	lines, filesAlone := r.git, r.partial
-	if filesAlone {
+	lines := r.git
+	if r.partial {
 		lines = j.filesAloneLines(r.all)
 	}
 	j.stashed = j.stashedEdits(lines)
-	j.leaveBehind(r, lines, filesAlone, deletions)
+	j.leaveBehind(r, lines)
 	var history []gitChange
 	for _, a := range r.incoming {
 		for _, e := range slices.Concat(a.Index, a.History) {
-			c := historyChange(string(a.Dir), e)
-			history = append(history, c)
-			if c.kind == fsDelete {
-				deletions[c.name] = true
-			} else {
-				j.noteHead(c.name)
-			}
+			history = append(history, historyChange(string(a.Dir), e))
 		}
 	}
-	holders := map[string]bool{}
+	j.survey(r, history)
+	for i := range r.git {
+		c := &r.git[i]
+		c.decision = j.policy.judgeChange(effect{kind: c.kind, path: c.name, traits: c.traits}, changeFacts{hiddenFromGit: c.change == markedChange})
+	}
+	j.judgeFiles(r)
+	j.judgeHistory(r, history)
+	for c, place := range j.lastCopies(r) {
+		c.judged = j.judge(c.judged, c.path, false, place)
+	}
+}
+
+// survey learns what depends on all of the changes together.
+func (j *pathJudge) survey(r *draft, history []gitChange) {
+	for _, c := range history {
+		if c.kind == fsDelete {
+			r.deletions[c.name] = true
+		} else {
+			j.noteHead(c.name)
+		}
+	}
 	for _, c := range r.all {
-		holders[parentRel(c.path)] = true
 		if c.now.Kind.isLeaf() {
 			j.noteHead(c.path)
 		}
 	}
-	if len(deletions) >= smallMassDeletion {
+	if deleted := len(r.deletions); deleted >= smallMassDeletion {
 		files, _ := j.manifest.count()
-		j.mass = len(deletions) >= massDeletion || 2*len(deletions) > files
+		j.mass = deleted >= massDeletion || 2*deleted > files
 	}
+}
 
-	for i := range r.git {
-		c := &r.git[i]
-		c.decision = j.policy.judge(effect{kind: c.kind, path: c.name, traits: c.traits})
-		if c.change == markedChange && c.verdict == pass {
-			c.decision = decision{verdict: ask, rule: "hidden-from-git", why: "git status would no longer show its edits"}
-		}
+// judgeFiles also picks the changes to show. One that git would take for settings or a hook stays behind.
+func (j *pathJudge) judgeFiles(r *draft) {
+	holdsChanges := map[string]bool{}
+	for _, c := range r.all {
+		holdsChanges[parentRel(c.path)] = true
 	}
 	r.all = slices.DeleteFunc(r.all, func(c *fileChange) bool {
 		c.kind, c.traits = effectOfChange(c.base.on(inCopy), c.now)
-		j.judge(&c.judged, c.path, c.now.Kind.isLeaf())
+		c.judged = j.judge(c.judged, c.path, c.now.Kind.isLeaf(), "")
 		if c.kind == gitConfig || c.kind == gitHook {
 			r.git = append(r.git, gitChange{judged: judged{decision: c.decision, kind: c.kind}, name: c.path, change: c.change(), leftBehind: true, isWork: true})
 			return true
 		}
-		// A folder that anyone may write to is not implied by what it holds.
-		c.implied = c.isDir() && c.change() != "modified" && holders[c.path] && c.conflict == "" && c.now.Mode&0o002 == 0
+		// A directory that anyone may write to is not implied by what it holds.
+		c.implied = c.isDir() && c.change() != "modified" && holdsChanges[c.path] && c.conflict == "" && c.now.Mode&0o002 == 0
 		if !c.implied {
 			r.changes = append(r.changes, c)
 		}
 		return false
 	})
+}
 
-	// A path in history that has a line already needs another only if it is held more strictly.
+// judgeHistory gives a path that has a line already another only if it is held more strictly.
+func (j *pathJudge) judgeHistory(r *draft, history []gitChange) {
 	shown := map[string]verdict{}
 	for _, c := range r.changes {
 		shown[c.path] = c.verdict
 	}
 	for _, c := range history {
-		j.judge(&c.judged, c.name, c.kind != fsDelete)
+		c.judged = j.judge(c.judged, c.name, c.kind != fsDelete, "")
 		if strictest, listed := shown[c.name]; !listed || c.verdict > strictest {
 			shown[c.name] = c.verdict
 			r.git = append(r.git, c)
@@ -132,7 +148,8 @@ func (j *pathJudge) noteHead(path string) {
 	}
 }
 
-func (j *pathJudge) judge(c *judged, path string, writes bool) {
+// judge completes c, the change at path, and asks the policy.
+func (j *pathJudge) judge(c judged, path string, writes bool, staysIn string) judged {
 	if j.manifest.get(path).isMasked() {
 		c.traits |= traitMasked
 	}
@@ -142,26 +159,15 @@ func (j *pathJudge) judge(c *judged, path string, writes bool) {
 	if kind := j.gitKind(path); writes && kind != "" {
 		c.kind = kind
 	}
-	c.decision = j.policy.judge(effect{kind: c.kind, path: path, traits: c.traits})
-	// The rest is what only the folder knows of a path.
-	for _, alias := range j.aliases(path) {
-		if d := j.policy.judge(effect{kind: c.kind, path: alias, traits: c.traits}); d.verdict > c.verdict {
-			d.why = strings.TrimSuffix("a link makes it "+alias+": "+d.why, ": ")
-			c.decision = d
-		}
-	}
-	// No rule lifts these, since whoever wrote it could not see from a path that they apply.
-	switch {
-	case c.verdict != pass:
-	case j.rules.runByGit(path):
-		c.decision = decision{verdict: ask, rule: "git-runs-it", why: "your git settings run or obey it"}
-	case j.stashed[path]:
-		c.decision = decision{verdict: ask, rule: "stashed-edits", why: "git stash in the task put your uncommitted edit aside"}
-	case writes && !j.includeIgnored && j.rules.ignored(path, false):
-		c.decision = decision{verdict: ask, rule: "ignored-files", why: "your ignore rules exclude it"}
-	case c.kind == fsDelete && j.rules.excluded(path, false):
-		c.decision = decision{verdict: ask, rule: "excluded-files", why: "--exclude left it out, so the task may only have missed it"}
-	}
+	c.decision = j.policy.judgeChange(effect{kind: c.kind, path: path, traits: c.traits}, changeFacts{
+		aliases:      j.aliases(path),
+		runByGit:     j.rules.runByGit(path),
+		stashed:      j.stashed[path],
+		ignoredWrite: writes && !j.includeIgnored && j.rules.ignored(path, false),
+		excludedGone: c.kind == fsDelete && j.rules.excluded(path, false),
+		staysIn:      staysIn,
+	})
+	return c
 }
 
 // linksByTarget gives the folder's links by the case-folded path in it that they name.
@@ -230,4 +236,56 @@ func (j *pathJudge) gitKind(path string) effectKind {
 		}
 	}
 	return ""
+}
+
+// lastCopies finds the deleted files that the task has only moved to where a commit does not follow:
+// to an ignored place, its home or its /tmp. It gives that place for each deletion that would otherwise pass.
+func (p *workspace) lastCopies(r *draft) map[*fileChange]string {
+	bySize := map[int64][]*fileChange{}
+	for _, c := range r.changes {
+		if size := c.base.on(inCopy).Size; size > 0 && !c.now.Kind.isLeaf() && c.verdict == pass {
+			bySize[size] = append(bySize[size], c)
+		}
+	}
+	if len(bySize) == 0 {
+		return nil
+	}
+	// deletionsOf gives the deleted files that had the contents of the one at path.
+	deletionsOf := func(top treeDir, path string, n node) []*fileChange {
+		if n.Kind != kindFile || bySize[n.Size] == nil {
+			return nil
+		}
+		sum, _ := top.sum(path, kindFile)
+		return slices.DeleteFunc(slices.Clone(bySize[n.Size]), func(c *fileChange) bool {
+			if !c.base.node.Sum.known() {
+				c.base.node.Sum = p.sumOfLarge(inFolder, c.path, c.base)
+			}
+			return c.base.on(inCopy).Sum != sum
+		})
+	}
+	places := map[*fileChange]string{}
+	for _, d := range r.ignored {
+		for _, c := range deletionsOf(p.trees[inCopy], d.path, d.now) {
+			places[c] = d.path + ", which is ignored"
+		}
+	}
+	for name, dir := range map[string]string{"~/": p.task.homeDir(), "/tmp/": p.task.tmpDir()} {
+		top, err := openTree(dir)
+		if err != nil {
+			continue
+		}
+		top.walk("", func(_ treeDir, path string, info nodeInfo) bool {
+			for _, c := range deletionsOf(top, path, info.node) {
+				places[c] = "the task's " + name + path
+			}
+			return !slices.Contains(strings.Fields(homeCaches), path)
+		})
+		top.close()
+	}
+	for i := 0; i < len(r.changes) && len(places) > 0; i++ {
+		for _, c := range deletionsOf(p.trees[inCopy], r.changes[i].path, r.changes[i].now) {
+			delete(places, c) // it arrives under another name
+		}
+	}
+	return places
 }

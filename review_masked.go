@@ -25,7 +25,7 @@ type maskCheck struct {
 
 // checkMaskedValues sets a conflict on each change that would put a placeholder in the folder, in a file or in git, and
 // on each that would drop a value for which the task still holds a placeholder.
-func (p *workspace) checkMaskedValues(r *review) {
+func (p *workspace) checkMaskedValues(r *draft) {
 	if len(r.changes)+len(r.incoming) == 0 {
 		return
 	}
@@ -177,7 +177,7 @@ func (m *maskCheck) movedElsewhere(dropped []maskedValue) string {
 }
 
 // checkArrival looks at the staged contents, and at every version of a file in the arriving commits.
-func (m *maskCheck) checkArrival(r *review, a incomingGit) {
+func (m *maskCheck) checkArrival(r *draft, a incomingGit) {
 	repo := string(a.Dir)
 	edits := slices.DeleteFunc(slices.Concat(a.Index, a.History), func(e indexEdit) bool { return e.To == "" })
 	counts, err := m.countInEdits(a, edits)

@@ -1,4 +1,4 @@
-// A review as text and as JSON, and what the task wrote in its own home.
+// A changeSet as text and as JSON, and what the task wrote in its own home.
 
 package main
 
@@ -14,49 +14,37 @@ import (
 // briefReport is how many changes the report after a run lists.
 const briefReport = 20
 
-// showReview is printReview for a review that the user may go on to approve.
-func showReview(w io.Writer, r *review, limit int) error {
+// A listing says how printReview lists a change set. The zero value lists every change as it was judged.
+type listing struct {
+	brief    bool // of the changes that pass, and of a mass of deletions, only briefReport for files and for git
+	approved bool // it has been committed with --approve, so nothing waits
+}
+
+// showReview lists briefly a change set that the user may go on to approve.
+func showReview(w io.Writer, r *changeSet) error {
 	err := r.recordShown(true)
-	printReview(w, r, limit)
+	printReview(w, r, listing{brief: true})
 	return err
 }
 
-// printReview lists the held changes, and others up to a limit for files and for git. 0 is no limit.
-// Of a mass of deletions, the number says enough.
-func printReview(w io.Writer, r *review, limit int) {
-	var out strings.Builder
+func printReview(w io.Writer, r *changeSet, how listing) {
+	var files, git []reviewLine
+	for _, c := range r.changes {
+		files = append(files, how.line(c.judged, c.change(), c.title(), false))
+	}
+	for _, c := range r.git {
+		git = append(git, how.line(c.judged, c.change, strings.TrimSuffix(c.title()+": "+c.detail, ": "), c.leftBehind))
+	}
 	tint := func(_ colour, s string) string { return s }
 	if wantsColour(w) {
 		tint = colour.wrap
 	}
-	list := func(lines []reviewLine) {
-		shown := lines
-		if limit > 0 && len(lines) > limit {
-			slices.SortStableFunc(lines, func(a, b reviewLine) int { return cmp.Compare(b.urgency(), a.urgency()) })
-			shown = slices.Concat(lines[:limit], slices.DeleteFunc(slices.Clone(lines[limit:]), func(l reviewLine) bool {
-				return l.verdict != ask || l.traits&traitMass != 0
-			}))
-		}
-		for _, l := range shown {
-			fmt.Fprintf(&out, "  %s %s%s\n", tint(l.mark()), escape(l.text), l.remark(tint))
-		}
-		if len(shown) < len(lines) {
-			fmt.Fprintf(&out, "  and %d more; kule status lists them\n", len(lines)-len(shown))
-		}
-	}
-
-	var files, git []reviewLine
-	for _, c := range r.changes {
-		files = append(files, reviewLine{c.judged, c.change(), c.title(), false})
-	}
-	for _, c := range r.git {
-		git = append(git, reviewLine{c.judged, c.change, strings.TrimSuffix(c.title()+": "+c.detail, ": "), c.leftBehind})
-	}
+	var out strings.Builder
 	fmt.Fprintln(&out, r.tally())
-	list(files)
+	how.print(&out, files, tint)
 	if len(git) > 0 {
 		fmt.Fprintln(&out, plural(len(git), "git change")+":")
-		list(git)
+		how.print(&out, git, tint)
 	}
 	if len(r.ignored) > 0 {
 		fmt.Fprintf(&out, "%s, left behind unless --include-ignored: %s\n", plural(len(r.ignored), "ignored change"), escape(r.ignoredPlaces()))
@@ -67,7 +55,30 @@ func printReview(w io.Writer, r *review, limit int) {
 	io.WriteString(w, out.String())
 }
 
-func (r *review) tally() string {
+func (how listing) line(c judged, change, text string, leftBehind bool) reviewLine {
+	if how.approved && !leftBehind {
+		c = judged{decision: decision{verdict: pass}}
+	}
+	return reviewLine{c, change, text, leftBehind}
+}
+
+func (how listing) print(w io.Writer, lines []reviewLine, tint func(colour, string) string) {
+	shown := lines
+	if how.brief && len(lines) > briefReport {
+		slices.SortStableFunc(lines, func(a, b reviewLine) int { return cmp.Compare(b.urgency(), a.urgency()) })
+		shown = slices.Concat(lines[:briefReport], slices.DeleteFunc(slices.Clone(lines[briefReport:]), func(l reviewLine) bool {
+			return l.verdict != ask || l.traits&traitMass != 0
+		}))
+	}
+	for _, l := range shown {
+		fmt.Fprintf(w, "  %s %s%s\n", tint(l.mark()), escape(l.text), l.remark(tint))
+	}
+	if len(shown) < len(lines) {
+		fmt.Fprintf(w, "  and %d more; kule status lists them\n", len(lines)-len(shown))
+	}
+}
+
+func (r *changeSet) tally() string {
 	if len(r.changes) == 0 {
 		return "no file changes"
 	}
@@ -79,7 +90,7 @@ func (r *review) tally() string {
 }
 
 // ignoredPlaces names the top folders of the ignored changes, after any file that had secrets.
-func (r *review) ignoredPlaces() string {
+func (r *changeSet) ignoredPlaces() string {
 	var masked, places []string
 	for _, d := range r.ignored {
 		if d.base.isMasked() {
@@ -107,6 +118,11 @@ func (c *fileChange) title() string {
 		title += fmt.Sprintf(" (mode %o, was %o)", c.now.Mode, before.Mode)
 	}
 	return title
+}
+
+// refTitle is how a review would name a ref of one of the folder's repositories.
+func refTitle(repo, ref string) string {
+	return gitChange{judged: judged{kind: gitRef}, repo: repo, name: ref}.title()
 }
 
 func (c gitChange) title() string {
@@ -193,7 +209,7 @@ type changeJSON struct {
 	LeftBehind bool       `json:"leftBehind,omitempty"`
 }
 
-func (r *review) asJSON() reviewJSON {
+func (r *changeSet) asJSON() reviewJSON {
 	out := reviewJSON{Task: r.task.id, Folder: storedPath(r.task.folder), Review: r.id(), Verdict: r.verdict(), Conflicts: len(r.conflicts()),
 		Ignored: len(r.ignored), Changes: []changeJSON{}, Git: []changeJSON{}, Home: []storedPath{}}
 	item := func(c judged, path, change string) changeJSON {
@@ -258,7 +274,7 @@ func (t *task) typedPath(path string) string {
 	return typed
 }
 
-type syncResult struct {
+type updateResult struct {
 	files, dirs, refs int          // brought
 	lines             []reviewLine // one for each of them
 	held              int          // the task's own file changes
@@ -267,7 +283,7 @@ type syncResult struct {
 }
 
 // record counts a path whose kind went from before to after.
-func (r *syncResult) record(path string, before, after nodeKind) {
+func (r *updateResult) record(path string, before, after nodeKind) {
 	text := path
 	if before.isLeaf() || after.isLeaf() {
 		r.files++
@@ -277,12 +293,12 @@ func (r *syncResult) record(path string, before, after nodeKind) {
 	r.lines = append(r.lines, reviewLine{change: changeWord(before != kindAbsent, after != kindAbsent), text: text})
 }
 
-func (r *syncResult) recordGit(change, text string) {
+func (r *updateResult) recordGit(change, text string) {
 	r.lines = append(r.lines, reviewLine{change: change, text: text})
 }
 
 // summary is "" if nothing was brought.
-func (r syncResult) summary() string {
+func (r updateResult) summary() string {
 	var parts []string
 	if r.files > 0 {
 		parts = append(parts, plural(r.files, "file"))

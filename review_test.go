@@ -4,6 +4,10 @@ package main
 
 import (
 	"encoding/binary"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
 	"hash/crc32"
 	"os"
 	"path/filepath"
@@ -124,4 +128,75 @@ func FuzzIgnorePattern(f *testing.F) {
 			t.Fatalf("%q matches the file %q but not the folder", line, path)
 		}
 	})
+}
+
+// draftFiles make a change set. Every other file only reads it.
+const draftFiles = "review_collect.go review_git.go review_gitfiles.go review_judge.go review_masked.go"
+
+func TestNothingChangesAChangeSetOnceItIsMade(t *testing.T) {
+	t.Parallel()
+	parts := map[string]string{} // the mentions of a change set's fields, by position
+	for _, r := range allReferences(t) {
+		file := r.from.Filename
+		if r.name == "draft" && !matchesAny(draftFiles, file) || r.name == "changeSet" && matchesAny(draftFiles, file) && file != "review_collect.go" {
+			t.Errorf("%s mentions %s", r.from, r.name)
+		}
+		owned := matchesAny("changeSet.* fileChange.* gitChange.* incomingGit.* judged.*", r.name)
+		// These are also parts of other things, so they count only where a change set is at hand.
+		shared := matchesAny("decision.* difference.* gitMoves.*", r.name) && matchesAny("app* cmd_review.go cmd_task.go commit* diff* remove* review*", file)
+		if owned || shared {
+			parts[r.from.String()] = r.name
+		}
+	}
+	writesInDraftFiles := 0
+	for file := range linesByFile(t) {
+		for _, position := range fieldsWrittenIn(t, file) {
+			if name := parts[position]; name != "" && matchesAny(draftFiles, file) {
+				writesInDraftFiles++
+			} else if name != "" {
+				t.Errorf("%s writes to %s", position, name)
+			}
+		}
+	}
+	if writesInDraftFiles == 0 {
+		t.Error("no writes were found at all")
+	}
+}
+
+// fieldsWrittenIn gives the positions of the fields that are assigned to, have their address taken, or are sorted or cut in place.
+func fieldsWrittenIn(t *testing.T, file string) (positions []string) {
+	set := token.NewFileSet()
+	tree, err := parser.ParseFile(set, file, nil, 0)
+	must(t, err)
+	var written func(ast.Expr)
+	written = func(e ast.Expr) {
+		switch e := e.(type) {
+		case *ast.SelectorExpr:
+			positions = append(positions, set.Position(e.Sel.Pos()).String())
+			written(e.X)
+		case *ast.IndexExpr:
+			written(e.X)
+		case *ast.StarExpr:
+			written(e.X)
+		}
+	}
+	for n := range ast.Preorder(tree) {
+		switch n := n.(type) {
+		case *ast.AssignStmt:
+			for _, target := range n.Lhs {
+				written(target)
+			}
+		case *ast.IncDecStmt:
+			written(n.X)
+		case *ast.UnaryExpr:
+			if n.Op == token.AND {
+				written(n.X)
+			}
+		case *ast.CallExpr:
+			if matchesAny("slices.Sort slices.Sort*Func slices.Delete* slices.Reverse slices.Insert clear", types.ExprString(n.Fun)) {
+				written(n.Args[0])
+			}
+		}
+	}
+	return positions
 }

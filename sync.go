@@ -16,7 +16,7 @@ import (
 // An updater writes to the copy, from a staging folder that the task cannot see.
 type updater struct {
 	*workspace
-	syncResult
+	updateResult
 	cloner    *cloner
 	scratch   string
 	stage     treeDir // the same, open
@@ -30,20 +30,20 @@ type updater struct {
 }
 
 // updateCopy saves the manifest after a failure too, since it describes what was done until then.
-func updateCopy(t *task, do func(*updater) error) (syncResult, error) {
+func updateCopy(t *task, do func(*updater) error) (updateResult, error) {
 	p, err := openRecovered(t, unix.LOCK_EX)
 	if err != nil {
-		return syncResult{}, err
+		return updateResult{}, err
 	}
 	defer p.close()
 	scratch, done, err := t.home.scratch()
 	if err != nil {
-		return syncResult{}, err
+		return updateResult{}, err
 	}
 	defer done()
 	u := &updater{workspace: p, cloner: newCloner(p.rules, false), scratch: scratch, keeper: newKeeper(t), keptKinds: map[string]nodeKind{}, merged: map[string]bool{}}
 	if u.stage, err = openTree(scratch); err != nil {
-		return syncResult{}, err
+		return updateResult{}, err
 	}
 	defer u.stage.close()
 	defer u.keeper.close()
@@ -60,7 +60,7 @@ func updateCopy(t *task, do func(*updater) error) (syncResult, error) {
 		u.notes = []string{kept}
 	}
 	u.notes = append(u.notes, u.cloner.notes...)
-	return u.syncResult, err
+	return u.updateResult, err
 }
 
 // save flushes first, since what a power cut took back or cut short would count as the task's edit.
@@ -72,7 +72,7 @@ func (u *updater) save() error {
 }
 
 // syncTask brings what it can of the folder's changes and commits, and never overwrites the task's.
-func syncTask(t *task) (syncResult, error) { return updateCopy(t, (*updater).sync) }
+func syncTask(t *task) (updateResult, error) { return updateCopy(t, (*updater).sync) }
 
 func (u *updater) sync() error {
 	theirs, err := u.scan(inFolder, true)

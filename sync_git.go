@@ -147,7 +147,7 @@ func (u *updater) addRepo(dir string) error {
 func (u *updater) syncRepo(base repoState) bool {
 	dir := string(base.Dir)
 	clash := func(name, why string, way wayOut) {
-		u.conflicts = append(u.conflicts, conflict{gitChange{judged: judged{kind: gitRef}, repo: dir, name: name}.title(), why, way})
+		u.conflicts = append(u.conflicts, conflict{refTitle(dir, name), why, way})
 	}
 	m, plan, err := u.bringRepo(base)
 	switch {

@@ -10,7 +10,7 @@ import (
 
 // rollbackTask drops the task's changes at o's paths for the folder's current version. No paths is everything, git too.
 // If expect is set, the task's review must still have that id.
-func rollbackTask(t *task, o reviewOptions, expect string) (syncResult, error) {
+func rollbackTask(t *task, o reviewOptions, expect string) (updateResult, error) {
 	return updateCopy(t, func(u *updater) error {
 		if expect != "" {
 			if err := u.checkExpected(nil, o, expect); err != nil {

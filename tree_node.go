@@ -68,16 +68,27 @@ type stamp struct {
 // clockTick is the longest that a kernel gives two changes one ctime, with room to spare.
 const clockTick = 12 * time.Millisecond
 
+// settlesAt is the time after which any change gives the file another stamp.
+func (s stamp) settlesAt() time.Time {
+	if s.ctime%int64(time.Second) == 0 { // a disk that keeps whole seconds
+		return time.Unix(0, s.ctime).Add(2 * time.Second)
+	}
+	return time.Unix(0, s.ctime).Add(clockTick)
+}
+
 // settled is s if no change after since can have left it the same, and otherwise zero.
 func (s stamp) settled(since time.Time) stamp {
-	tick := clockTick
-	if s.ctime%int64(time.Second) == 0 {
-		tick = 2 * time.Second // a disk that keeps whole seconds
-	}
-	if s.ctime >= since.Add(-tick).UnixNano() {
+	if !since.After(s.settlesAt()) {
 		return stamp{}
 	}
 	return s
+}
+
+// awaitSettled does not wait for a stamp from the far future, which no change made now can have.
+func (s stamp) awaitSettled() {
+	if wait := time.Until(s.settlesAt()); wait <= 2*time.Second {
+		time.Sleep(wait)
+	}
 }
 
 // A nodeInfo is what stat says of a name. Its Sum is not yet known.
@@ -92,6 +103,9 @@ type nodeInfo struct {
 }
 
 func (info nodeInfo) mtime() int64 { return info.times[1].Nano() }
+
+// isHugeAndSparse finds a file such as a disk image, whose holes could take hours to read.
+func (info nodeInfo) isHugeAndSparse() bool { return info.sparse && info.Size > 1<<30 }
 
 func infoOfStat(st *unix.Stat_t) nodeInfo {
 	info := nodeInfo{

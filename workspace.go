@@ -26,6 +26,7 @@ type workspace struct {
 	open      openFiles
 	distrust  [2]bool // on this side a stamp does not prove that a file is untouched
 	unlock    func()
+	cleanup   []func() // for close to call
 }
 
 // openWorkspace takes the folder's lock: shared to look, exclusive to change either side.
@@ -86,6 +87,9 @@ func (p *workspace) openFolder() (err error) {
 }
 
 func (p *workspace) close() {
+	for _, done := range p.cleanup {
+		done()
+	}
 	p.trees[inFolder].close()
 	p.trees[inCopy].close()
 	p.unlock()
