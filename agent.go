@@ -31,12 +31,12 @@ type agent struct {
 	login *loginKind // the saved login to look for, if any
 
 	state    movableDir
-	settings []string // relative to that folder
+	settings []string // relative to that directory
 	merges   []agentMerge
 	presets  []agentPreset
 }
 
-// A movableDir is one of the user's own, which kule only ever reads: where a variable says, or else the usual place.
+// A movableDir is a directory of the user's, which kule only reads. It is where variable says, or else at usual.
 type movableDir struct{ variable, usual string }
 
 func (f movableDir) path(home string) string {
@@ -48,15 +48,15 @@ func (f movableDir) path(home string) string {
 
 // An agentKey is one way to sign in. The agent reads it from variable; the user may have it under any of names.
 type agentKey struct {
-	variable string
-	names    []string
-	host     target
-	header   string
-	url      string   // a variable by which the user sends the key to another host
-	args     []string // only when this key is used
+	variable    string
+	names       []string
+	host        target
+	header      string
+	urlVariable string   // a variable by which the user sends the key to another host
+	args        []string // only when this key is used
 }
 
-// An agentMerge adds what another of the user's folders holds to a setting.
+// An agentMerge adds what another of the user's directories holds to a setting.
 type agentMerge struct{ setting, from string }
 
 // An agentPreset is a JSON object that kule merges into one of the agent's files.
@@ -191,7 +191,7 @@ const agentDirectives = "agent, install, command, args, headless, interactive, r
 
 func (h *home) agentsPath() string { return h.path("agents") }
 
-// loadAgents gives the built-in agents and the user's own. No folder or copy has a say.
+// loadAgents gives the built-in agents and the user's own. Nothing is read from a folder or a copy.
 func loadAgents(h *home) ([]*agent, error) {
 	agents, err := parseAgents(nil, "built-in agents", []byte(builtinAgents()))
 	if err != nil {
@@ -306,20 +306,20 @@ func (a *agent) parse(directive string, words []string) error {
 		a.keys[i].args = append(a.keys[i].args, words[1:]...)
 	case "state":
 		if len(words) != 2 || !isRootedPath(words[1]) {
-			return misuse("VARIABLE FOLDER, as in: state HOME ~")
+			return misuse("VARIABLE DIRECTORY, as in: state HOME ~")
 		}
 		a.state = movableDir{first, words[1]}
 		return checkVariableName(first)
 	case "settings":
 		for _, word := range words {
 			if _, err := filepath.Match(filepath.Base(word), ""); err != nil || !isStatePath(word) || strings.ContainsAny(filepath.Dir(word), "*?[") {
-				return misuse("PATH..., each inside the state folder, with wildcards only in its last name")
+				return misuse("PATH..., each inside the state directory, with wildcards only in its last name")
 			}
 			a.settings = append(a.settings, filepath.Clean(word))
 		}
 	case "merge":
 		if len(words) != 2 || !slices.Contains(a.settings, first) || !isRootedPath(words[1]) {
-			return misuse("SETTING FOLDER, below the settings line that names it")
+			return misuse("SETTING DIRECTORY, below the settings line that names it")
 		}
 		a.merges = append(a.merges, agentMerge{first, words[1]})
 	case "set":
@@ -353,7 +353,7 @@ func (a *agent) parseKey(words []string) (err error) {
 		case "--header":
 			k.header = option[1]
 		case "--url":
-			k.url, err = option[1], cmp.Or(err, checkVariableName(option[1]))
+			k.urlVariable, err = option[1], cmp.Or(err, checkVariableName(option[1]))
 		default:
 			return misuse
 		}

@@ -41,9 +41,9 @@ func (c agentAccess) describe() string {
 // give tells the agent to sign in with k, as value. An argument that holds {url} is only for a gateway.
 func (c *agentAccess) give(k agentKey, value string) {
 	c.env = append(c.env, k.variable+"="+value)
-	address := os.Getenv(k.url)
+	address := os.Getenv(k.urlVariable)
 	if address != "" {
-		c.env = append(c.env, k.url+"="+address)
+		c.env = append(c.env, k.urlVariable+"="+address)
 	}
 	for _, arg := range k.args {
 		if address != "" || !strings.Contains(arg, "{url}") {
@@ -52,9 +52,10 @@ func (c *agentAccess) give(k agentKey, value string) {
 	}
 }
 
-// use signs in with the secret called name, unless k's host has a key. The run unseals one without a value itself.
+// use signs in with the secret called name, unless k's host has a key. The value is empty for a stored secret,
+// which the run decrypts itself.
 func (c *agentAccess) use(k agentKey, name string, value secretValue, source string) {
-	if slices.ContainsFunc(c.used, func(used agentKey) bool { return used.host == k.host && used.url == k.url }) {
+	if slices.ContainsFunc(c.used, func(used agentKey) bool { return used.host == k.host && used.urlVariable == k.urlVariable }) {
 		return
 	}
 	c.used, c.hosts, c.sources = append(c.used, k), append(c.hosts, k.host), append(c.sources, source)
@@ -112,7 +113,7 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 	return c, nil
 }
 
-// usualKey is the one that hints name: an API key, under its best-known name.
+// usualKey gives the key to name in a hint: an API key, under its best-known name.
 func usualKey(keys []agentKey) (name string, k agentKey) {
 	k = keys[max(0, slices.IndexFunc(keys, func(k agentKey) bool { return strings.HasSuffix(k.variable, "_KEY") }))]
 	return k.names[len(k.names)-1], k
@@ -131,7 +132,7 @@ func (a *agent) missingKey(keys []agentKey) error {
 	return withHint(fmt.Errorf("%s has no key or login", a.name), hint)
 }
 
-// checkReach fails now what the agent would only find out after minutes of retries.
+// checkReach fails at once if the agent cannot reach its API. The agent itself would retry for minutes.
 func (c agentAccess) checkReach(h *home, a *agent, folder string, o runOptions) error {
 	switch {
 	case len(c.hosts) == 0:
@@ -184,12 +185,12 @@ func (a *agent) routeKeys(home string) (keys []agentKey, withheld error) {
 	}
 	for _, k := range a.keys {
 		var err error
-		if address := os.Getenv(k.url); address != "" {
-			k.host, err = gatewayHost(k.url, address)
-		} else if set, ok := settings[k.url]; ok {
-			if host, _ := gatewayHost(k.url, set.address); host != k.host {
-				err = withHint(fmt.Errorf("%s names a gateway or another provider, and kule takes one only from %s, so no key goes to %s", set.file, k.url, k.host.host),
-					"set "+k.url+" to the gateway's https:// address, and give its key as a variable or with kule secrets add")
+		if address := os.Getenv(k.urlVariable); address != "" {
+			k.host, err = gatewayHost(k.urlVariable, address)
+		} else if set, ok := settings[k.urlVariable]; ok {
+			if host, _ := gatewayHost(k.urlVariable, set.address); host != k.host {
+				err = withHint(fmt.Errorf("%s names a gateway or another provider, and kule takes one only from %s, so no key goes to %s", set.file, k.urlVariable, k.host.host),
+					"set "+k.urlVariable+" to the gateway's https:// address, and give its key as a variable or with kule secrets add")
 			}
 		}
 		if err == nil {

@@ -44,7 +44,7 @@ type loginKind struct {
 	place    movableDir // a profile's state line moves it, unless it lies apart from the state
 	apart    bool
 	below    string
-	read     func(folder string) (savedLogin, error)
+	read     func(dir string) (savedLogin, error)
 	gateways func(state string) gatewaySettings
 	command  string // that makes a login which kule can read
 
@@ -87,7 +87,7 @@ func (a *agent) loginDir(home string) string {
 	return filepath.Join(place.path(home), a.login.below)
 }
 
-// isLoginFile also takes in their backups.
+// isLoginFile reports whether name is that of a saved login, or of its backup.
 func isLoginFile(name string) bool {
 	logins := []string{".credentials.json", ".claude.json", "auth.json", "oauth_creds.json", "gemini-credentials.json", "mcp-auth.json", "mcp-oauth-tokens.json"}
 	return slices.ContainsFunc(logins, func(login string) bool { return strings.HasPrefix(name, login) })
@@ -127,14 +127,14 @@ func readLoginFile[T any](path string, v *T) error {
 	return decodeLogin(path, data, v)
 }
 
-func readClaudeLogin(folder string) (savedLogin, error) {
+func readClaudeLogin(dir string) (savedLogin, error) {
 	var file struct {
 		ClaudeAiOauth struct {
 			AccessToken string
 			ExpiresAt   float64
 		}
 	}
-	err := readLoginFile(folder+"/.credentials.json", &file)
+	err := readLoginFile(dir+"/.credentials.json", &file)
 	if runtime.GOOS == "darwin" {
 		item := "Claude Code-credentials"
 		if moved := os.Getenv("CLAUDE_CONFIG_DIR"); moved != "" {
@@ -152,7 +152,7 @@ func readClaudeLogin(folder string) (savedLogin, error) {
 	return login, err
 }
 
-func readCodexLogin(folder string) (savedLogin, error) {
+func readCodexLogin(dir string) (savedLogin, error) {
 	var file struct {
 		Key    string `json:"OPENAI_API_KEY"`
 		Mode   string `json:"auth_mode"`
@@ -161,7 +161,7 @@ func readCodexLogin(folder string) (savedLogin, error) {
 			Account string `json:"account_id"`
 		}
 	}
-	err := readLoginFile(folder+"/auth.json", &file)
+	err := readLoginFile(dir+"/auth.json", &file)
 	if file.Tokens.Access == "" || file.Key != "" && file.Mode == "apikey" {
 		return loginWith("CODEX_API_KEY", file.Key), err
 	}
@@ -178,9 +178,9 @@ func readCodexLogin(folder string) (savedLogin, error) {
 }
 
 // readOpencodeLogin takes only API keys: opencode renews its other logins as it goes.
-func readOpencodeLogin(folder string) (savedLogin, error) {
+func readOpencodeLogin(dir string) (savedLogin, error) {
 	var file map[string]struct{ Type, Key string }
-	err := readLoginFile(folder+"/auth.json", &file)
+	err := readLoginFile(dir+"/auth.json", &file)
 	login := savedLogin{keys: map[string]secretValue{}}
 	for provider, entry := range file {
 		if entry.Type == "api" {
@@ -197,10 +197,10 @@ func opencodeKeyVariable(provider string) string {
 	return strings.ToUpper(strings.ReplaceAll(provider, "-", "_")) + "_API_KEY"
 }
 
-func readGeminiLogin(folder string) (savedLogin, error) {
-	key, err := readGeminiStorage(folder + "/gemini-credentials.json")
+func readGeminiLogin(dir string) (savedLogin, error) {
+	key, err := readGeminiStorage(dir + "/gemini-credentials.json")
 	if isMissing(err) {
-		key, err = readEnvValues(folder + "/.env")["GEMINI_API_KEY"], nil
+		key, err = readEnvValues(dir + "/.env")["GEMINI_API_KEY"], nil
 	}
 	return loginWith("GEMINI_API_KEY", key), err
 }
@@ -221,7 +221,7 @@ func readEnvValues(path string) map[string]string {
 	return values
 }
 
-// readGeminiStorage opens nonce:tag:text, sealed under a key made from the computer's and the user's names.
+// readGeminiStorage opens nonce:tag:text, encrypted under a key made from the computer's and the user's names.
 func readGeminiStorage(path string) (string, error) {
 	data, err := readSmallFile(path, maxLoginFile)
 	if err != nil {
@@ -232,9 +232,9 @@ func readGeminiStorage(path string) (string, error) {
 		decoded, _ := hex.DecodeString(part)
 		parts = append(parts, decoded)
 	}
-	sealedElsewhere := errors.New(path + " is damaged, or was made on another computer or by another user")
+	undecryptable := errors.New(path + " is damaged, or was made on another computer or by another user")
 	if len(parts) != 3 || len(parts[0]) == 0 {
-		return "", sealedElsewhere
+		return "", undecryptable
 	}
 	hostname, _ := os.Hostname()
 	u, err := user.Current()
@@ -248,7 +248,7 @@ func readGeminiStorage(path string) (string, error) {
 	}
 	data, err = aead.Open(nil, parts[0], append(parts[2], parts[1]...), nil)
 	if err != nil {
-		return "", sealedElsewhere
+		return "", undecryptable
 	}
 	var services map[string]map[string]string
 	if err := decodeLogin(path, data, &services); err != nil {

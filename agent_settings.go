@@ -26,7 +26,7 @@ const (
 	maxSettingDepth   = 32
 )
 
-// A setting is a file or folder in an agent's state folder that is the user's to decide.
+// A setting is a file or directory in an agent's state directory that only the user may change.
 type setting struct {
 	path    string
 	fixed   bool // it can be mounted: it exists and is no link
@@ -110,7 +110,7 @@ func (s *settingsSurvey) find(patterns []string, merges []agentMerge) {
 	}
 }
 
-// merge adds those of a folder's entries whose names the setting does not have yet.
+// merge adds those of a directory's entries whose names the setting does not have yet.
 func (s *settingsSurvey) merge(one *setting, from string) {
 	real, err := s.follow(from, nil)
 	if err != nil && !isMissing(err) {
@@ -132,7 +132,8 @@ func (s *settingsSurvey) holds(path string) bool {
 	return slices.ContainsFunc(s.settings, func(one setting) bool { return within(path, one.path) })
 }
 
-// walk follows links, since people keep settings in a repository of their own. above are the folders on the way.
+// walk follows links, since people keep settings in a repository of their own. above are the directories
+// that hold path.
 func (s *settingsSurvey) walk(one *setting, path, real string, above []string) {
 	var st unix.Stat_t
 	err := unix.Lstat(real, &st)
@@ -151,7 +152,7 @@ func (s *settingsSurvey) walk(one *setting, path, real string, above []string) {
 	case st.Size > maxSettingFile:
 		err = fmt.Errorf("it is larger than %s", humanSize(maxSettingFile))
 	case len(above) > maxSettingDepth:
-		err = fmt.Errorf("it lies more than %d folders deep", maxSettingDepth)
+		err = fmt.Errorf("it lies more than %d directories deep", maxSettingDepth)
 	}
 	if err != nil {
 		s.leaveOut(path, err)
@@ -175,7 +176,7 @@ func (s *settingsSurvey) walk(one *setting, path, real string, above []string) {
 	}
 }
 
-// resolve refuses a way out through the task's folder, whose links a task's commit may have made.
+// resolve follows links, but none in the task's folder, since a task's commit may have made it.
 func (s *settingsSurvey) resolve(path string) (string, error) {
 	real, err := filepath.EvalSymlinks(path)
 	if reached, _, _ := s.host.follow(path); err == nil && !within(real, reached) {
@@ -194,7 +195,7 @@ func (s *settingsSurvey) credentials(match func(place string) bool) string {
 	})
 }
 
-// follow refuses a link that a skill from a stranger could use to bring in something else.
+// follow refuses a link that a downloaded skill could use to bring credentials into the task.
 func (s *settingsSurvey) follow(link string, above []string) (string, error) {
 	real, err := s.resolve(link)
 	if err != nil {
@@ -204,7 +205,7 @@ func (s *settingsSurvey) follow(link string, above []string) (string, error) {
 	holdsCredentials := s.credentials(func(place string) bool { return within(place, real) }) != ""
 	switch {
 	case slices.ContainsFunc(above, func(dir string) bool { return within(dir, real) }):
-		return "", errors.New("it is a link to a folder that holds it")
+		return "", errors.New("it is a link to a directory that holds it")
 	case kind != "" && kind != "agent", holdsCredentials, within(real, s.host.kuleHome), within(s.host.kuleHome, real), within(real, "/proc"):
 		return "", errors.New("it is a link to a place that holds credentials")
 	}
@@ -306,7 +307,7 @@ func (s *settingsSurvey) build(dir, state string) error {
 			}
 		}
 		for _, e := range one.entries {
-			if err := s.carry(e, dir+"/"+e.path, relocator); err != nil {
+			if err := s.copyEntry(e, dir+"/"+e.path, relocator); err != nil {
 				return err
 			}
 		}
@@ -328,8 +329,8 @@ func (s *settingsSurvey) build(dir, state string) error {
 	return nil
 }
 
-// carry leaves a file empty if it cannot be read and masked.
-func (s *settingsSurvey) carry(e settingEntry, to string, relocator *strings.Replacer) error {
+// copyEntry leaves a file empty if it cannot be read and masked.
+func (s *settingsSurvey) copyEntry(e settingEntry, to string, relocator *strings.Replacer) error {
 	if e.mode.IsDir() {
 		return os.Mkdir(to, 0o700)
 	}

@@ -1,4 +1,4 @@
-// An agent's state folder in a task, and putting back the settings in it that no mount protects.
+// An agent's state directory in a task, and putting back the settings in it that no mount protects.
 //
 //	tasks/ID/agents/NAME/state   the agent alone can reach it; as hostile as the copy
 //	tasks/ID/agents/NAME/stamps  of the settings that were last found unchanged
@@ -31,7 +31,7 @@ func lockAgent(t *task, name string) (unlock func(), err error) {
 	return lockFile(t.agentDir(name)+"/lock", unix.LOCK_EX|unix.LOCK_NB)
 }
 
-// A putBack says what some paths of a state folder must hold: the same as in Staged, or nothing.
+// A putBack says what some paths of a state directory must hold: the same as in Staged, or nothing.
 type putBack struct {
 	Agent  string       `json:"agent"`
 	Staged storedPath   `json:"staged"`
@@ -40,7 +40,7 @@ type putBack struct {
 
 func putBackPath(t *task, agent string) string { return t.home.path("put-back", t.id+"."+agent) }
 
-// A displacer takes away what stands at a path of the state folder.
+// A displacer removes or moves away what is at a path of the state directory.
 type displacer func(parent treeDir, name, path string) error
 
 func removeDisplaced(parent treeDir, name, _ string) error { return parent.removeAll(name) }
@@ -72,7 +72,7 @@ func openStateDir(agentDir, path string, displace displacer) (treeDir, error) {
 	return parent.makeSub(name)
 }
 
-// apply makes the state folder hold what it should.
+// apply makes the state directory hold what it should.
 func (b putBack) apply(t *task, displace displacer) (err error) {
 	file := t.agentDir(b.Agent) + "/stamps"
 	before, _ := readJSONOrZero[map[storedPath]digest](file)
@@ -92,7 +92,8 @@ func (b putBack) apply(t *task, displace displacer) (err error) {
 	return err
 }
 
-// applyTo reads no file of a setting that still has the good stamps. It gives the stamps that are good from now on.
+// applyTo puts one setting back if it differs. If its stamps equal good, it is unchanged and no file is read.
+// It gives the stamps to compare with next time.
 func (b putBack) applyTo(t *task, path string, good digest, displace displacer) (digest, error) {
 	dir, name := splitRel(path)
 	parent, err := openStateDir(t.agentDir(b.Agent), dir, displace)
@@ -133,14 +134,14 @@ func (b putBack) stampsOf(parent treeDir, name string) digest {
 		return settled
 	}
 	add(parent, name, top)
-	dir.walk("", add) // a change of names shows in their folder's stamp
+	dir.walk("", add) // a change of names shows in their directory's stamp
 	if !settled {
 		return digest{}
 	}
 	return sha256.Sum256(all)
 }
 
-// sameSetting goes no deeper and reads no more than want, which is kule's own.
+// sameSetting compares name in two directories. It goes no deeper and reads no more than in want, which is kule's own.
 func sameSetting(want, have treeDir, name string) bool {
 	wanted, _ := want.stat(name)
 	had, err := have.stat(name)
@@ -191,8 +192,8 @@ func copySetting(copier *leafCopier, from, to treeDir, name string) error {
 	return err
 }
 
-// record is not synced, which would cost more than all the rest of a start. If a power
-// cut loses it, the next run still starts from the user's settings.
+// record stores b for the end of the run, or for after a crash. Syncing it would cost more than all the rest of a
+// start. If a power cut loses it, the next run still starts from the user's settings.
 func (b putBack) record(t *task) error {
 	data, err := json.Marshal(b)
 	return errors.Join(err, os.MkdirAll(t.home.path("put-back"), 0o700), os.WriteFile(putBackPath(t, b.Agent), data, 0o600))
@@ -221,7 +222,7 @@ func putBackSettings(t *task, agent string, notes io.Writer) error {
 	return os.Remove(putBackPath(t, agent))
 }
 
-// recoverAgentSettings does the put-backs of runs that died. It costs one listing of an empty folder.
+// recoverAgentSettings does the put-backs of runs that died. It costs one listing of an empty directory.
 func recoverAgentSettings(h *home, notes io.Writer) {
 	records, _ := os.ReadDir(h.path("put-back"))
 	for _, record := range records {

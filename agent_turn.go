@@ -168,7 +168,7 @@ func (r *agentRun) recordConversation(t *turn) {
 	}
 }
 
-// outcome believes an exit code of 0 only if the stream agrees.
+// outcome gives the turn's error. An exit code of 0 counts as success only if the stream agrees.
 func (t *turn) outcome(name string, code int) error {
 	if t.finished && !t.failed && code == 0 {
 		return nil

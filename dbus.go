@@ -28,7 +28,7 @@ const (
 
 var errNoBus = errors.New("there is no session bus")
 
-// A busConn believes only the bus and one peer, since any client may send a reply or a signal to any other.
+// A busConn accepts messages only from the bus and one peer, since any client may send a reply or a signal to any other.
 type busConn struct {
 	net.Conn
 	in      *bufio.Reader
@@ -66,7 +66,7 @@ func sessionBusAddress() string {
 	return ""
 }
 
-// busSockets gives the Unix sockets among a bus's addresses. Other transports are not spoken.
+// busSockets gives the Unix sockets among a bus's addresses. Other transports are not supported.
 func busSockets(addresses string) (sockets []string) {
 	for address := range strings.SplitSeq(addresses, ";") {
 		options, isUnix := strings.CutPrefix(address, "unix:")

@@ -21,7 +21,7 @@ func markAppInFront(h *home) (undo func(), err error) {
 }
 
 func appIsInFront(h *home) bool {
-	// Two tests at once would each take the other for the app.
+	// Two checks at once would each take the other for the app.
 	if unlock, err := lockFile(h.path("app.front.lock"), unix.LOCK_EX); err == nil {
 		defer unlock()
 	}
@@ -63,7 +63,7 @@ func notificationScript(title, body string) []string {
 		"-e", "end run", "--", title, body}
 }
 
-// showInFileManager opens the copy, or selects name in its folder. Only the copy's top is ever opened: a task can
+// showInFileManager opens the copy, or selects name in its directory. Only the copy's top is ever opened: a task can
 // turn anything below it into a program.
 func showInFileManager(copyDir, name string) error {
 	root, err := os.OpenRoot(copyDir)

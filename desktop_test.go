@@ -148,7 +148,7 @@ func TestBusTriesEachAddress(t *testing.T) {
 	refusing, err := net.Listen("unix", w.root+"/refusing")
 	must(t, err)
 	defer refusing.Close()
-	go serveEach(refusing, func(c net.Conn) { sayAndLeave(c, "REJECTED EXTERNAL\r\n"); c.Close() })
+	go serveEach(refusing, func(c net.Conn) { writeAndClose(c, "REJECTED EXTERNAL\r\n"); c.Close() })
 	c, err := dialBus("unix:path=" + w.root + "/none;unix:path=" + w.root + "/refusing;" + startSessionBus(w))
 	must(t, err)
 	c.Close()

@@ -139,7 +139,7 @@ func (f *envFile) maskedValues() []maskedValue {
 		if start == end {
 			continue
 		}
-		// A key's first live value gets the placeholder that `kule secrets add KEY` spends.
+		// A key's first value outside a comment gets the same placeholder as a secret from `kule secrets add KEY`.
 		name := v.key
 		if v.inComment {
 			name += " in a comment"

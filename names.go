@@ -143,7 +143,7 @@ func isAlphanumeric(c rune) bool {
 
 const placeholderPrefix = "kule-placeholder-"
 
-// newPlaceholder returns the stand-in for the secret called name. It depends on the name alone, so it tells nothing
+// newPlaceholder returns what a task sees of the secret called name. It depends on the name alone, so it tells nothing
 // of the value, stays valid between runs, and is the same in a masked .env file as in the variable. All have one
 // length, so none is a prefix of another.
 func newPlaceholder(name string) string {

@@ -79,7 +79,7 @@ type rule struct {
 	traits   trait    // the effect must have all of these
 }
 
-// A policy is four lists of rules. In each, the first match speaks.
+// A policy is four lists of rules. In each, the first match decides.
 type policy struct {
 	builtin []rule
 	user    []rule // the policy file in kule's home
@@ -203,7 +203,7 @@ func (p *policy) directPorts(secretHosts []target) (ports []uint16) {
 
 func (p *policy) rules() []rule { return slices.Concat(p.granted, p.user, p.folder, p.builtinRules()) }
 
-// passingHosts lists the hosts of every rule that lets connections pass, or else of every read-only rule.
+// passingHosts lists the hosts of every rule that lets connections pass or, with onlyReadOnly, of every read-only rule.
 func (p *policy) passingHosts(onlyReadOnly bool) []hostPattern {
 	var hosts []hostPattern
 	for _, r := range p.rules() {
@@ -248,7 +248,7 @@ func (h hostPattern) matches(t target) bool {
 }
 
 // A pathPattern is a case-folded glob for each part of a path; ** stands for any
-// number of parts. What matches a folder matches everything in it.
+// number of parts. What matches a directory matches everything in it.
 type pathPattern []string
 
 func (p pathPattern) matches(parts []string) bool {

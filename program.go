@@ -14,17 +14,17 @@ import (
 )
 
 // trustedPath is PATH without relative entries and without those that lie, as
-// written or behind links, in one of the untrusted folders.
+// written or behind links, in one of the untrusted directories.
 func trustedPath(untrusted ...string) []string {
 	return slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
 		return !filepath.IsAbs(dir) || leadsInto(dir, untrusted)
 	})
 }
 
-func leadsInto(path string, folders []string) bool {
+func leadsInto(path string, dirs []string) bool {
 	real, _ := filepath.EvalSymlinks(path)
-	return slices.ContainsFunc(folders, func(folder string) bool {
-		return folder != "" && (within(filepath.Clean(path), folder) || within(real, folder))
+	return slices.ContainsFunc(dirs, func(dir string) bool {
+		return dir != "" && (within(filepath.Clean(path), dir) || within(real, dir))
 	})
 }
 

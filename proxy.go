@@ -1,9 +1,9 @@
-// The task's one way out. CONNECT, plain HTTP and captured connections each become
+// The proxy: the task's only route to the network. CONNECT, plain HTTP and captured connections each become
 // one parsed target, which admit judges before anything resolves or dials it.
 //
 //	admit ─┬─ refused
 //	       ├─ tunnel:  dial, check the TLS hello, relay      proxy_dial.go, proxy_tunnel.go
-//	       └─ inspect: end TLS, check each request, forward  proxy_http.go, proxy_guard.go
+//	       └─ inspect: end TLS, check each request, forward  proxy_http.go, proxy_guard.go, proxy_secrets.go
 
 package main
 
@@ -30,9 +30,9 @@ import (
 const (
 	maxOpenConnections = 4096
 	maxHeaderSize      = 256 << 10
-	// What a command sent just before it ended has this long to leave.
+	// After a command ends, what it has already sent gets this long to reach its host.
 	drainTimeout = 500 * time.Millisecond
-	// unreadableRule stands in the log where there was no target to judge.
+	// unreadableRule is logged as the rule of a request that names no readable target.
 	unreadableRule = "unreadable-request"
 	notHTTP        = "the request is not HTTP, or its head is over 256 KiB or took over a minute"
 	ruleIsGone     = "the rule that let it pass is gone"
@@ -59,11 +59,11 @@ type proxy struct {
 	maxOpen    int32
 	// A client has this long to send a request's head, or to finish a TLS hello.
 	headTimeout time.Duration
-	// A request is waited for this long after its client has stopped sending.
+	// A request may go on this long after its client has stopped sending.
 	halfCloseGrace time.Duration
-	web            func() *web // built on first use, since it loads the roots
+	inspector      func() *inspector // built on first use, since it loads the roots
 
-	ending, ended context.Context // the command is over; drainTimeout is over too
+	ending, ended context.Context // done when the command is over, and drainTimeout later
 	end, abort    context.CancelFunc
 
 	mu     sync.Mutex // orders active.Add before close's Wait
@@ -91,7 +91,7 @@ func newProxy(config proxyConfig) (*proxy, error) {
 		return nil, fmt.Errorf("cannot make the run's certificate authority: %w", err)
 	}
 	p.trustFiles = trustFiles(p.authority.cert, config.caFiles)
-	p.web = sync.OnceValue(func() *web { return newWeb(p) })
+	p.inspector = sync.OnceValue(func() *inspector { return newInspector(p) })
 	p.ended, p.abort = context.WithCancel(context.Background())
 	p.ending, p.end = context.WithCancel(p.ended)
 	return p, nil
@@ -110,7 +110,7 @@ func connectionLimit() int32 {
 // serve answers CONNECT and plain HTTP on l until l or the proxy is closed.
 func (p *proxy) serve(l net.Listener) {
 	defer context.AfterFunc(p.ending, func() { l.Close() })()
-	serveEach(l, func(c net.Conn) { p.hold(c, p.serveProxied) })
+	serveEach(l, func(c net.Conn) { p.track(c, p.serveProxied) })
 }
 
 // serveEach serves every connection in a goroutine of its own, until l is closed.
@@ -130,15 +130,15 @@ func serveEach(l net.Listener, serve func(net.Conn)) {
 
 // serveCaptured takes a connection that the task made straight to t, and returns when it is over.
 func (p *proxy) serveCaptured(c net.Conn, t target) {
-	p.hold(c, func(c net.Conn) {
+	p.track(c, func(c net.Conn) {
 		if r := p.connect(c, nil, t, ""); r != nil {
 			r.tellCaptured(c)
 		}
 	})
 }
 
-// hold runs serve on c, counted, and ends both with the proxy.
-func (p *proxy) hold(c net.Conn, serve func(net.Conn)) {
+// track runs serve on c, counts c as open meanwhile, and closes it when the proxy closes.
+func (p *proxy) track(c net.Conn, serve func(net.Conn)) {
 	defer c.Close()
 	p.mu.Lock()
 	if p.ending.Err() != nil {
@@ -152,7 +152,7 @@ func (p *proxy) hold(c net.Conn, serve func(net.Conn)) {
 
 	defer p.open.Add(-1)
 	if p.open.Add(1) > 2*p.maxOpen {
-		return // too many even to be told so
+		return // so many are open that even a refusal would cost too much
 	}
 	serve(c)
 }
@@ -185,7 +185,7 @@ func (p *proxy) serveProxied(c net.Conn) {
 		return
 	}
 	if string(method) != "CONNECT " {
-		if !p.web().serve(newWebConn(c, buffered(in), nil), false) {
+		if !p.inspector().serve(newHTTPConn(c, buffered(in), nil), false) {
 			p.unreadable("", errors.New(notHTTP))
 		}
 		return
@@ -226,7 +226,7 @@ func (p *proxy) authorized(req *http.Request) bool {
 	return subtle.ConstantTimeCompare([]byte(password), []byte(p.password)) == 1
 }
 
-// A connection is one connection, or one plain HTTP request, on its way through the door.
+// A connection is one connection, or one plain HTTP request, with what the policy decided about it.
 type connection struct {
 	target
 	decision
@@ -238,62 +238,63 @@ type connection struct {
 // connect carries a client's stream to t, after early, which was already read
 // from it. It returns a refusal only if it has not written to the client.
 func (p *proxy) connect(c net.Conn, early []byte, t target, established string) *refusal {
-	way, r := p.admit(t, func() (left bool) {
+	conn, r := p.admit(t, func() (left bool) {
 		early, left = readWaiting(c, early)
 		return left
 	})
-	defer way.entry.finish()
-	inspected := way.readOnly || len(way.secrets) > 0
+	defer conn.entry.finish()
+	inspected := conn.readOnly || len(conn.secrets) > 0
 	if r == nil && inspected && !p.authority.covers(t.host) {
 		r = changedMidRun("its read-only rule was added")
 	}
 	if r == nil {
-		r = way.entry.begin(way.secrets)
+		r = conn.entry.begin(conn.secrets)
 	}
 	if r != nil {
 		p.indexes.record(t, nil, true)
-		return way.entry.refuse(r)
+		return conn.entry.refuse(r)
 	}
 	if inspected {
-		p.inspect(c, early, way, established)
+		p.inspect(c, early, conn, established)
 		return nil
 	}
-	return p.tunnel(c, early, way, established)
+	return p.tunnel(c, early, conn, established)
 }
 
-// admit is the one door: it judges t, and asks the user where the policy says to.
-// clientLeft is called once the user has approved. The caller finishes the passage's entry, refused or not.
+// admit decides whether a connection to t passes: it judges t, and asks the user where the policy says to. Every
+// connection goes through it. clientLeft is called once the user has approved. The caller finishes the log entry,
+// refused or not.
 func (p *proxy) admit(t target, clientLeft func() bool) (*connection, *refusal) {
-	way := &connection{target: t, entry: p.log.newEntry(t)}
+	conn := &connection{target: t, entry: p.log.newEntry(t)}
 	refuse := func(why, hint string) (*connection, *refusal) {
-		return way, &refusal{outcomeRefused, http.StatusForbidden, why, hint}
+		return conn, &refusal{outcomeRefused, http.StatusForbidden, why, hint}
 	}
 	if p.open.Load() > p.maxOpen {
-		way.entry.Rule = "connection-limit"
-		return way, &refusal{outcomeRefused, http.StatusServiceUnavailable, fmt.Sprintf("%d connections are open already", p.maxOpen), ""}
+		conn.entry.Rule = "connection-limit"
+		return conn, &refusal{outcomeRefused, http.StatusServiceUnavailable, fmt.Sprintf("%d connections are open already", p.maxOpen), ""}
 	}
-	if err := p.judge(way); err != nil {
-		way.entry.Rule = "unreadable-policy"
+	if err := p.judge(conn); err != nil {
+		conn.entry.Rule = "unreadable-policy"
 		return refuse(err.Error(), hintOf(err))
 	}
 	allow := allowCommand(t, decision{})
 	switch {
-	case way.verdict == pass:
-	case way.verdict != ask:
-		return refuse(strings.TrimSuffix("the policy denies it: "+way.why, ": "), "")
+	case conn.verdict == pass:
+	case conn.verdict != ask:
+		return refuse(strings.TrimSuffix("the policy denies it: "+conn.why, ": "), "")
 	case p.ask == nil:
-		return refuse(strings.TrimSuffix("would wait for approval; the command line asks no one; "+way.why, "; "), allow)
+		return refuse(strings.TrimSuffix("would wait for approval; the command line asks no one; "+conn.why, "; "), allow)
 	default:
-		// No answer could let it pass.
-		if err := p.dialer.checkLiteral(t, way.private); err != nil {
-			return way, way.dialRefusal(err)
+		// Do not ask about a private address, which no answer could let pass.
+		if err := p.dialer.checkLiteral(t, conn.private); err != nil {
+			return conn, conn.dialRefusal(err)
 		}
-		switch p.ask(p.ending, t, way.decision) {
+		switch p.ask(p.ending, t, conn.decision) {
 		case answerApprove:
-			way.entry.Why = "approved by the user"
+			conn.entry.Why = "approved by the user"
 		case answerRemember:
-			way.entry.Why = "approved and remembered by the user"
-			if err := p.judge(way); err != nil || way.verdict == deny {
+			conn.entry.Why = "approved and remembered by the user"
+			if err := p.judge(conn); err != nil || conn.verdict == deny {
 				return refuse("the policy changed while the question was open", "")
 			}
 		case answerDeny:
@@ -308,21 +309,21 @@ func (p *proxy) admit(t target, clientLeft func() bool) (*connection, *refusal) 
 		}
 	}
 	if p.secretChanged != nil && p.secretChanged(t) {
-		return way, changedMidRun("its secret was added or removed")
+		return conn, changedMidRun("its secret was added or removed")
 	}
 	for _, s := range p.secrets {
 		if slices.Contains(s.hosts, t) {
-			way.secrets = append(way.secrets, s)
+			conn.secrets = append(conn.secrets, s)
 		}
 	}
-	way.filter = newSecretFilter(way.secrets)
-	if err := p.dialer.checkLiteral(t, way.private); err != nil {
-		return way, way.dialRefusal(err)
+	conn.filter = newSecretFilter(conn.secrets)
+	if err := p.dialer.checkLiteral(t, conn.private); err != nil {
+		return conn, conn.dialRefusal(err)
 	}
-	return way, nil
+	return conn, nil
 }
 
-// readWaiting appends to early what a client has sent while it waited, to see whether its close lies behind that.
+// readWaiting appends to early what a client sent while it waited, and reports whether it has closed the connection.
 func readWaiting(c net.Conn, early []byte) (_ []byte, left bool) {
 	const mostBuffered = 16 << 20 // by the kernel, for both ends
 	c.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
@@ -332,20 +333,21 @@ func readWaiting(c net.Conn, early []byte) (_ []byte, left bool) {
 	return all.Bytes(), err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-func (p *proxy) judge(way *connection) error {
+// judge gives conn the decision of the policy in force.
+func (p *proxy) judge(conn *connection) error {
 	policy, err := p.policy()
 	if err != nil {
 		return err
 	}
-	way.decision = policy.judgeConnection(way.target)
-	way.entry.Rule = way.rule
+	conn.decision = policy.judgeConnection(conn.target)
+	conn.entry.Rule = conn.rule
 	return nil
 }
 
-// stillPasses reports whether the rule that admitted a connection, or one as wide, holds yet.
-func (p *proxy) stillPasses(way *connection) bool {
+// stillPasses reports whether the rule that admitted a connection, or one as wide, still holds.
+func (p *proxy) stillPasses(conn *connection) bool {
 	policy, err := p.policy()
-	return err == nil && policy.stillPasses(way.target, way.decision)
+	return err == nil && policy.stillPasses(conn.target, conn.decision)
 }
 
 // isRefusedLocally reports whether a port of this computer, which the policy lets pass, refuses connections.

@@ -96,10 +96,10 @@ func (c *replayConn) CloseWrite() error {
 	return nil
 }
 
-// A webConn is a client's connection while net/http has it. Whoever made it closes the real one, after wait.
-type webConn struct {
+// An httpConn is a client's connection while net/http has it. Whoever made it closes the real one, after wait.
+type httpConn struct {
 	replayConn
-	way           *connection // nil for plain HTTP to the proxy itself
+	admitted      *connection // nil for plain HTTP to the proxy itself
 	secure        bool
 	read, written atomic.Int64
 	unanswered    atomic.Bool // a request has begun, and net/http has not handed it on
@@ -112,20 +112,20 @@ type webConn struct {
 	gathering bool   // a timer will send them
 }
 
-func newWebConn(conn net.Conn, early []byte, way *connection) *webConn {
-	c := &webConn{replayConn: replayConn{Conn: conn, early: early}, way: way}
+func newHTTPConn(client net.Conn, early []byte, admitted *connection) *httpConn {
+	c := &httpConn{replayConn: replayConn{Conn: client, early: early}, admitted: admitted}
 	c.closed, c.close = context.WithCancel(context.Background())
 	return c
 }
 
-func (c *webConn) Read(b []byte) (int, error) {
+func (c *httpConn) Read(b []byte) (int, error) {
 	n, err := c.replayConn.Read(b)
 	c.read.Add(int64(n))
 	return n, err
 }
 
 // Write sends a short message at once. Full TLS records gather until they make a batch, or for gatherTime.
-func (c *webConn) Write(b []byte) (int, error) {
+func (c *httpConn) Write(b []byte) (int, error) {
 	if c.closed.Err() != nil {
 		return 0, net.ErrClosed
 	}
@@ -156,7 +156,7 @@ func (c *webConn) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-func (c *webConn) sendPending() error {
+func (c *httpConn) sendPending() error {
 	if len(c.pending) == 0 {
 		return nil
 	}
@@ -166,7 +166,7 @@ func (c *webConn) sendPending() error {
 }
 
 // flush leaves a failure for the next write to find.
-func (c *webConn) flush() {
+func (c *httpConn) flush() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.gathering = false
@@ -174,20 +174,20 @@ func (c *webConn) flush() {
 }
 
 // SetWriteDeadline does nothing: crypto/tls sets one as it closes, which would cut off what is pending.
-func (c *webConn) SetWriteDeadline(time.Time) error { return nil }
+func (c *httpConn) SetWriteDeadline(time.Time) error { return nil }
 
-func (c *webConn) CloseWrite() error {
+func (c *httpConn) CloseWrite() error {
 	c.flush()
 	return c.replayConn.CloseWrite()
 }
 
-func (c *webConn) Close() error {
+func (c *httpConn) Close() error {
 	c.close()
 	return nil
 }
 
 // wait returns once net/http has closed c and all that it wrote is sent.
-func (c *webConn) wait() {
+func (c *httpConn) wait() {
 	<-c.closed.Done()
 	c.flush()
 	c.share.release()
@@ -231,12 +231,12 @@ type relay struct {
 // startRelay lets the far side's bytes flow at once, because in some protocols it speaks first.
 func startRelay(near, far net.Conn) *relay {
 	r := &relay{near: near, far: far, received: make(chan int64, 1)}
-	go func() { r.received <- r.pour(near, far, nil) }()
+	go func() { r.received <- r.pass(near, far, nil) }()
 	return r
 }
 
 // send passes on the near side's bytes, after those that were already read from it, and counts them.
-func (r *relay) send(opening []byte) int64 { return r.pour(r.far, r.near, opening) }
+func (r *relay) send(opening []byte) int64 { return r.pass(r.far, r.near, opening) }
 
 // finish waits for the far side's end, and counts its bytes.
 func (r *relay) finish() int64 {
@@ -261,7 +261,7 @@ func hasSentAll(c *net.TCPConn) (sent bool) {
 	return sent
 }
 
-func (r *relay) pour(dst, src net.Conn, opening []byte) int64 {
+func (r *relay) pass(dst, src net.Conn, opening []byte) int64 {
 	n, err := copyStream(dst, src, opening)
 	if err == nil {
 		if !r.broken.Load() {
@@ -272,7 +272,7 @@ func (r *relay) pour(dst, src net.Conn, opening []byte) int64 {
 	if !errors.Is(err, net.ErrClosed) {
 		r.broken.Store(true)
 	}
-	// What dst has already sent still passes, as its last words may say why.
+	// What dst has already sent still passes, since it may explain the failure.
 	if tcp, ok := dst.(*net.TCPConn); ok {
 		tcp.CloseRead()
 	} else {

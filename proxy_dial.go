@@ -168,7 +168,7 @@ func (d *dialer) dial(ctx context.Context, t target, private bool) (net.Conn, er
 	}
 	direct := net.Dialer{Timeout: dialTimeout}
 	if !private {
-		// Control sees each address on its way to connect(2), so no second answer from DNS can slip in.
+		// Control checks the very address that connect(2) gets, so a second answer from DNS cannot replace it.
 		direct.Control = func(_, address string, _ syscall.RawConn) error {
 			addr, _ := netip.ParseAddrPort(address)
 			return d.checkAddress(addr.Addr())

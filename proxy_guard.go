@@ -15,26 +15,26 @@ import (
 
 // guard checks one request, and gives the credential headers to send in place of the task's.
 // secure says that the request will travel inside verified TLS.
-func (way *connection) guard(req *http.Request, secure bool) (http.Header, *refusal) {
+func (conn *connection) guard(req *http.Request, secure bool) (http.Header, *refusal) {
 	if req.Method == http.MethodConnect {
 		return nil, cutRefusal("a tunnel cannot be opened inside a connection that kule reads")
 	}
-	// HTTP/2 can carry one, which would end the path in a line of HTTP/1.1.
+	// HTTP/2 allows a space in a path. Sent on as HTTP/1.1, the path would end there.
 	if strings.Contains(req.RequestURI, " ") {
 		return nil, cutRefusal("the request's path holds a space")
 	}
-	if way.readOnly && !isRead(req) {
+	if conn.readOnly && !isRead(req) {
 		r := cutRefusal(fmt.Sprintf("the host is read-only, and this would write to it: %.20s %.200s", req.Method, sentPath(req)))
-		r.hint = "to let the task write there: " + allowCommand(way.target, decision{write: true, private: way.private})
+		r.hint = "to let the task write there: " + allowCommand(conn.target, decision{write: true, private: conn.private})
 		return nil, r
 	}
-	return way.credentialsFor(req, secure)
+	return conn.credentialsFor(req, secure)
 }
 
 // isRead reports whether a request only fetches: GET and HEAD, and the POSTs of a git fetch and an npm audit.
 func isRead(req *http.Request) bool {
 	for name := range req.Header {
-		switch asServersRead(name) {
+		switch normalHeaderName(name) {
 		case "X-Http-Method-Override", "X-Http-Method", "X-Method-Override":
 			return false
 		}
@@ -46,7 +46,7 @@ func isRead(req *http.Request) bool {
 	if req.Method == http.MethodGet || req.Method == http.MethodHead {
 		return req.ContentLength == 0
 	}
-	// No server may read the path as ending anywhere else.
+	// Refuse any path that a server could read differently, since its end decides.
 	p := sentPath(req)
 	if req.Method != http.MethodPost || req.URL.RawQuery != "" || path.Clean(p) != p ||
 		strings.ContainsAny(strings.ReplaceAll(p, "%20", ""), `%;#\`) {
@@ -59,8 +59,8 @@ func isRead(req *http.Request) bool {
 	return audit == "advisories/bulk" || audit == "audits" || audit == "audits/quick"
 }
 
-// asServersRead gives a header's name for the servers to which X_Api_Key is X-Api-Key.
-func asServersRead(name string) string {
+// normalHeaderName gives a header's name as some servers read it: X_Api_Key is X-Api-Key to them.
+func normalHeaderName(name string) string {
 	return http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
 }
 

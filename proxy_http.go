@@ -20,26 +20,26 @@ import (
 	"time"
 )
 
-// web is the proxy's HTTP server, and the clients whose connections all requests of a run share.
-type web struct {
+// An inspector is the proxy's HTTP server, and the clients whose connections all requests of a run share.
+type inspector struct {
 	proxy           *proxy
 	server          *http.Server
-	public, private hostTransports  // apart, so that no connection is reused under a stricter rule
+	public, private hostTransports  // separate, so that no connection is reused under a stricter rule
 	upstream        *http.Transport // plain HTTP, through the user's own proxy
 	largeWindows    chan struct{}   // holds one value for each that is in use
 }
 
-type webConnKey struct{}
+type httpConnKey struct{}
 
-func webConnOf(c net.Conn) *webConn {
+func httpConnOf(c net.Conn) *httpConn {
 	if secure, ok := c.(*tls.Conn); ok {
 		c = secure.NetConn()
 	}
-	return c.(*webConn)
+	return c.(*httpConn)
 }
 
-func newWeb(p *proxy) *web {
-	w := &web{proxy: p, largeWindows: make(chan struct{}, maxLargeWindows)}
+func newInspector(p *proxy) *inspector {
+	w := &inspector{proxy: p, largeWindows: make(chan struct{}, maxLargeWindows)}
 	w.server = &http.Server{
 		Handler:                      w,
 		ReadHeaderTimeout:            p.headTimeout,
@@ -48,11 +48,11 @@ func newWeb(p *proxy) *web {
 		ErrorLog:                     log.New(io.Discard, "", 0), // stderr is the command's
 		BaseContext:                  func(net.Listener) context.Context { return p.ended },
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			return context.WithValue(ctx, webConnKey{}, webConnOf(c))
+			return context.WithValue(ctx, httpConnKey{}, httpConnOf(c))
 		},
 		ConnState: func(c net.Conn, state http.ConnState) {
 			if state == http.StateActive || state == http.StateIdle {
-				webConnOf(c).unanswered.Store(state == http.StateActive)
+				httpConnOf(c).unanswered.Store(state == http.StateActive)
 			}
 		},
 	}
@@ -62,53 +62,53 @@ func newWeb(p *proxy) *web {
 	return w
 }
 
-// inspect answers the client itself, as the passage's host. The real one is dialled when a request needs it.
-func (p *proxy) inspect(client net.Conn, early []byte, way *connection, established string) {
+// inspect answers the client itself, as the connection's host. The real one is dialled when a request needs it.
+func (p *proxy) inspect(client net.Conn, early []byte, conn *connection, established string) {
 	io.WriteString(client, established)
 	client.SetReadDeadline(time.Now().Add(p.headTimeout))
 	early, err := readAtLeast(client, early, 1)
 	if err != nil {
 		return
 	}
-	c := newWebConn(client, early, way)
-	if !p.web().serve(c, early[0] == tlsHandshakeRecord) {
+	c := newHTTPConn(client, early, conn)
+	if !p.inspector().serve(c, early[0] == tlsHandshakeRecord) {
 		r := cutRefusal("only HTTP can go to a host that is read-only or has a secret")
 		r.hint = notHTTP
-		way.entry.refuse(r)
+		conn.entry.refuse(r)
 	}
-	way.entry.count(c.read.Load(), c.written.Load())
+	conn.entry.count(c.read.Load(), c.written.Load())
 }
 
 // serve answers requests on c until it is over. It reports false if net/http could not read one.
-func (w *web) serve(c *webConn, secure bool) bool {
-	var conn net.Conn = c
+func (w *inspector) serve(c *httpConn, secure bool) bool {
+	var stream net.Conn = c
 	if secure {
 		c.secure = true
 		var r *refusal
-		if conn, r = w.handshake(c); r != nil {
-			c.way.entry.refuse(r)
+		if stream, r = w.handshake(c); r != nil {
+			c.admitted.entry.refuse(r)
 			return true
 		}
 	}
 	c.SetReadDeadline(time.Time{})
-	w.server.Serve(&oneConnListener{conn, c.LocalAddr()})
+	w.server.Serve(&oneConnListener{stream, c.LocalAddr()})
 	c.wait()
 	return !c.unanswered.Load()
 }
 
-func (w *web) handshake(c *webConn) (*tls.Conn, *refusal) {
+func (w *inspector) handshake(c *httpConn) (*tls.Conn, *refusal) {
 	r := cutRefusal("the TLS hello cannot be read")
 	conn := tls.Server(c, &tls.Config{
 		NextProtos:                  []string{"h2", "http/1.1"},
 		SessionTicketsDisabled:      true,
 		DynamicRecordSizingDisabled: true, // small first records help only on a network
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			if r = checkServerName(hello.ServerName, c.way.target); r != nil {
+			if r = checkServerName(hello.ServerName, c.admitted.target); r != nil {
 				return nil, errors.New(r.why)
 			}
 			return nil, nil
 		},
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return w.proxy.authority.leaf(c.way.host) },
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return w.proxy.authority.leaf(c.admitted.host) },
 	})
 	if err := conn.Handshake(); err != nil && r == nil {
 		r = &refusal{outcome: outcomeFailed, why: "the client gave up the TLS handshake with kule",
@@ -117,23 +117,23 @@ func (w *web) handshake(c *webConn) (*tls.Conn, *refusal) {
 	return conn, r
 }
 
-func (w *web) ServeHTTP(out http.ResponseWriter, req *http.Request) {
-	c := req.Context().Value(webConnKey{}).(*webConn)
+func (w *inspector) ServeHTTP(out http.ResponseWriter, req *http.Request) {
+	c := req.Context().Value(httpConnKey{}).(*httpConn)
 	c.unanswered.Store(false)
-	if c.way == nil {
+	if c.admitted == nil {
 		w.servePlain(out, req, c)
-	} else if named, _ := parseTarget(req.Host, c.way.port); named != c.way.target {
-		c.way.entry.refuse(cutRefusal(fmt.Sprintf("the request names another host, %.253s", req.Host))).respond(out, req)
-	} else if !w.proxy.stillPasses(c.way) {
+	} else if named, _ := parseTarget(req.Host, c.admitted.port); named != c.admitted.target {
+		c.admitted.entry.refuse(cutRefusal(fmt.Sprintf("the request names another host, %.253s", req.Host))).respond(out, req)
+	} else if !w.proxy.stillPasses(c.admitted) {
 		out.Header().Set("Connection", "close")
-		c.way.entry.refuse(cutRefusal(ruleIsGone)).respond(out, req)
+		c.admitted.entry.refuse(cutRefusal(ruleIsGone)).respond(out, req)
 	} else {
-		w.forward(out, req, c.way, req.TLS != nil)
+		w.forward(out, req, c.admitted, req.TLS != nil)
 	}
 }
 
 // servePlain takes a request made to the proxy itself. Each is judged and logged, since each may name another host.
-func (w *web) servePlain(out http.ResponseWriter, req *http.Request, c *webConn) {
+func (w *inspector) servePlain(out http.ResponseWriter, req *http.Request, c *httpConn) {
 	p := w.proxy
 	p.active.Add(1) // after an upgrade, this handler outlives its connection
 	defer p.active.Done()
@@ -146,24 +146,24 @@ func (w *web) servePlain(out http.ResponseWriter, req *http.Request, c *webConn)
 		p.unreadable(req.URL.Host, err).respond(out, req)
 		return
 	}
-	way, r := p.admit(t, func() (left bool) {
+	conn, r := p.admit(t, func() (left bool) {
 		if req.Body == http.NoBody { // only then does net/http watch the connection itself
 			return req.Context().Err() != nil
 		}
 		c.early, left = readWaiting(c.Conn, c.early)
 		return left
 	})
-	defer way.entry.finish()
+	defer conn.entry.finish()
 	if r == nil {
-		r = way.entry.begin(way.secrets)
+		r = conn.entry.begin(conn.secrets)
 	}
 	if r != nil {
 		p.indexes.record(t, req, true)
-		way.entry.refuse(r).respond(out, req)
+		conn.entry.refuse(r).respond(out, req)
 		return
 	}
-	defer func() { way.entry.count(c.read.Swap(0), c.written.Swap(0)) }()
-	w.forward(out, req, way, req.URL.Scheme == "https")
+	defer func() { conn.entry.count(c.read.Swap(0), c.written.Swap(0)) }()
+	w.forward(out, req, conn, req.URL.Scheme == "https")
 	if c.closed.Err() == nil {
 		http.NewResponseController(out).Flush()
 	}
@@ -176,11 +176,11 @@ const (
 	smallWindow     = 128 << 10
 )
 
-// A crowdTransport carries the requests beyond those few. A download goes over HTTP/1.1, where TCP
+// An overflowTransport carries the requests that find no large window free. A download goes over HTTP/1.1, where TCP
 // holds the host back and costs no speed. Anything else, such as gRPC, may need HTTP/2.
-type crowdTransport struct{ http1, http2 *http.Transport }
+type overflowTransport struct{ http1, http2 *http.Transport }
 
-func (t crowdTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t overflowTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.Method == http.MethodGet && req.ContentLength == 0 {
 		res, err := t.http1.RoundTrip(req)
 		// A host that speaks only HTTP/2 ends the handshake with an alert.
@@ -193,24 +193,24 @@ func (t crowdTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // hostTransports reach hosts directly or through a tunnel.
 type hostTransports struct {
-	usual *http.Transport
-	crowd crowdTransport
+	usual    *http.Transport
+	overflow overflowTransport
 }
 
-func (w *web) newHostTransports(private bool) hostTransports {
+func (w *inspector) newHostTransports(private bool) hostTransports {
 	http1, http2 := w.newTransport(private), w.newTransport(private)
 	http1.ForceAttemptHTTP2, http1.HTTP2, http1.TLSClientConfig.NextProtos = false, nil, []string{"http/1.1"}
 	http2.HTTP2.MaxReceiveBufferPerStream = smallWindow
-	return hostTransports{w.newTransport(private), crowdTransport{http1, http2}}
+	return hostTransports{w.newTransport(private), overflowTransport{http1, http2}}
 }
 
 // transportFor chooses the client for one request. done is called when its response is over.
-func (w *web) transportFor(way *connection, secure bool) (_ http.RoundTripper, done func()) {
+func (w *inspector) transportFor(conn *connection, secure bool) (_ http.RoundTripper, done func()) {
 	hosts := w.public
-	if way.private {
+	if conn.private {
 		hosts = w.private
 	}
-	if !secure && w.proxy.dialer.upstream(way.target, true) != nil {
+	if !secure && w.proxy.dialer.upstream(conn.target, true) != nil {
 		return w.upstream, func() {}
 	} else if !secure {
 		return hosts.usual, func() {}
@@ -219,11 +219,11 @@ func (w *web) transportFor(way *connection, secure bool) (_ http.RoundTripper, d
 	case w.largeWindows <- struct{}{}:
 		return hosts.usual, func() { <-w.largeWindows }
 	default:
-		return hosts.crowd, func() {}
+		return hosts.overflow, func() {}
 	}
 }
 
-func (w *web) newTransport(private bool) *http.Transport {
+func (w *inspector) newTransport(private bool) *http.Transport {
 	p := w.proxy
 	transport := &http.Transport{
 		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
@@ -253,30 +253,30 @@ func (w *web) newTransport(private bool) *http.Transport {
 	return transport
 }
 
-// forward sends one request on to the passage's host, if the guards let it, and streams the response back.
-func (w *web) forward(out http.ResponseWriter, req *http.Request, way *connection, secure bool) {
+// forward sends one request on to the connection's host, if the guards let it, and streams the response back.
+func (w *inspector) forward(out http.ResponseWriter, req *http.Request, conn *connection, secure bool) {
 	indexes := w.proxy.indexes
-	credentials, r := way.guard(req, secure)
+	credentials, r := conn.guard(req, secure)
 	if r == nil {
 		r = indexes.checkDownload(req)
 	}
 	if r != nil {
-		indexes.record(way.target, req, true)
-		way.entry.refuse(r).respond(out, req)
+		indexes.record(conn.target, req, true)
+		conn.entry.refuse(r).respond(out, req)
 		return
 	}
-	transport, done := w.transportFor(way, secure)
+	transport, done := w.transportFor(conn, secure)
 	defer done()
 	toProxy := transport == w.upstream && !isSOCKS(w.proxy.dialer.httpProxy)
-	echoes := way.filter.withBasic(credentials)
+	filter := conn.filter.withBasic(credentials)
 	var upload *watchedBody
 	reverse := httputil.ReverseProxy{
 		Transport:  transport,
 		BufferPool: bodyBuffers{},
 		ErrorLog:   w.server.ErrorLog,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			keepAsSent(r, way.target, secure, toProxy)
-			if len(echoes) > 0 {
+			keepAsSent(r, conn.target, secure, toProxy)
+			if len(filter) > 0 {
 				askUncompressed(r.Out.Header)
 			}
 			for name, value := range credentials {
@@ -286,19 +286,19 @@ func (w *web) forward(out http.ResponseWriter, req *http.Request, way *connectio
 		ModifyResponse: func(res *http.Response) error {
 			upload.closeIfUnread(out)
 			// Not 403, which indexes kept in object stores give for a name that they lack.
-			indexes.record(way.target, req, res.StatusCode == http.StatusUnauthorized)
+			indexes.record(conn.target, req, res.StatusCode == http.StatusUnauthorized)
 			fitForClient(res, req)
-			return echoes.blankResponse(res)
+			return filter.blankResponse(res)
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if req.Context().Err() != nil {
 				panic(http.ErrAbortHandler) // the client has left, which is no failure of the host's
 			}
 			upload.closeIfUnread(out)
-			indexes.record(way.target, req, true)
-			r := way.dialRefusal(err)
-			r.why = echoes.blankString(r.why)
-			way.entry.refuse(r).respond(out, req)
+			indexes.record(conn.target, req, true)
+			r := conn.dialRefusal(err)
+			r.why = filter.blankString(r.why)
+			conn.entry.refuse(r).respond(out, req)
 		},
 	}
 	if req.Close {
@@ -313,7 +313,7 @@ func (w *web) forward(out http.ResponseWriter, req *http.Request, way *connectio
 		req.Body = upload
 	}
 	out.Header()["Content-Type"] = nil // or net/http would guess one
-	if len(echoes) > 0 {
+	if len(filter) > 0 {
 		reverse.ServeHTTP(noEarlyHints{out}, req)
 	} else {
 		reverse.ServeHTTP(out, req)
@@ -323,7 +323,7 @@ func (w *web) forward(out http.ResponseWriter, req *http.Request, way *connectio
 // fitForClient keeps a response from stalling, or losing a part, where either side speaks HTTP/2.
 func fitForClient(res *http.Response, req *http.Request) {
 	if res.ProtoMajor == 2 && req.ContentLength != 0 {
-		res.Body = closedAside{res.Body}
+		res.Body = backgroundCloser{res.Body}
 	}
 	// Go's HTTP/2 client, kule's or the task's, would wait for the body whose length a 304 may state.
 	if res.StatusCode == http.StatusNotModified {
@@ -336,17 +336,18 @@ func fitForClient(res *http.Response, req *http.Request) {
 	}
 }
 
-// A closedAside is a body whose Close would wait for the upload's end, while the client waits for the response's.
-type closedAside struct{ io.ReadCloser }
+// A backgroundCloser closes a response's body without waiting. Closing waits for the upload to end, and the client may
+// not end it before the response has ended.
+type backgroundCloser struct{ io.ReadCloser }
 
-func (b closedAside) Close() error {
+func (b backgroundCloser) Close() error {
 	go b.ReadCloser.Close()
 	return nil
 }
 
 // outlastHalfClose lets a request go on for a while after the client's end, which net/http takes
 // for its leaving. One that wants no more requests may only have closed its half.
-func (w *web) outlastHalfClose(req *http.Request) (_ *http.Request, done func()) {
+func (w *inspector) outlastHalfClose(req *http.Request) (_ *http.Request, done func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(req.Context()))
 	context.AfterFunc(req.Context(), func() {
 		select {
@@ -379,7 +380,7 @@ func (b *watchedBody) closeIfUnread(out http.ResponseWriter) {
 	}
 }
 
-// keepAsSent aims the outgoing request at t and undoes what ReverseProxy tidies away.
+// keepAsSent addresses the outgoing request to t, and restores the path and headers that ReverseProxy changes.
 func keepAsSent(r *httputil.ProxyRequest, t target, secure, toProxy bool) {
 	in := r.In.URL
 	r.Out.URL = &url.URL{Scheme: "http", Host: t.String(), Path: in.Path, RawPath: in.RawPath, RawQuery: in.RawQuery, ForceQuery: in.ForceQuery}

@@ -316,15 +316,15 @@ func FuzzSieve(f *testing.F) {
 	f.Add("12345678", "1234567", uint8(255), "1234567")
 	f.Fuzz(func(t *testing.T, value, before string, which uint8, after string) {
 		e := newSecretFilter([]secret{{value: newSecretValue(value)}})
-		if len(e) == 0 || newSieve(e) == nil {
+		if len(e) == 0 || newSampler(e) == nil {
 			return
 		}
 		data := []byte(before + after)
 		if which < 128 {
 			data = []byte(before + string(e[int(which)%len(e)]) + after)
 		}
-		if want := slices.ContainsFunc(e, func(echo []byte) bool { return bytes.Contains(data, echo) }); newSieve(e).finds(data) != want {
-			t.Fatalf("%q holds an echo of %q: %v, and the sieve says otherwise", data, value, want)
+		if want := slices.ContainsFunc(e, func(echo []byte) bool { return bytes.Contains(data, echo) }); newSampler(e).finds(data) != want {
+			t.Fatalf("%q holds a spelling of %q: %v, and the sampler says otherwise", data, value, want)
 		}
 	})
 }

@@ -71,7 +71,7 @@ func (r netRecord) String() string {
 
 func (t *task) netLogPath() string { return t.dir() + "/network.jsonl" }
 
-// A netLog is one run's hold on the log, which other runs of the task append to as well.
+// A netLog is one run's writer of the log, which other runs of the task append to as well.
 type netLog struct {
 	path string
 
@@ -133,7 +133,7 @@ func (e *netEntry) refuse(r *refusal) *refusal {
 	if e.Outcome == outcomeTunneled || r.outcome == outcomeCut && e.Outcome != outcomeCut {
 		e.Outcome, e.Why, e.hint = r.outcome, r.why, r.hint
 		if e.size == 0 {
-			e.add(0) // nothing passes, and the report still tells of it
+			e.add(0) // a failure is ignored: nothing passes, and the report still lists it
 		} else {
 			e.update()
 		}
@@ -141,7 +141,7 @@ func (e *netEntry) refuse(r *refusal) *refusal {
 	return r
 }
 
-func (e *netEntry) spend(secrets []string) {
+func (e *netEntry) recordSecrets(secrets []string) {
 	e.log.mu.Lock()
 	defer e.log.mu.Unlock()
 	for _, name := range secrets {

@@ -1,4 +1,4 @@
-// How the proxy says no, in whatever form the client will show to its user.
+// Refusals, and sending each in a form that the client will show to its user.
 
 package main
 
@@ -36,12 +36,12 @@ func allowCommand(t target, wanted decision) string {
 	return "kule rules allow " + shellQuote(t.String()) + wanted.options()
 }
 
-// dialRefusal words a failure to reach the passage's host.
-func (way *connection) dialRefusal(err error) *refusal {
+// dialRefusal describes a failure to reach the connection's host.
+func (conn *connection) dialRefusal(err error) *refusal {
 	if private, ok := errors.AsType[privateAddressError](err); ok {
-		wanted := way.decision
+		wanted := conn.decision
 		wanted.private = true
-		return &refusal{outcomePrivate, http.StatusForbidden, private.Error(), allowCommand(way.target, wanted)}
+		return &refusal{outcomePrivate, http.StatusForbidden, private.Error(), allowCommand(conn.target, wanted)}
 	}
 	if op, ok := err.(*net.OpError); ok {
 		if lookup, ok := op.Err.(*net.DNSError); ok {
@@ -78,17 +78,17 @@ func (r *refusal) tell(c net.Conn) {
 	r.header(res.Header)
 	var b strings.Builder
 	res.Write(&b)
-	sayAndLeave(c, b.String())
+	writeAndClose(c, b.String())
 }
 
 // tellCaptured answers a client that does not know it is talking to a proxy. One that speaks
-// neither TLS nor HTTP would take any words for its server's, so it gets a reset.
+// neither TLS nor HTTP would take any text for its server's, so it gets a reset.
 func (r *refusal) tellCaptured(c net.Conn) {
 	c.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
 	var first [16]byte
 	c.Read(first[:])
 	if first[0] == tlsHandshakeRecord {
-		sayAndLeave(c, tlsAccessDenied)
+		writeAndClose(c, tlsAccessDenied)
 	} else if strings.HasPrefix(strings.TrimLeftFunc(string(first[:]), unicode.IsUpper), " /") {
 		r.tell(c)
 	} else if tcp, ok := c.(*net.TCPConn); ok {
@@ -96,10 +96,10 @@ func (r *refusal) tellCaptured(c net.Conn) {
 	}
 }
 
-// sayAndLeave reads on for a moment, because closing over unread bytes resets the connection and loses the words.
-func sayAndLeave(c net.Conn, words string) {
+// writeAndClose reads on for a moment, because closing over unread bytes resets the connection and loses the text.
+func writeAndClose(c net.Conn, text string) {
 	c.SetDeadline(time.Now().Add(drainTimeout))
-	io.WriteString(c, words)
+	io.WriteString(c, text)
 	closeWrite(c)
 	io.Copy(io.Discard, c)
 }

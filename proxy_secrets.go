@@ -21,31 +21,31 @@ import (
 
 // credentialsFor gives the credential headers to send in place of the task's. A host that has a secret gets no other
 // credential, or the task could send data to a stranger's account there.
-func (way *connection) credentialsFor(req *http.Request, secure bool) (http.Header, *refusal) {
-	if len(way.secrets) == 0 {
+func (conn *connection) credentialsFor(req *http.Request, secure bool) (http.Header, *refusal) {
+	if len(conn.secrets) == 0 {
 		return nil, nil
 	}
 	credentials := http.Header{}
-	var spent []string
+	var names []string
 	for name, values := range req.Header {
-		if !way.isCredentialHeader(name) {
+		if !conn.isCredentialHeader(name) {
 			continue
 		}
 		for _, value := range values {
-			filled, used := way.fill(name, value)
+			filled, used := conn.insertSecret(name, value)
 			switch {
 			case value == "":
 				continue
 			case used == "":
-				return nil, cutRefusal(fmt.Sprintf("the %s header holds a credential other than this host's secret, %s", name, way.secrets[0].name))
+				return nil, cutRefusal(fmt.Sprintf("the %s header holds a credential other than this host's secret, %s", name, conn.secrets[0].name))
 			case !secure:
 				return nil, cutRefusal(used + " is sent only over HTTPS")
 			}
 			credentials[name] = append(credentials[name], filled)
-			spent = append(spent, used)
+			names = append(names, used)
 		}
 	}
-	way.entry.spend(spent)
+	conn.entry.recordSecrets(names)
 	return credentials, nil
 }
 
@@ -53,14 +53,14 @@ func isStandardCredentialHeader(name string) bool {
 	return name == "Authorization" || name == "X-Api-Key" || name == "X-Goog-Api-Key"
 }
 
-func (way *connection) isCredentialHeader(name string) bool {
-	return isStandardCredentialHeader(asServersRead(name)) ||
-		slices.ContainsFunc(way.secrets, func(s secret) bool { return strings.EqualFold(s.header, name) })
+func (conn *connection) isCredentialHeader(name string) bool {
+	return isStandardCredentialHeader(normalHeaderName(name)) ||
+		slices.ContainsFunc(conn.secrets, func(s secret) bool { return strings.EqualFold(s.header, name) })
 }
 
-// fill puts a secret's value in place of its placeholder, and names the secret. The placeholder
+// insertSecret puts a secret's value in place of its placeholder, and names the secret. The placeholder
 // must be the whole credential: alone, after a scheme such as Bearer, or as one half of Basic.
-func (way *connection) fill(name, value string) (filled, used string) {
+func (conn *connection) insertSecret(name, value string) (filled, used string) {
 	scheme, token := "", value
 	if before, after, ok := strings.Cut(value, " "); ok {
 		scheme, token = before+" ", strings.TrimLeft(after, " ")
@@ -72,8 +72,8 @@ func (way *connection) fill(name, value string) (filled, used string) {
 	if login, err := base64.StdEncoding.DecodeString(token); err == nil && strings.EqualFold(scheme, "Basic ") {
 		user, password, _ = strings.Cut(string(login), ":")
 	}
-	for _, s := range way.secrets {
-		// --keep-env leaves the value real, and so does a project's own address for a registry.
+	for _, s := range conn.secrets {
+		// The task may hold the real value: under --keep-env, or in a project's own address for a registry.
 		isSecret := func(text string) bool { return text == s.placeholder || s.value.equals(text) }
 		switch {
 		case !isStandardCredentialHeader(name) && !strings.EqualFold(s.header, name):
@@ -88,14 +88,15 @@ func (way *connection) fill(name, value string) (filled, used string) {
 	return "", ""
 }
 
-// maxCredentialLabel fits a scheme, or a dummy password such as x-oauth-basic, and no one's token.
+// maxCredentialLabel is long enough for a scheme, or a dummy password such as x-oauth-basic, and too short for a token.
 const maxCredentialLabel = 16
 
-// secretFilter are the spellings in which a server may give a secret back.
+// A secretFilter holds the spellings in which a server may repeat a secret, longest first. To blank one is to replace
+// each of its bytes with a star.
 type secretFilter [][]byte
 
 // A shorter value turns up by chance, so it is looked for only as it is, and only where a request has failed.
-const minTellingEcho = 8
+const minDistinctLength = 8
 
 func newSecretFilter(secrets []secret) (e secretFilter) {
 	for _, s := range secrets {
@@ -104,7 +105,7 @@ func newSecretFilter(secrets []secret) (e secretFilter) {
 		inPath, inJSON := strings.ReplaceAll(escaped, "+", "%20"), quoted[1:len(quoted)-1]
 		e = e.with(value, escaped, inPath, strings.ReplaceAll(inPath, "%2F", "/"), inJSON, strings.ReplaceAll(inJSON, "/", `\/`))
 		// Inside any base64, such as an earlier request's Basic credential, a value has one of three spellings.
-		for skip := 0; skip < 3 && len(value) >= minTellingEcho; skip++ {
+		for skip := 0; skip < 3 && len(value) >= minDistinctLength; skip++ {
 			rest := value[skip:]
 			e = e.with(base64.StdEncoding.EncodeToString([]byte(rest[:len(rest)/3*3])))
 		}
@@ -122,7 +123,7 @@ func (e secretFilter) withBasic(credentials http.Header) secretFilter {
 	return e
 }
 
-// with keeps the longest first, or an echo that holds another would keep its other part.
+// with adds spellings. The longest come first, or one that contains another would be only partly blanked.
 func (e secretFilter) with(spellings ...string) secretFilter {
 	e = slices.Clone(e)
 	for _, spelling := range spellings {
@@ -141,22 +142,22 @@ func askUncompressed(h http.Header) {
 }
 
 func (e secretFilter) blank(data []byte) {
-	for _, echo := range e {
+	for _, spelling := range e {
 		for rest := data; ; {
-			i := bytes.Index(rest, echo)
+			i := bytes.Index(rest, spelling)
 			if i < 0 {
 				break
 			}
-			copy(rest[i:], bytes.Repeat([]byte{'*'}, len(echo)))
-			rest = rest[i+len(echo):]
+			copy(rest[i:], bytes.Repeat([]byte{'*'}, len(spelling)))
+			rest = rest[i+len(spelling):]
 		}
 	}
 }
 
 func (e secretFilter) blankString(s string) string {
-	for _, echo := range e {
-		if len(s) >= len(echo) && strings.Contains(s, string(echo)) {
-			s = strings.ReplaceAll(s, string(echo), strings.Repeat("*", len(echo)))
+	for _, spelling := range e {
+		if len(s) >= len(spelling) && strings.Contains(s, string(spelling)) {
+			s = strings.ReplaceAll(s, string(spelling), strings.Repeat("*", len(spelling)))
 		}
 	}
 	return s
@@ -167,20 +168,20 @@ func (e secretFilter) blankHeader(h http.Header) {
 		for i := range values {
 			values[i] = e.blankString(values[i])
 		}
-		// A name has had its letter case changed.
-		if slices.ContainsFunc(e, func(echo []byte) bool {
-			return len(name) >= len(echo) && strings.Contains(strings.ToLower(name), strings.ToLower(string(echo)))
+		// net/http has changed the letter case of names, so they are compared without it.
+		if slices.ContainsFunc(e, func(spelling []byte) bool {
+			return len(name) >= len(spelling) && strings.Contains(strings.ToLower(name), strings.ToLower(string(spelling)))
 		}) {
 			delete(h, name)
 		}
 	}
 }
 
-// unfinished gives the length of the longest end of data that is the start of an echo.
+// unfinished gives the length of the longest end of data that is the start of a spelling.
 func (e secretFilter) unfinished(data []byte) (longest int) {
-	for _, echo := range e {
-		for n := min(len(echo)-1, len(data)); n > longest; n-- {
-			if tail := data[len(data)-n:]; tail[0] == echo[0] && bytes.HasPrefix(echo, tail) {
+	for _, spelling := range e {
+		for n := min(len(spelling)-1, len(data)); n > longest; n-- {
+			if tail := data[len(data)-n:]; tail[0] == spelling[0] && bytes.HasPrefix(spelling, tail) {
 				longest = n
 			}
 		}
@@ -189,7 +190,7 @@ func (e secretFilter) unfinished(data []byte) (longest int) {
 }
 
 func (e secretFilter) blankResponse(res *http.Response) error {
-	for res.StatusCode < http.StatusBadRequest && len(e) > 0 && len(e[len(e)-1]) < minTellingEcho {
+	for res.StatusCode < http.StatusBadRequest && len(e) > 0 && len(e[len(e)-1]) < minDistinctLength {
 		e = e[:len(e)-1]
 	}
 	if len(e) == 0 {
@@ -234,20 +235,20 @@ func (b *blankedBody) Close() error {
 	return err
 }
 
-// maxUnheld is how much of an echo's start is passed on without waiting for what follows. Holding
+// maxUnheld is how much of a spelling's start is passed on without waiting for what follows. Holding
 // back every "s" at the end of a chunk, for a key that starts with "sk-", would stall a stream.
 const maxUnheld = 3
 
-// A blankingReader blanks echoes in a stream, also those that span reads.
+// A blankingReader blanks spellings in a stream, also those that span reads.
 type blankingReader struct {
 	secretFilter
-	src   io.Reader
-	tail  []byte // the stream's end so far, where that may start an echo
-	given int    // how much of tail has been passed on
-	sieve *sieve // made once there is enough data to repay it
+	src     io.Reader
+	tail    []byte   // the stream's end so far, where that may start a spelling
+	given   int      // how much of tail has been passed on
+	sampler *sampler // made only once a read is large enough to gain from it
 }
 
-// Read needs a buffer longer than any echo.
+// Read needs a buffer longer than any spelling.
 func (r *blankingReader) Read(b []byte) (int, error) {
 	for {
 		start := copy(b, r.tail)
@@ -256,10 +257,10 @@ func (r *blankingReader) Read(b []byte) (int, error) {
 		}
 		n, err := r.src.Read(b[start:])
 		data := b[:start+n]
-		if r.sieve == nil && len(data) >= minSieved {
-			r.sieve = newSieve(r.secretFilter)
+		if r.sampler == nil && len(data) >= minSampled {
+			r.sampler = newSampler(r.secretFilter)
 		}
-		if r.sieve == nil || r.sieve.finds(data) {
+		if r.sampler == nil || r.sampler.finds(data) {
 			r.blank(data)
 		}
 		open := r.unfinished(data)
@@ -280,43 +281,43 @@ func (r *blankingReader) Read(b []byte) (int, error) {
 }
 
 const (
-	minSieved = 2 << 10
-	gramSize  = 4
+	minSampled = 2 << 10
+	sampleSize = 4
 )
 
-// A sieve finds echoes without reading most of the data. It samples a few bytes at
-// such a step that one sample falls wholly within the start of any echo.
-type sieve struct {
+// A sampler finds spellings without reading most of the data. It samples a few bytes at
+// such a step that one sample falls wholly within the start of any spelling.
+type sampler struct {
 	secretFilter
 	step   int
 	starts [1 << 10]uint64 // a bit for the hash of each such sample
 }
 
-func hashGram(data []byte) uint32 { return binary.LittleEndian.Uint32(data) * 0x9e3779b1 >> 16 }
+func hashSample(data []byte) uint32 { return binary.LittleEndian.Uint32(data) * 0x9e3779b1 >> 16 }
 
-// newSieve gives nil if an echo is too short for one.
-func newSieve(e secretFilter) *sieve {
+// newSampler gives nil if a spelling is too short for one.
+func newSampler(e secretFilter) *sampler {
 	shortest := len(e[len(e)-1])
-	if shortest < minTellingEcho {
+	if shortest < minDistinctLength {
 		return nil
 	}
-	s := &sieve{secretFilter: e, step: shortest - gramSize + 1}
-	for _, echo := range e {
+	s := &sampler{secretFilter: e, step: shortest - sampleSize + 1}
+	for _, spelling := range e {
 		for i := range s.step {
-			hash := hashGram(echo[i:])
+			hash := hashSample(spelling[i:])
 			s.starts[hash/64] |= 1 << (hash % 64)
 		}
 	}
 	return s
 }
 
-func (s *sieve) finds(data []byte) bool {
-	for i := 0; i+gramSize <= len(data); i += s.step {
-		if hash := hashGram(data[i:]); s.starts[hash/64]&(1<<(hash%64)) == 0 {
+func (s *sampler) finds(data []byte) bool {
+	for i := 0; i+sampleSize <= len(data); i += s.step {
+		if hash := hashSample(data[i:]); s.starts[hash/64]&(1<<(hash%64)) == 0 {
 			continue
 		}
-		for _, echo := range s.secretFilter {
-			if bytes.Contains(data[max(0, i-s.step):min(i+len(echo), len(data))], echo) {
+		for _, spelling := range s.secretFilter {
+			if bytes.Contains(data[max(0, i-s.step):min(i+len(spelling), len(data))], spelling) {
 				return true
 			}
 		}
@@ -339,7 +340,7 @@ func (w noEarlyHints) WriteHeader(status int) {
 // maxJoinedMessage bounds how much of a WebSocket message is gathered before it is passed on.
 const maxJoinedMessage = 1 << 20
 
-// wholeMessages joins a server's WebSocket fragments, so that no frame header can stand inside an echo.
+// wholeMessages joins a server's WebSocket fragments, so that no frame header can split a secret.
 type wholeMessages struct {
 	src     *bufio.Reader
 	ready   io.Reader // frames to pass on

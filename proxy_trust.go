@@ -144,7 +144,7 @@ func systemBundle() string {
 
 // userRootFiles lists the files of the roots that the user trusts: the system's, and any that a tool is told to add.
 func userRootFiles(caFiles []string) (system string, extra []string) {
-	// Tools go on reading the system's folder unless both variables are set.
+	// Tools go on reading the system's directory unless both variables are set.
 	if system = os.Getenv("SSL_CERT_FILE"); system == "" || os.Getenv("SSL_CERT_DIR") == "" {
 		system = systemBundle()
 	}
@@ -154,7 +154,7 @@ func userRootFiles(caFiles []string) (system string, extra []string) {
 			extra = append(extra, file)
 		}
 	}
-	// The system's own folder repeats its bundle, in hundreds of files.
+	// The system's own directory repeats its bundle, in hundreds of files.
 	for _, dir := range filepath.SplitList(os.Getenv("SSL_CERT_DIR")) {
 		if dir = filepath.Clean(dir); dir != "/etc/ssl/certs" && dir != "/usr/lib/ssl/certs" && dir != "/etc/pki/tls/certs" {
 			entries, _ := os.ReadDir(dir)
@@ -220,7 +220,7 @@ const (
 	javaStoreFile = "java.jks"
 )
 
-// trustFiles make a task's tools believe own as well as the user's roots. Every run pays for their size.
+// trustFiles make a task's tools trust own as well as the user's roots. Every run pays for their size.
 func trustFiles(own *x509.Certificate, caFiles []string) map[string][]byte {
 	systemFile, extraFiles := userRootFiles(caFiles)
 	// Only certificates are passed on, since a file may hold a private key too. The system's

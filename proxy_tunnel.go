@@ -24,21 +24,21 @@ const (
 	tlsAccessDenied    = "\x15\x03\x03\x00\x02\x02\x31" // a fatal alert
 )
 
-func (p *proxy) tunnel(client net.Conn, early []byte, way *connection, established string) *refusal {
-	server, err := p.dialer.dial(p.ended, way.target, way.private)
-	if p.indexes.record(way.target, nil, err != nil); err != nil {
-		return way.entry.refuse(way.dialRefusal(err))
+func (p *proxy) tunnel(client net.Conn, early []byte, conn *connection, established string) *refusal {
+	server, err := p.dialer.dial(p.ended, conn.target, conn.private)
+	if p.indexes.record(conn.target, nil, err != nil); err != nil {
+		return conn.entry.refuse(conn.dialRefusal(err))
 	}
 	defer server.Close()
 	defer context.AfterFunc(p.ended, func() { server.Close() })()
 	if established != "" {
 		io.WriteString(client, established)
 	}
-	defer p.endWithItsRule(way, client, server)()
+	defer p.closeWhenRuleIsGone(conn, client, server)()
 	link := startRelay(client, server)
 	var sent int64
-	if opening, r := p.readOpening(client, early, way.target); r != nil {
-		way.entry.refuse(r)
+	if opening, r := p.readOpening(client, early, conn.target); r != nil {
+		conn.entry.refuse(r)
 		io.WriteString(client, tlsAccessDenied)
 		server.Close()
 	} else {
@@ -46,21 +46,21 @@ func (p *proxy) tunnel(client net.Conn, early []byte, way *connection, establish
 	}
 	// A client that has finished sending may still be listening, unless the command is over.
 	defer context.AfterFunc(p.ending, func() { server.Close() })()
-	way.entry.count(sent, link.finish())
+	conn.entry.count(sent, link.finish())
 	return nil
 }
 
-// endWithItsRule looks each second whether a tunnel may still pass, and closes it if not.
-func (p *proxy) endWithItsRule(way *connection, client, server net.Conn) (stop func()) {
+// closeWhenRuleIsGone checks each second whether a tunnel may still pass, and closes it if not.
+func (p *proxy) closeWhenRuleIsGone(conn *connection, client, server net.Conn) (stop func()) {
 	var stopped atomic.Bool
 	var check func()
 	check = func() {
 		switch {
 		case stopped.Load():
-		case p.stillPasses(way):
+		case p.stillPasses(conn):
 			time.AfterFunc(time.Second, check)
 		default:
-			way.entry.refuse(cutRefusal(ruleIsGone))
+			conn.entry.refuse(cutRefusal(ruleIsGone))
 			server.Close()
 			client.Close()
 		}
@@ -101,7 +101,7 @@ func (p *proxy) readOpening(c net.Conn, early []byte, t target) ([]byte, *refusa
 	return append(opening, more.Bytes()...), checkServerName(name, t)
 }
 
-// isTLSRecordType takes in the records that some servers skip on their way to a hello.
+// isTLSRecordType also accepts the records that some servers skip before a hello.
 func isTLSRecordType(b byte) bool { return 20 <= b && b <= 24 }
 
 // mayBeTLS reads on to tell a record from a database's length field, which can start with the same byte.

@@ -170,7 +170,7 @@ func postQuestion(h *home, q question) (unlock func(), err error) {
 // await returns once the question is answered or has ended otherwise. It gives what holds if there is no answer.
 func (qs *questions) await(q question) answer {
 	for pathExists(qs.h.questionPath(q.ID, "json")) && pause(qs.run.Done()) {
-		// By the wall clock, as the deadline is shown: the other one stands still while the computer sleeps.
+		// By the wall clock, as the deadline is shown: the monotonic one stops while the computer sleeps.
 		if !time.Now().Before(q.Deadline.Round(0)) {
 			return answerTimedOut
 		}

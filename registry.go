@@ -132,7 +132,7 @@ func (r *registries) addNpm(answer map[string]string, user npmSettings, folder s
 	// The variable overrides a project's own choice, so the task has it only if the user does.
 	r.setenv("npm_config_registry", r.withPlaceholders(npmVariable("registry"), false))
 	r.addCAFile(cmp.Or(answer["cafile"], npmVariable("cafile"), user.get("cafile")))
-	// Any cafile makes the task's npm use kule's bundle. What a project names is not believed.
+	// Any cafile makes the task's npm use kule's bundle. The project's own file is not trusted.
 	if project["cafile"] != "" {
 		r.addCAFile(os.DevNull)
 	}
@@ -174,7 +174,8 @@ func (r *registries) addVenvSettings(folder string) (addresses []string) {
 	return addresses
 }
 
-// setPipVariable leaves an open network only the index that needs a password, so that the install fails.
+// setPipVariable sets one of pip's variables. On an open network no password is sent, so an index that needs one becomes
+// the only index: the install then fails, and does not take a public package of the same name.
 func (r *registries) setPipVariable(key, value string, fromProject bool) {
 	r.setenv(pipVariable(key), r.withPlaceholders(value, fromProject))
 	for address := range strings.FieldsSeq(value) {

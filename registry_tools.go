@@ -26,15 +26,15 @@ const (
 	maxToolAnswers    = 32
 )
 
-// GOPRIVATE and its kin go along, or the task would send private modules' names to the public proxy.
+// GOPRIVATE and the like are passed on too, or the task would send private modules' names to the public proxy.
 var goSettings = []string{"GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB"}
 
 type registryTool struct {
 	names     []string // the first on PATH is asked
 	args      []string
 	quiet     []string // variables that keep it from the network and from writing logs
-	variables []string // those that bear on the answer, in upper case
-	files     []string // and the files that do; a relative one lies beside the tool's bin folder
+	variables []string // those that affect the answer, in upper case
+	files     []string // and the files that do; a relative one lies beside the tool's bin directory
 	parse     func(output string) map[string]string
 }
 
@@ -170,7 +170,7 @@ func (tool registryTool) filesOf(program string) []string {
 	return files
 }
 
-// environment gives the variables that bear on the tool's answer, one a line.
+// environment gives the variables that affect the tool's answer, one a line.
 func (tool registryTool) environment() (text string) {
 	for _, pair := range slices.Sorted(slices.Values(os.Environ())) {
 		key, _, _ := strings.Cut(pair, "=")

@@ -120,7 +120,7 @@ func readPolicyTexts(h *home, folder, registries string) (texts policyTexts, err
 		return texts, err
 	}
 	texts.granted.file = h.rulesPath()
-	// A folder's own rule stands before one for everywhere.
+	// A folder's own rule comes before one for everywhere.
 	for _, scope := range []string{folder, ""} {
 		for _, r := range remembered {
 			if string(r.Folder) == scope {

@@ -1,4 +1,5 @@
-// Secrets: values that the proxy spends for a task, which sees only placeholders. They are stored sealed.
+// Secrets: values that the proxy puts into a task's requests, while the task sees only placeholders. They are stored
+// encrypted.
 
 package main
 
@@ -98,12 +99,12 @@ func readSecretStore(h *home) (secretStore, error) {
 	return store, err
 }
 
-// startSecretsAgain is the way out that works whatever has happened to the store or its key.
+// startSecretsAgain is a hint that works whatever has happened to the store or its key.
 func (h *home) startSecretsAgain() string {
 	return fmt.Sprintf("start again: mv %s %s, then kule secrets add each secret", shellQuote(h.secretsPath()), shellQuote(h.secretsPath()+".old"))
 }
 
-// updateSecretStore gives the way out of a damaged store, which updateJSON does not know.
+// updateSecretStore is updateJSON with the right hint for a damaged store.
 func updateSecretStore(h *home, change func(*secretStore) error) error {
 	if _, err := readSecretStore(h); err != nil {
 		return err
@@ -121,7 +122,7 @@ func listSecrets(h *home) ([]secretLabel, keyPlace, error) {
 	return labels, store.Key.Place, err
 }
 
-// loadSecrets unseals the secrets that hold for folder. It fetches the key only if there are any.
+// loadSecrets decrypts the secrets that apply to folder. It fetches the key only if there are any.
 func loadSecrets(h *home, folder string) ([]secret, error) {
 	store, err := readSecretStore(h)
 	if err != nil {
@@ -158,11 +159,11 @@ func storeSecret(h *home, label secretLabel, value secretValue) (place keyPlace,
 		if err != nil {
 			return err
 		}
-		sealed := encryptedSecret{label, secretCipher(key).Seal(nil, nil, []byte(value.reveal()), label.binding())}
+		encrypted := encryptedSecret{label, secretCipher(key).Seal(nil, nil, []byte(value.reveal()), label.binding())}
 		if i := store.index(label.Name, label.Folder); i >= 0 {
-			store.Secrets[i], replaced = sealed, true
+			store.Secrets[i], replaced = encrypted, true
 		} else {
-			store.Secrets = append(store.Secrets, sealed)
+			store.Secrets = append(store.Secrets, encrypted)
 		}
 		place = store.Key.Place
 		return nil
@@ -174,7 +175,7 @@ func storeSecret(h *home, label secretLabel, value secretValue) (place keyPlace,
 func removeSecret(h *home, name string, folder storedPath) (removed secretLabel, err error) {
 	err = updateSecretStore(h, func(store *secretStore) error {
 		i := store.find(name, folder)
-		// A folder that is gone is no place to stand in.
+		// If the secret's folder no longer exists, it can be removed from anywhere.
 		if i < 0 {
 			i = slices.IndexFunc(store.Secrets, func(s encryptedSecret) bool { return s.Name == name && !pathExists(string(s.Folder)) })
 		}
@@ -195,7 +196,8 @@ func secretCipher(key []byte) cipher.AEAD {
 	return aead
 }
 
-// watchSecretHosts gives a proxy its secretChanged. It reads only the store's labels, which need no key.
+// watchSecretHosts gives a function that reports whether a host has gained or lost a stored secret since this call.
+// It reads only the store's labels, which need no key.
 func watchSecretHosts(h *home, folder string) func(target) bool {
 	read := whenChanged(h.secretsPath(), func() (hosts []target, err error) {
 		labels, _, err := listSecrets(h)

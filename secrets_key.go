@@ -1,4 +1,4 @@
-// The key that seals the secrets, and where it is kept: the system's keyring, or else a file.
+// The key that encrypts the secrets, and where it is kept: the system's keyring, or else a file.
 
 package main
 
@@ -78,7 +78,7 @@ func (r keyRecord) fetch(h *home) ([]byte, error) {
 	if key := decodeSecretsKey(text); key != nil && secretsKeyID(key) == r.ID {
 		return key, nil
 	} else if err == nil {
-		err = errors.New("the key there is not the one that sealed them")
+		err = errors.New("the key there is not the one that encrypted them")
 	}
 	hint := "put the key back, or " + h.startSecretsAgain()
 	if errors.Is(err, errKeyLocked) {
@@ -116,7 +116,7 @@ func makeSecretsKey(h *home) (keyRecord, []byte, error) {
 		}
 		return record, nil, err
 	}
-	// Nothing is sealed under a key that cannot be read back.
+	// Nothing is encrypted under a key that cannot be read back.
 	key, err = record.fetch(h)
 	return record, key, err
 }

@@ -247,7 +247,7 @@ func TestSecretsOnABusThatRefuses(t *testing.T) {
 	bus, err := net.Listen("unix", w.root+"/bus")
 	must(t, err)
 	defer bus.Close()
-	go serveEach(bus, func(c net.Conn) { sayAndLeave(c, "REJECTED EXTERNAL\r\n"); c.Close() })
+	go serveEach(bus, func(c net.Conn) { writeAndClose(c, "REJECTED EXTERNAL\r\n"); c.Close() })
 	w.setenv("DBUS_SESSION_BUS_ADDRESS", "unix:path="+w.root+"/bus")
 	addSecretFromStdin(w, storedValue, "A", "--host", "a.test").exits(2).says("does not admit", "DBUS_SESSION_BUS_ADDRESS=disabled:")
 	w.setenv("DBUS_SESSION_BUS_ADDRESS", "disabled:")

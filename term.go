@@ -168,7 +168,8 @@ func inForeground(fd int) bool {
 	return err != nil || int(int32(group)) == unix.Getpgrp() // no job control on a terminal that is not ours
 }
 
-// selectDescriptor is awaitDescriptor by select, since macOS cannot poll a terminal.
+// selectDescriptor waits until fd is ready for events, and gives false if wake is readable first. It uses select, since
+// macOS cannot poll a terminal.
 func selectDescriptor(fd int, events int16, wake int) bool {
 	return selectWithin(nil, fd, events, wake)
 }
