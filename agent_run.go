@@ -65,14 +65,6 @@ func newAgentRun(h *home, a *agent, folder string, o runOptions, req agentReques
 	return r, r.access.checkReach(h, a, folder, o)
 }
 
-func (r *agentRun) spec() runSpec {
-	spec := runSpec{argv: []string{r.program}, label: r.agent.name, secrets: r.access.secrets, prepare: r.prepare, interruptStops: true}
-	for _, host := range r.access.hosts {
-		spec.rules = append(spec.rules, grantRule(agentAPIRule, host))
-	}
-	return spec
-}
-
 // newFiller replaces each {name} with the value after it. After a quotation mark, that is escaped for JSON and TOML.
 func newFiller(namesAndValues ...string) *strings.Replacer {
 	var pairs []string
@@ -83,59 +75,58 @@ func newFiller(namesAndValues ...string) *strings.Replacer {
 	return strings.NewReplacer(pairs...)
 }
 
-func (r *agentRun) prepare(p *plan, s *survey) error {
+// addTo makes spec a run of the agent.
+func (r *agentRun) addTo(spec *runSpec) error {
 	a := r.agent
+	spec.label, spec.interruptStops = a.name, true
+	spec.extra.programs, spec.extra.secrets = []string{r.program}, r.access.secrets // a profile may name a program that is not on PATH
+	for _, host := range r.access.hosts {
+		spec.extra.rules = append(spec.extra.rules, grantRule(agentAPIRule, host))
+	}
 	r.state = r.task.agentDir(a.name) + "/state"
-	if p.Isolation.mounts() {
+	if spec.layout.isolation.mounts() {
 		r.state = mountedFilesDir + "/" + a.name // under the read-only root, where no other run can move it
 	}
-	r.expand = newFiller("{state}", r.state, "{copy}", p.Copy, "{account}", r.access.login.account, "{prompt}", r.prompt)
-	if err := r.planCommand(p); err != nil {
+	r.expand = newFiller("{state}", r.state, "{copy}", spec.layout.copy, "{account}", r.access.login.account, "{prompt}", r.prompt)
+	if err := r.addCommand(spec); err != nil {
 		return err
 	}
-	if r.access.withheld != nil {
-		s.notes = append(s.notes, r.access.withheld.Error())
+	if r.access.withheld != nil && !r.explain {
+		printNote(os.Stderr, r.access.withheld.Error())
 	}
-
-	// A profile may name a program that is not on PATH.
-	grants, links := len(s.grants), len(s.links)
-	s.addProgram(r.program)
-	p.Grants, p.Links = append(p.Grants, s.grants[grants:]...), append(p.Links, s.links[links:]...)
-	if err := s.keepClosed(nil); err != nil { // the program's folder may hold credentials too
-		return err
-	}
-	if err := r.planState(p, s); err != nil {
+	if err := r.addState(spec); err != nil {
 		return fmt.Errorf("cannot give %s its settings: %w", a.name, err)
 	}
 	return nil
 }
 
-// planCommand adds the agent's arguments and variables.
-func (r *agentRun) planCommand(p *plan) error {
-	a := r.agent
+// addCommand adds the agent's arguments and variables.
+func (r *agentRun) addCommand(spec *runSpec) error {
+	a, extra := r.agent, &spec.extra
+	spec.argv = []string{r.program}
 	mode := a.headless
 	if r.prompt == "" {
 		mode = a.interactive
 	}
 	for _, word := range slices.Concat(a.command[1:], mode, a.args, r.access.args) {
-		p.Argv = append(p.Argv, r.expand.Replace(word))
+		spec.argv = append(spec.argv, r.expand.Replace(word))
 	}
 	if r.model != "" {
-		p.Argv = slices.Concat(p.Argv, a.model, []string{r.model})
+		spec.argv = slices.Concat(spec.argv, a.model, []string{r.model})
 	}
-	p.Argv = append(p.Argv, r.extra...)
+	spec.argv = append(spec.argv, r.extra...)
 	// By id where it is known, since their interfaces pass over headless conversations.
 	if r.last.ID != "" && len(a.reopen) > 0 {
-		p.Argv = slices.Concat(p.Argv, a.reopen, []string{r.last.ID})
+		spec.argv = slices.Concat(spec.argv, a.reopen, []string{r.last.ID})
 	} else if r.resume {
-		p.Argv = append(p.Argv, a.resume...)
+		spec.argv = append(spec.argv, a.resume...)
 	}
 	for _, entry := range a.env {
-		p.setenv(r.expand.Replace(entry))
+		extra.env = append(extra.env, r.expand.Replace(entry))
 	}
-	p.setenv(r.access.env...)
+	extra.env = append(extra.env, r.access.env...)
 	if filepath.Base(a.command[0]) == "gemini" {
-		p.preloadInNode("gemini-fetch.cjs", geminiFetch)
+		extra.nodePreloads = []planFile{{Name: "gemini-fetch.cjs", Data: []byte(geminiFetch)}}
 	}
 
 	// Nothing else here can be so long, or hold a NUL, as a prompt from stdin.
@@ -143,31 +134,35 @@ func (r *agentRun) planCommand(p *plan) error {
 	if runtime.GOOS == "darwin" {
 		limit = 1 << 20 // for all of them
 	}
-	if slices.ContainsFunc(slices.Concat(p.Argv, p.Env), func(word string) bool { return len(word) >= limit || strings.Contains(word, "\x00") }) {
+	if slices.ContainsFunc(slices.Concat(spec.argv, extra.env), func(word string) bool { return len(word) >= limit || strings.Contains(word, "\x00") }) {
 		return withHint(fmt.Errorf("%s takes its prompt as an argument, which must be under %s and hold no NUL byte", a.name, humanSize(int64(limit))),
 			"put the text in a file and name that in the prompt, or take {prompt} out of the profile if the agent can read stdin")
 	}
 	return nil
 }
 
-// planState gives the agent, and no other run, its state folder with the user's settings in it.
-func (r *agentRun) planState(p *plan, host *survey) error {
-	t, a := r.task, r.agent
+// addState gives the agent, and no other run, its state directory with the user's settings in it.
+func (r *agentRun) addState(spec *runSpec) error {
+	t, a, extra := r.task, r.agent, &spec.extra
 	hostState := t.agentDir(a.name) + "/state"
 	own := func(from, path string, access access, why string) {
-		p.Grants = append(p.Grants, grant{Host: filepath.Join(from, path), Path: filepath.Join(r.state, path), Access: access, Why: why, Own: true})
+		extra.grants = append(extra.grants, grant{Host: filepath.Join(from, path), Path: filepath.Join(r.state, path), Access: access, Why: why, Origin: taskOwn})
 	}
 	own(hostState, "", accessWrite, a.name+"'s state in this task")
 	if a.state.variable != "" {
-		p.setenv(a.state.variable + "=" + r.state)
+		extra.env = append(extra.env, a.state.variable+"="+r.state)
 	}
 
+	host, err := findHostPaths(t)
+	if err != nil {
+		return err
+	}
 	found, name := surveySettings(host, a, r.state)
 	staged := t.home.path("agent-settings", name)
 	back := putBack{Agent: a.name, Staged: storedPath(staged)}
 	pinned := []string{""}
 	for _, one := range found.settings {
-		if !one.fixed || !p.Isolation.mounts() {
+		if !one.fixed || !spec.layout.isolation.mounts() {
 			back.Paths = append(back.Paths, storedPath(one.path))
 			continue
 		}
@@ -270,24 +265,25 @@ func (r *agentRun) leave() {
 	}
 }
 
-// hideLogins closes every agent's login that the copy holds, because the user keeps that agent's state in the folder.
-// Every run does this, so it reads profiles only if the user has some.
-func (s *survey) hideLogins(h *home, copyDir string) {
+// loginsInCopy lists the agents' logins that the copy holds, because the user keeps an agent's state in the folder.
+// Every run hides them, so this reads profiles only if the user has some.
+func loginsInCopy(t *task) (hidden []grant) {
+	home, _ := userHome() // the run reports it
 	var agents []*agent
-	if pathExists(h.agentsPath()) {
-		agents, _ = loadAgents(h) // kule run reports a broken file
+	if pathExists(t.home.agentsPath()) {
+		agents, _ = loadAgents(t.home) // kule run reports a broken file
 	}
 	for _, kind := range loginKinds() {
 		// The variable that leads into the folder may not be set now, so the usual name is tried there too.
 		inFolder := kind
-		inFolder.place = movableDir{usual: s.folder + strings.TrimPrefix(kind.place.usual, "~")}
+		inFolder.place = movableDir{usual: t.folder + strings.TrimPrefix(kind.place.usual, "~")}
 		agents = append(agents, &agent{name: kind.name, login: &kind, state: kind.place}, &agent{name: kind.name, login: &inFolder, state: inFolder.place})
 	}
 	for _, a := range agents {
 		if a.login == nil {
 			continue
 		}
-		dir := a.loginDir(s.home)
+		dir := a.loginDir(home)
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			if !isLoginFile(entry.Name()) {
@@ -295,9 +291,10 @@ func (s *survey) hideLogins(h *home, copyDir string) {
 			}
 			real, _ := filepath.EvalSymlinks(dir + "/" + entry.Name())
 			login := grant{Host: real, Why: a.name + "'s login"}
-			if rest, inFolder := strings.CutPrefix(real, s.folder+"/"); inFolder && treeHas(copyDir, rest) && !slices.Contains(s.hidden, login) {
-				s.hidden = append(s.hidden, login)
+			if rest, inFolder := strings.CutPrefix(real, t.folder+"/"); inFolder && treeHas(t.copyDir(), rest) && !slices.Contains(hidden, login) {
+				hidden = append(hidden, login)
 			}
 		}
 	}
+	return hidden
 }

@@ -40,7 +40,7 @@ type settingEntry struct {
 
 // A settingsSurvey lists the user's settings without reading them.
 type settingsSurvey struct {
-	host       *survey
+	host       hostPaths
 	from       string
 	settings   []setting
 	presets    []agentPreset
@@ -50,7 +50,7 @@ type settingsSurvey struct {
 }
 
 // surveySettings also gives the name of the copy that holds these settings for state.
-func surveySettings(host *survey, a *agent, state string) (s *settingsSurvey, name string) {
+func surveySettings(host hostPaths, a *agent, state string) (s *settingsSurvey, name string) {
 	version := sha256.New()
 	s = &settingsSurvey{host: host, from: a.state.path(host.home), presets: a.presets, version: version, realPlaces: map[string]string{}}
 	fmt.Fprintf(version, "%q %q %q %q %q\n", versionString(), s.from, state, a.settings, a.presets)

@@ -27,7 +27,7 @@ executable, 127 not found.`,
 			if len(a.rest) == 0 {
 				return usageError("the command goes after --")
 			}
-			return execute(flags, runSpec{argv: a.rest})(a)
+			return execute(flags, a.rest, false)(a)
 		}
 	},
 }, {
@@ -41,7 +41,7 @@ executable, 127 not found.`,
 		if !filepath.IsAbs(shell) || !isExecutable(shell) {
 			shell = "/bin/sh"
 		}
-		return execute(declareRunFlags(f, true), runSpec{argv: []string{shell}, prepare: showTaskInPrompt})
+		return execute(declareRunFlags(f, true), []string{shell}, true)
 	},
 }}
 
@@ -121,23 +121,25 @@ func (o *runFlags) check(ref string) error {
 	return nil
 }
 
-// fill completes spec with the options, kule's own descriptors and the task, which it makes or syncs unless ref names one.
-func (o *runFlags) fill(h *home, ref string, spec *runSpec) (err error) {
+// spec gives the options, kule's own descriptors and the task, which it makes or syncs unless ref names one.
+func (o *runFlags) spec(h *home, ref string) (spec runSpec, err error) {
 	if err := o.check(ref); err != nil {
-		return err
+		return spec, err
 	}
 	spec.options, spec.stdio = o.runOptions, [3]*os.File{os.Stdin, os.Stdout, os.Stderr}
-	if o.explain {
-		if spec.task, err = taskToExplain(h, ref, o.fresh); err != nil {
-			return err
-		}
+	if !o.explain {
+		spec.task, spec.dir, err = taskForRun(h, ref, o.fresh, o.task, os.Stderr)
+	} else if spec.task, err = taskToExplain(h, ref, o.fresh); err == nil {
 		if cwd, _ := realPath("."); within(cwd, spec.task.folder) {
 			spec.dir, _ = filepath.Rel(spec.task.folder, cwd)
 		}
-		return nil
 	}
-	spec.task, spec.dir, err = taskForRun(h, ref, o.fresh, o.task, os.Stderr)
-	return err
+	if err != nil {
+		return spec, err
+	}
+	spec.extra.hidden = loginsInCopy(spec.task)
+	spec.layout, err = chooseLayout(spec.task, o.network, true)
+	return spec, err
 }
 
 // taskToExplain copies nothing: where a task would be made, it gives one that does not exist.
@@ -149,38 +151,41 @@ func taskToExplain(h *home, ref string, fresh bool) (*task, error) {
 	return &task{home: h, id: "NEW", folder: folder}, err
 }
 
-func explainRun(h *home, spec runSpec) error {
-	r, err := planRun(h, spec)
+func explainRun(spec runSpec) error {
+	p, _, err := planRun(spec)
 	if err != nil {
 		return err
 	}
-	return r.plan.explain(os.Stdout)
+	return p.explain(os.Stdout)
 }
 
-func execute(flags *runFlags, spec runSpec) action {
+func execute(flags *runFlags, argv []string, isShell bool) action {
 	return inHome(0, 1, func(h *home, a arguments) error {
-		if err := flags.fill(h, a.word(0), &spec); err != nil {
+		spec, err := flags.spec(h, a.word(0))
+		if err != nil {
 			return err
 		}
+		if spec.argv = argv; isShell {
+			showTaskInPrompt(&spec)
+		}
 		if flags.explain {
-			return explainRun(h, spec)
+			return explainRun(spec)
 		}
 		result, err := runTask(context.Background(), h, spec)
 		if err != nil {
 			return err
 		}
-		mayBeRefused := result.code != 0 && result.code < exitTimedOut && spec.prepare == nil
-		reportRun(result, mayBeRefused && tracesOnRequest && !flags.trace)
+		mayBeRefused := result.code != 0 && result.code < exitTimedOut && !isShell
+		reportRun(spec, result, mayBeRefused && tracesOnRequest && !flags.trace)
 		return result.exit()
 	})
 }
 
 // reportRun ends exec, shell and run. The command's exit code stands, whatever becomes of the report.
-func reportRun(result runResult, suggestTrace bool) {
-	r := result.run
-	if r.options.quiet {
-		if r.options.trace {
-			r.refusals.report(os.Stderr)
+func reportRun(spec runSpec, result runResult, suggestTrace bool) {
+	if spec.options.quiet {
+		if spec.options.trace {
+			result.refusals.report(os.Stderr)
 		}
 		return
 	}
@@ -188,25 +193,25 @@ func reportRun(result runResult, suggestTrace bool) {
 	if suggestTrace {
 		printHint(os.Stderr, "if the sandbox was in the way, --trace lists what it refused")
 	}
-	if err := reportChanges(os.Stderr, r.task); err != nil {
+	if err := reportChanges(os.Stderr, spec.task); err != nil {
 		printError(os.Stderr, fmt.Errorf("cannot list the changes: %w", err))
 	}
 }
 
 // showTaskInPrompt sets the prompt after the shell's start-up files, which would overwrite a variable.
-func showTaskInPrompt(p *plan, _ *survey) error {
-	tag := "(kule " + p.getenv("KULE_TASK") + ") "
-	p.setenv("PS1=" + tag + "$ ")
-	switch filepath.Base(p.Argv[0]) {
+func showTaskInPrompt(spec *runSpec) {
+	tag, extra := "(kule "+spec.task.id+") ", &spec.extra
+	extra.env = append(extra.env, "PS1="+tag+"$ ")
+	switch filepath.Base(spec.argv[0]) {
 	case "bash":
 		script := `PS1='\w\$ '; [ ! -r ~/.bashrc ] || . ~/.bashrc; PS1='` + tag + `'$PS1` + "\n"
-		p.Argv = append(p.Argv, "--rcfile", p.addFile(planFile{Name: "bashrc", Data: []byte(script)}))
+		extra.files = append(extra.files, planFile{Name: "bashrc", Data: []byte(script)})
+		spec.argv = append(spec.argv, "--rcfile", spec.layout.files+"/bashrc")
 	case "zsh":
 		script := `unset ZDOTDIR; PS1='%~%# '; [ ! -r ~/.zshrc ] || . ~/.zshrc; PS1='` + tag + `'$PS1` + "\n"
-		p.addFile(planFile{Name: ".zshrc", Data: []byte(script)})
-		p.setenv("ZDOTDIR=" + p.FilesDir)
+		extra.files = append(extra.files, planFile{Name: ".zshrc", Data: []byte(script)})
+		extra.env = append(extra.env, "ZDOTDIR="+spec.layout.files)
 	case "fish":
-		p.Argv = append(p.Argv, "-C", "function fish_prompt; echo -n '"+tag+"'(prompt_pwd)'> '; end")
+		spec.argv = append(spec.argv, "-C", "function fish_prompt; echo -n '"+tag+"'(prompt_pwd)'> '; end")
 	}
-	return nil
 }

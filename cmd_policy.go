@@ -158,16 +158,17 @@ func checkReach(h *home, path string, write bool) error {
 	if err != nil {
 		return err
 	}
-	r, err := planRun(h, runSpec{task: t, argv: []string{"true"}, options: runOptions{network: noNetwork}, stdio: [3]*os.File{os.Stdin, os.Stdout, os.Stderr}})
+	p, host, err := planRun(runSpec{task: t, argv: []string{"true"}, options: runOptions{network: noNetwork},
+		stdio: [3]*os.File{os.Stdin, os.Stdout, os.Stderr}, extra: runExtras{proposal: proposal{hidden: loginsInCopy(t)}}})
 	if err != nil {
 		return err
 	}
 	cwd, _ := realPath(".")
-	path = r.survey.userPath(path, cwd)
+	path = host.userPath(path, cwd)
 	if real, err := filepath.EvalSymlinks(path); err == nil {
 		path = real
 	}
-	reach := r.plan.reach(movePaths(path, t.folder, r.plan.Copy), write, r.survey.home, h.dir)
+	reach := p.reach(movePaths(path, t.folder, p.Copy), write, host)
 	switch {
 	case reach.allowed:
 		printLine("pass: %s", reach.why)
@@ -176,7 +177,7 @@ func checkReach(h *home, path string, write bool) error {
 	default:
 		printLine("deny: the sandbox keeps it closed (%s)", reach.why)
 	}
-	if options := r.survey.reopening(reach, path); options != "" {
+	if options := host.optionToOpen(reach, path); options != "" {
 		printHint(os.Stdout, options)
 	}
 	return nil

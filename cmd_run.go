@@ -177,18 +177,24 @@ func runAgentCommand(h *home, flags *runFlags, a arguments, name string, req age
 	if err != nil {
 		return err
 	}
-	spec := r.spec()
-	if err := flags.fill(h, ref, &spec); err != nil {
+	spec, err := flags.spec(h, ref)
+	if err != nil {
 		return err
 	}
 	r.task = spec.task
 	if flags.explain {
-		return explainRun(h, spec)
+		if err := r.addTo(&spec); err != nil {
+			return err
+		}
+		return explainRun(spec)
 	}
 	// A reader that leaves, as head does, costs only the output. Ignoring the signal would pass that on to the agent.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	defer r.leave()
 	if err := r.enter(); err != nil {
+		return err
+	}
+	if err := r.addTo(&spec); err != nil {
 		return err
 	}
 	return runAndReport(r, spec)
@@ -235,7 +241,7 @@ func runAndReport(r *agentRun, spec runSpec) (err error) {
 	}
 	summary := t.summary(name, took)
 	log.add(activityNote, summary)
-	reportRun(result, false)
+	reportRun(spec, result, false)
 	if !spec.options.quiet {
 		fmt.Fprintln(os.Stderr, summary)
 	}

@@ -236,15 +236,15 @@ func TestARefusedPivotCountsAsNoNamespaces(t *testing.T) {
 
 func TestAHomeInsideAVisibleFolderStaysClosed(t *testing.T) {
 	for _, i := range []isolation{fullIsolation, weakerIsolation, seatbeltIsolation} {
-		host := &hostFacts{home: "/usr/home/me", kuleHome: "/usr/home/me/.kule"}
+		host := hostPaths{home: "/usr/home/me", kuleHome: "/usr/home/me/.kule", folder: "/usr/home/me/project", taskDir: "/usr/home/me/.kule/tasks/id"}
+		l := layOut(i, host, host.taskDir+"/runs/r", true)
+		p, proposed := newPlan(l, noNetwork), proposal{grants: l.grants}
 		for _, path := range []string{"/usr", "/usr/home/me/.pyenv"} {
-			host.grants = append(host.grants, grant{Host: path, Path: path, Access: accessRead})
+			proposed.grants = append(proposed.grants, grant{Host: path, Path: path, Access: accessRead})
 		}
-		p, places := &plan{Isolation: i, FilesDir: "/files"}, taskPlaces{"id", "/usr/home/me/project", "/k/copy", "/k/home", "/k/tmp"}
-		p.place(places, host)
-		must(t, p.seal(places, host))
+		must(t, p.setGrants(host, proposed))
 		for path, want := range map[string]bool{"/usr/bin/sh": true, "/usr/home/me/.pyenv/bin": true, "/usr/home/me/.ssh/id": false} {
-			if got := p.reach(path, false, host.home, host.kuleHome).allowed; got != want {
+			if got := p.reach(path, false, host).allowed; got != want {
 				t.Errorf("%s: %s is within reach: %v", i, path, got)
 			}
 		}

@@ -12,32 +12,51 @@ import (
 	"strings"
 )
 
-// A survey gathers the host's facts for one run.
+// A survey looks at this computer for one run, and proposes grants.
 type survey struct {
-	hostFacts
-	folder   string
+	hostPaths
+	proposal
+	environ  []string // the user's variables
+	passed   []string // those that the user hands on
 	prefixes []string // toolchains already looked at
 	programs []string // where PATH leads
 	named    []string // paths that the user has opened
 	closed   []grant  // what kule itself would keep closed
 	notes    []string // each widening, to be said
 
-	privateSettings func() []grant // waits for findPrivateSettings
+	private <-chan []grant // from findPrivateSettings
+}
+
+// findHostPaths leaves the credentials to findCredentialPlaces, which takes longer.
+func findHostPaths(t *task) (hostPaths, error) {
+	user, err := userHome()
+	if user == "/" {
+		err = withHint(errors.New("HOME is /, and the task's own home cannot replace the whole system"), "export HOME=/path/to/your/home")
+	}
+	return hostPaths{home: user, kuleHome: t.home.dir, folder: t.folder, taskDir: t.dir()}, err
+}
+
+// findCredentialPlaces lists the credentialPlaces that exist, where their links lead.
+// It passes over links to what holds no secret, such as /dev/null or a store that every user can read.
+func findCredentialPlaces(home string) (found []credentialPlace) {
+	for pair := range slices.Chunk(strings.Fields(credentialPlaces), 2) {
+		usual := filepath.Join(home, pair[0])
+		if info, err := os.Stat(usual); err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+			continue
+		}
+		if real, err := filepath.EvalSymlinks(usual); err == nil && !within(home, real) && !within(real, "/nix/store") && !within(real, "/gnu/store") {
+			found = append(found, credentialPlace{real, pair[0], pair[1]})
+		}
+	}
+	return found
 }
 
 // surveyHost looks at the system and at the user's toolchains. program is the command's first word.
-func surveyHost(h *home, folder, program string) (*survey, error) {
-	user, err := userHome()
-	if err != nil {
-		return nil, err
-	}
-	if user == "/" {
-		return nil, withHint(errors.New("HOME is /, so the task's own home has nowhere to stand"), "export HOME=/path/to/your/home")
-	}
-	s := &survey{hostFacts: hostFacts{home: user, kuleHome: h.dir, environ: os.Environ()}, folder: folder}
+func surveyHost(h *home, paths hostPaths, program string) *survey {
 	private := make(chan []grant, 1)
-	go func() { private <- findPrivateSettings(h, folder) }()
-	s.privateSettings = func() []grant { return <-private }
+	go func() { private <- findPrivateSettings(h, paths.folder) }()
+	paths.credentials = findCredentialPlaces(paths.home)
+	s := &survey{hostPaths: paths, environ: os.Environ(), private: private}
 	if _, links, ok := s.follow(os.Getenv("HOME")); ok {
 		s.addLinks(links)
 	}
@@ -48,12 +67,12 @@ func surveyHost(h *home, folder, program string) (*survey, error) {
 		s.add(path, accessDevice, "harmless device")
 	}
 	s.findToolchains(program)
-	return s, nil
+	return s
 }
 
 // follow resolves path and lists the links on the way. It gives up at the
-// folder, whose links are not the user's word, and at kule's home.
-func (s *survey) follow(path string) (real string, links []hostLink, ok bool) {
+// folder and at kule's home, since a task may have made the links there.
+func (h hostPaths) follow(path string) (real string, links []hostLink, ok bool) {
 	const maxLinks = 40
 	real = "/"
 	for rest := path; rest != ""; {
@@ -63,7 +82,7 @@ func (s *survey) follow(path string) (real string, links []hostLink, ok bool) {
 		if next == real {
 			continue
 		}
-		if within(next, s.folder) || within(next, s.kuleHome) {
+		if within(next, h.folder) || within(next, h.kuleHome) {
 			return next, links, false
 		}
 		info, err := os.Lstat(next)
@@ -94,7 +113,7 @@ func (s *survey) addLinks(links []hostLink) {
 	}
 }
 
-// add grants a path that kule found by itself, if it exists and is not a place for everything.
+// add grants a path that kule found by itself, if it exists and is not too broad.
 func (s *survey) add(path string, a access, why string) (real string, ok bool) {
 	real, links, ok := s.follow(path)
 	if !ok || s.tooBroad(real) {
@@ -104,7 +123,7 @@ func (s *survey) add(path string, a access, why string) (real string, ok bool) {
 	return real, true
 }
 
-// addSystem grants a folder of the system's. If it exists, the run does not start without it.
+// addSystem grants a directory of the system's. If it exists, the run does not start without it.
 func (s *survey) addSystem(path string) {
 	if real, links, ok := s.follow(path); ok {
 		s.grant(grant{Host: real, Path: real, Access: accessRead, Why: "system"}, links)
@@ -122,28 +141,30 @@ func (s *survey) grant(g grant, links []hostLink) {
 func (s *survey) tooBroad(path string) bool {
 	shared := []string{".local", ".local/share", ".config", ".cache", "Library", "Desktop", "Documents", "Downloads"}
 	rest, inHome := strings.CutPrefix(path, s.home+"/")
-	// Two agents install themselves beside their logins.
-	installed := inHome && (within(rest, ".claude/local") || within(rest, ".codex/packages"))
-	return within(s.home, path) || inHome && slices.Contains(shared, rest) || credentialKind(path, s.home) != "" && !installed ||
+	return within(s.home, path) || inHome && slices.Contains(shared, rest) ||
+		slices.ContainsFunc(s.credentials, func(c credentialPlace) bool { return c.holds(path) }) ||
 		slices.Contains([]string{"/tmp", "/var", "/var/tmp", "/run", "/opt", "/srv", "/mnt", "/media", "/home", "/dev", "/proc"}, path)
 }
 
-// visible reports whether a grant so far shows path. The task's home stands over whatever holds the user's.
+// visible reports whether a grant so far shows path. A grant above the user's home does not show it.
 func (s *survey) visible(path string) bool {
 	g, ok := deepestGrant(s.grants, path)
 	return ok && (!within(path, s.home) || within(g.Path, s.home))
 }
 
-// keepClosed hides what kule found to close, except where the user has named it. Naming a folder above does not open it.
-func (s *survey) keepClosed(more []grant) error {
-	found := append(s.closed, more...)
-	s.closed = nil
-	for _, h := range found {
+// keepClosed hides what kule found to close, except where the user has named it. Naming a directory above does not open it.
+func (s *survey) keepClosed() error {
+	for _, c := range s.credentials {
+		if g, _ := deepestGrant(s.grants, c.path); g.Origin == automatic && s.visible(c.path) && !within(c.path, s.folder) {
+			s.closed = append(s.closed, grant{Host: c.path, Why: "credentials"})
+		}
+	}
+	for _, h := range slices.Concat(s.closed, <-s.private) {
 		if slices.Contains(s.named, h.Host) {
 			continue
 		}
 		if i := slices.IndexFunc(s.named, func(path string) bool { return within(path, h.Host) }); i >= 0 {
-			return withHint(fmt.Errorf("cannot open %s: %s is kept closed (%s)", s.named[i], h.Host, h.Why), "name that folder itself")
+			return withHint(fmt.Errorf("cannot open %s: %s is kept closed (%s)", s.named[i], h.Host, h.Why), "name that directory itself")
 		}
 		s.hidden = append(s.hidden, h)
 	}

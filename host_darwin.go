@@ -48,9 +48,8 @@ func (s *survey) addPlatform(p *plan) {
 	}
 }
 
-func (s *survey) shareTmp(p *plan) {
+func (s *survey) shareTmp() {
 	if tmp, links, ok := s.follow("/tmp"); ok {
-		p.Links = append(p.Links, links...)
-		p.Grants = append(p.Grants, grant{Host: tmp, Path: tmp, Access: accessWrite, Why: sharedTmp})
+		s.grant(grant{Host: tmp, Path: tmp, Access: accessWrite, Why: sharedTmp}, links)
 	}
 }

@@ -13,9 +13,9 @@ import (
 // sharedGitSettings matches the settings that a task gets.
 const sharedGitSettings = `^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile)|filter\.lfs\.(clean|smudge|process|required))$`
 
-// addGitIdentity stands in for git's system settings, so the task's own global ones stay writable.
+// addGitIdentity gives them as git's system settings, so the task's own global ones stay writable.
 // Git is asked once a task, and again when the user's settings change.
-func (s *survey) addGitIdentity(taskDir, filesDir string) {
+func (s *survey) addGitIdentity(filesDir string) {
 	var stamp []byte
 	config := os.Getenv("XDG_CONFIG_HOME")
 	if config == "" {
@@ -28,7 +28,7 @@ func (s *survey) addGitIdentity(taskDir, filesDir string) {
 	}
 	stamp = fmt.Appendf(nil, "# %s%s\n", sharedGitSettings, stamp)
 
-	cache := filepath.Join(taskDir, "gitconfig")
+	cache := filepath.Join(s.taskDir, "gitconfig")
 	data, _ := os.ReadFile(cache)
 	if !bytes.HasPrefix(data, stamp) {
 		data = append(stamp, s.askGitIdentity()...)
@@ -51,12 +51,8 @@ func (s *survey) addGitIdentity(taskDir, filesDir string) {
 
 func (s *survey) askGitIdentity() (config []byte) {
 	// In the real folder, so that includeIf picks the address meant for it.
-	git, err := hostCommand([]string{s.folder, s.kuleHome}, "git", "-C", s.folder, "config", "--null", "--get-regexp", sharedGitSettings)
-	if err != nil {
-		return nil
-	}
-	out, _ := git.Output() // it fails when none is set
-	for _, entry := range splitNul(string(out)) {
+	out, _ := gitForSettings(s.folder, s.kuleHome).output("", "config", "--null", "--get-regexp", sharedGitSettings) // it fails when none is set
+	for _, entry := range splitNul(out) {
 		if key, value, ok := strings.Cut(entry, "\n"); ok {
 			section, name, _ := strings.Cut(key, ".")
 			if sub, rest, ok := strings.Cut(name, "."); ok {

@@ -1,4 +1,4 @@
-// What a Linux system needs to show a task, and the system files that stand in for the host's.
+// What a Linux system needs to show a task, and the system files that it gets in place of the host's.
 
 package main
 
@@ -43,11 +43,11 @@ func (s *survey) addPlatform(p *plan) {
 	if p.ABI < abiResolveUnix {
 		s.hideListedSockets()
 	}
-	standIn := func(path string, data []byte) {
+	cover := func(path string, data []byte) {
 		s.files = append(s.files, planFile{Name: filepath.Base(path), Data: data, Over: path})
 	}
 	if passwd, changed := passwdWithUser(s.home); changed {
-		standIn("/etc/passwd", passwd)
+		cover("/etc/passwd", passwd)
 	}
 	if os.Geteuid() != 0 {
 		s.adoptSSHIncludes("/etc/ssh/ssh_config", 0)
@@ -55,13 +55,13 @@ func (s *survey) addPlatform(p *plan) {
 	if p.Network == openNetwork {
 		// It is often a link into /run.
 		if conf, err := os.ReadFile("/etc/resolv.conf"); err == nil {
-			standIn("/etc/resolv.conf", conf)
+			cover("/etc/resolv.conf", conf)
 		}
 		return
 	}
 	name, _ := os.Hostname()
-	standIn("/etc/resolv.conf", []byte("nameserver "+stubResolver+"\n"))
-	standIn("/etc/hosts", []byte("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 "+name+"\n"))
+	cover("/etc/resolv.conf", []byte("nameserver "+stubResolver+"\n"))
+	cover("/etc/hosts", []byte("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 "+name+"\n"))
 }
 
 // passwdWithUser makes sure that the user has an entry and that it names home.
@@ -83,7 +83,7 @@ func passwdWithUser(home string) (passwd []byte, changed bool) {
 	return append(entry, passwd...), !strings.ContainsAny(home, ":\n")
 }
 
-// adoptSSHIncludes stands a copy over each file that ssh's settings include. ssh stops at one
+// adoptSSHIncludes puts a copy over each file that ssh's settings include. ssh stops at one
 // that belongs to neither root nor the user, and in the user's namespace root's are nobody's.
 func (s *survey) adoptSSHIncludes(file string, depth int) {
 	const maxDepth = 4
@@ -110,7 +110,7 @@ func (s *survey) adoptSSHIncludes(file string, depth int) {
 	}
 }
 
-// hideChannels covers what leads to the host's programs from the folders that the user opened, as far as a short walk
+// hideChannels covers what leads to the host's programs from the directories that the user opened, as far as a short walk
 // finds it: FIFOs, which a read-only mount leaves writable, and sockets where Landlock cannot keep them out of reach.
 func (s *survey) hideChannels(sockets bool) {
 	const maxWalked = 5000
@@ -133,7 +133,7 @@ func (s *survey) hideChannels(sockets bool) {
 	}
 }
 
-// hideListedSockets covers the sockets in any granted folder. The kernel's list spares a walk, but has only the names that they were bound by.
+// hideListedSockets covers the sockets in any granted directory. The kernel's list spares a walk, but has only the names that they were bound by.
 func (s *survey) hideListedSockets() {
 	table, _ := os.ReadFile("/proc/net/unix")
 	var seen []string

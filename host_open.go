@@ -14,37 +14,9 @@ import (
 )
 
 // userPath reads a path that the user wrote.
-func (s *survey) userPath(path, base string) string { return resolvePath(path, s.home, base) }
+func (h hostPaths) userPath(path, base string) string { return resolvePath(path, h.home, base) }
 
-// checkOpenable refuses the paths that no flag or rule opens. real has no link in it.
-func (s *survey) checkOpenable(real string, a access) error {
-	switch {
-	case within(real, s.kuleHome), a == accessWrite && within(s.kuleHome, real) && !within(s.home, real):
-		return errors.New("kule's home is never opened to a task")
-	case within(real, s.folder):
-		return withHint(errors.New("that lies in the task's folder, of which the task has its own copy"), "for a link that leads out of the folder, name where it leads")
-	case within(s.home, real), real == "/tmp", real == "/dev", within(real, "/proc"):
-		return withHint(errors.New("the task has its own there, and the whole of yours is never opened"), "name the files or folders in it that are needed")
-	}
-	return nil
-}
-
-// reopening gives the options that would open what r keeps closed at path, or "".
-func (s *survey) reopening(r reach, path string) string {
-	if r.flag == "" || r.flag == "--gpu" {
-		return r.flag
-	}
-	wanted := accessRead
-	if r.flag == "--allow-write" {
-		wanted = accessWrite
-	}
-	if s.checkOpenable(path, wanted) != nil {
-		return ""
-	}
-	return r.flag + " " + shellQuote(path)
-}
-
-// open grants a path on the user's word. by is the flag or rule that asked.
+// open grants a path that the user has named. by is the flag or rule that asked.
 func (s *survey) open(path string, a access, by string) error {
 	real, links, _ := s.follow(path)
 	err := fs.ErrNotExist
@@ -61,7 +33,7 @@ func (s *survey) open(path string, a access, by string) error {
 	if a == accessWrite {
 		s.grants = slices.DeleteFunc(s.grants, func(g grant) bool { return g.Optional && within(g.Host, real) })
 	}
-	s.grants = append(s.grants, grant{Host: real, Path: real, Access: a, Why: by})
+	s.grants = append(s.grants, grant{Host: real, Path: real, Access: a, Why: by, Origin: fromUser})
 	s.named = append(s.named, real)
 	s.notes = append(s.notes, s.describeOpening(real, a, by))
 	return nil
@@ -78,17 +50,13 @@ func (s *survey) describeOpening(real string, a access, by string) string {
 	if a == accessRead && isDevicePath(real) {
 		note += "; a device itself may need --allow-write"
 	}
-	kind := findCredentials(s.home, func(place string) bool {
-		found, err := filepath.EvalSymlinks(place)
-		return err == nil && (within(real, found) || within(found, real))
-	})
-	if kind != "" {
-		note += "; warning: that holds credentials (" + kind + ")"
+	if i := slices.IndexFunc(s.credentials, func(c credentialPlace) bool { return within(real, c.path) || within(c.path, real) }); i >= 0 {
+		note += "; warning: that holds credentials (" + s.credentials[i].kind + ")"
 	}
 	return note
 }
 
-// close hides a path on the user's word. One in the folder may exist in the copy alone.
+// close hides a path that the user has named. One in the folder may exist in the copy alone.
 func (s *survey) close(path, why, copyDir string) error {
 	real, err := filepath.EvalSymlinks(path)
 	if rest, inFolder := strings.CutPrefix(path, s.folder+"/"); err != nil && inFolder && treeHas(copyDir, rest) {
@@ -100,7 +68,7 @@ func (s *survey) close(path, why, copyDir string) error {
 	return nil
 }
 
-// A accessRequest is one path or variable that a rule or a flag opens or closes.
+// An accessRequest is one path or variable that a rule or a flag opens or closes.
 type accessRequest struct {
 	kind        effectKind
 	verdict     verdict
@@ -109,45 +77,45 @@ type accessRequest struct {
 }
 
 // accessRequests gives the lasting ones of the policy files, then this run's. What closes comes last, and so wins.
-func accessRequests(p *policy, o runOptions) (wishes []accessRequest) {
+func accessRequests(p *policy, o runOptions) (requests []accessRequest) {
 	for _, r := range slices.Concat(p.user, p.folder) {
 		for _, operand := range r.operands {
-			wishes = append(wishes, accessRequest{r.kinds[0], r.verdict, operand, r.rule, false})
+			requests = append(requests, accessRequest{r.kinds[0], r.verdict, operand, r.rule, false})
 		}
 	}
 	addFlag := func(flag string, v verdict, kind effectKind, operands []string) {
 		for _, operand := range operands {
-			wishes = append(wishes, accessRequest{kind, v, operand, flag, true})
+			requests = append(requests, accessRequest{kind, v, operand, flag, true})
 		}
 	}
 	addFlag("--reveal", pass, fsRead, o.reveal)
 	addFlag("--allow-write", pass, fsWrite, o.allowWrite)
 	addFlag("--pass-env", pass, envPass, o.passEnv)
 	addFlag("--hide", deny, fsRead, o.hide)
-	slices.SortStableFunc(wishes, func(a, b accessRequest) int { return cmp.Compare(a.verdict, b.verdict) })
-	return wishes
+	slices.SortStableFunc(requests, func(a, b accessRequest) int { return cmp.Compare(a.verdict, b.verdict) })
+	return requests
 }
 
-func (s *survey) applyRequests(wishes []accessRequest, copyDir string) error {
-	for _, w := range wishes {
+func (s *survey) applyRequests(requests []accessRequest, copyDir string) error {
+	for _, r := range requests {
 		base := s.folder
-		if w.fromFlag {
+		if r.fromFlag {
 			base, _ = realPath(".")
 		}
-		path := s.userPath(w.operand, base)
+		path := s.userPath(r.operand, base)
 		var err error
 		switch {
-		case w.kind == envPass:
-			s.passVariable(w.operand, w.verdict, w.by)
-		case w.verdict == deny:
-			err = s.close(path, w.by, copyDir)
-		case w.kind == fsRead:
-			err = s.open(path, accessRead, w.by)
+		case r.kind == envPass:
+			s.passVariable(r.operand, r.verdict, r.by)
+		case r.verdict == deny:
+			err = s.close(path, r.by, copyDir)
+		case r.kind == fsRead:
+			err = s.open(path, accessRead, r.by)
 		default:
-			err = s.open(path, accessWrite, w.by)
+			err = s.open(path, accessWrite, r.by)
 		}
 		// A lasting rule may name what is only sometimes there.
-		if err != nil && (w.fromFlag || !isMissing(err) && !within(path, s.folder)) {
+		if err != nil && (r.fromFlag || !isMissing(err) && !within(path, s.folder)) {
 			return err
 		}
 	}

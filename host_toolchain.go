@@ -11,11 +11,11 @@ import (
 	"strings"
 )
 
-// toolchainVariables each name a folder that holds one toolchain and nothing else.
+// toolchainVariables each name a directory that holds one toolchain and nothing else.
 const toolchainVariables = `GOROOT JAVA_HOME DOTNET_ROOT ANDROID_HOME CONDA_PREFIX RUSTUP_HOME PYENV_ROOT RBENV_ROOT
 	ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR VOLTA_HOME`
 
-// toolchainSecrets are where a toolchain's folder may keep a login.
+// toolchainSecrets are where a toolchain's directory may keep a login.
 const toolchainSecrets = `credentials credentials.toml .npmrc etc/npmrc .netrc .env pip.conf .condarc .git/config var/postgres var/mysql`
 
 // toolchainCaches are where a toolchain's directory may hold the packages of the user's other projects: Go's, cargo's and conda's.
@@ -48,7 +48,7 @@ func (s *survey) findToolchains(program string) {
 			program, found = dir+"/"+program, true
 		}
 	}
-	// System folders are too big to search for links, so the command's own is followed here.
+	// System directories are too big to search for links, so the command's own is followed here.
 	if dir, _, ok := s.follow(filepath.Dir(program)); ok && s.visible(dir) {
 		s.addProgram(program)
 	}
@@ -79,7 +79,7 @@ func (s *survey) closeCaches() {
 	}
 }
 
-// addWhole grants a folder that is one toolchain, without its credential files.
+// addWhole grants a directory that is one toolchain, without its credential files.
 func (s *survey) addWhole(dir, why string) (string, bool) {
 	real, ok := s.add(dir, accessRead, why)
 	if ok && !slices.Contains(s.prefixes, real) {
@@ -116,7 +116,7 @@ func isProgramDir(dir string) bool {
 	return slices.Contains([]string{"bin", "sbin", "shims", ".bin"}, filepath.Base(dir))
 }
 
-// addPrefix grants a folder of programs and what they need from beside it.
+// addPrefix grants a directory of programs and what they need from beside it.
 func (s *survey) addPrefix(bin string) {
 	const why = "toolchain on PATH"
 	prefix := filepath.Dir(bin)

@@ -34,7 +34,7 @@ func probeIsolation(h *home) (isolationReport, error) {
 	}
 
 	namespaces := presentLayer("namespaces", "the task has its own root, processes, network and IPC")
-	if err := tryNamespaces(); err != nil {
+	if err := tryNamespaces(noNetwork); err != nil {
 		namespaces = missingLayer(namespaces.Name, err.Error(), namespaceFixes(err)...)
 		namespaces.Exposes = weakerGaps(abi, canBroker())
 		if !s.AcceptWeaker {
@@ -54,7 +54,7 @@ func probeIsolation(h *home) (isolationReport, error) {
 		sockets.Detail = "closed altogether, the task's own too, until Linux 7.1"
 	default:
 		sockets.Detail = "mounts hide those that exist when a command starts"
-		sockets.Exposes = []string{"a socket made later in a folder that the task can see, until Linux 7.1"}
+		sockets.Exposes = []string{"a socket made later in a directory that the task can see, until Linux 7.1"}
 		if abi < abiScopes {
 			sockets.Detail += "; with --open-network they are closed altogether, until Linux 6.12"
 		}
@@ -71,13 +71,13 @@ func probeIsolation(h *home) (isolationReport, error) {
 	return report, nil
 }
 
-func tryNamespaces() error {
+func tryNamespaces(network networkMode) error {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer null.Close()
-	box, err := startSandbox(fullIsolation, noNetwork, [3]*os.File{null, null, null})
+	box, err := startSandbox(fullIsolation, network, [3]*os.File{null, null, null})
 	if err != nil {
 		return err
 	}

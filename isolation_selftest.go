@@ -180,10 +180,7 @@ func (s *selfTest) check(c selfCheck) (problem string, err error) {
 	result, err := runTask(context.Background(), s.task.home, runSpec{
 		task: s.task, argv: argv, stdio: [3]*os.File{s.null, s.null, s.null}, notes: io.Discard,
 		options: runOptions{network: s.network, timeout: time.Minute, quiet: true},
-		prepare: func(p *plan, _ *survey) error {
-			p.Grants = append(p.Grants, grant{Host: s.self, Path: s.self, Access: accessRead, Why: "the probe"})
-			return nil
-		},
+		extra:   runExtras{proposal: proposal{grants: []grant{{Host: s.self, Path: s.self, Access: accessRead, Why: "the probe", Origin: fromUser}}}},
 	})
 	switch {
 	case err != nil:

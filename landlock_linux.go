@@ -55,7 +55,7 @@ func landlockRuleset(p *plan) (ruleset, error) {
 		if rights == 0 {
 			continue
 		}
-		if failed := r.allowAround(g.Path, rights, p.landlockGaps(g), !g.Own); failed != nil && !g.Optional {
+		if failed := r.allowAround(g.Path, rights, p.landlockGaps(g), !g.own()); failed != nil && !g.Optional {
 			err = errors.Join(err, fmt.Errorf("%s: %w", g.Path, failed))
 		}
 	}

@@ -93,7 +93,7 @@ func (r *taskRoot) mountCovers() error {
 		if f.Over == "" {
 			continue
 		}
-		if g, _ := deepestGrant(r.plan.Grants, f.Over); g.Access == accessHidden {
+		if g, _ := r.plan.grantAt(f.Over); g.Access == accessHidden {
 			continue
 		}
 		if err := r.cover(f.Over, mountedFilesDir+"/"+f.Name); err != nil && !isMissing(err) {
@@ -248,7 +248,7 @@ func (r *taskRoot) create(taskPath string, make func(dir int, name string) error
 	if fits(dir, name) {
 		return nil
 	}
-	if above, ok := deepestGrant(r.plan.Grants, path.Clean(parent)); !ok || !above.Own || above.Path == r.plan.Copy {
+	if above, ok := r.plan.grantAt(path.Clean(parent)); !ok || !above.own() || above.Path == r.plan.Copy {
 		return unix.EEXIST
 	}
 	if err := unix.Renameat(dir, name, dir, name+".moved-"+randomID()); err != nil {

@@ -39,15 +39,26 @@ const (
 	accessScratch access = "scratch" // empty, writable and gone after the run; needs mounts
 )
 
+// An origin says who asked for a grant. The plan's check allows each a different set of paths.
+type origin string
+
+const (
+	automatic origin = ""     // kule found that programs need it
+	fromUser  origin = "user" // an option or a rule names it
+	taskOwn   origin = "task" // it is the task's own, so hiding a host path leaves it in place
+)
+
 // A grant gives access to one path and all below it. The deepest grant counts.
 type grant struct {
 	Host     string // with no link in it
 	Path     string // where the task sees it
 	Access   access
 	Why      string
-	Own      bool // it belongs to the task, so hiding a host path leaves it in place
+	Origin   origin
 	Optional bool // the run goes on without it
 }
+
+func (g grant) own() bool { return g.Origin == taskOwn }
 
 // A hostLink is a symbolic link on the way to a granted path, which the task needs too.
 type hostLink struct{ Path, Target string }
@@ -56,7 +67,7 @@ type hostLink struct{ Path, Target string }
 type planFile struct {
 	Name     string
 	Data     []byte
-	Over     string // with mounts, a system file that it stands in for
+	Over     string // with mounts, a system file that it covers
 	Variable string // one that is set to its path
 }
 
@@ -87,46 +98,65 @@ type plan struct {
 	Env  []string
 }
 
-// taskPlaces are a task's folders on the host. With no home and tmp, the run gets empty ones.
-type taskPlaces struct{ id, folder, copy, home, tmp string }
-
-// hostFacts are what was found on this computer for one run.
-type hostFacts struct {
-	home, kuleHome string
-	environ        []string
-	grants         []grant // system folders, toolchains, devices, and what the user opened
-	links          []hostLink
-	hidden         []grant // what must stay closed inside those
-	files          []planFile
-	env            []string // variables that the toolchains need
-	passed         []string // variables that the user hands on
+// A layout says how a run is isolated, and where it finds the task's own directories.
+type layout struct {
+	isolation              isolation
+	copy, home, tmp, files string  // as the task sees them
+	grants                 []grant // for those four
 }
 
-// place puts the task's own folders and the host's grants into the plan.
-func (p *plan) place(t taskPlaces, host *hostFacts) {
-	p.Copy, p.Home, p.Tmp = t.copy, t.home, t.tmp
-	if p.Isolation.mounts() {
-		p.Copy, p.Home, p.Tmp = t.folder, host.home, "/tmp"
+// layOut places the task's directories. A run that is not to keep its home and tmp gets empty ones.
+// Without mounts, those and the run's files lie in runDir.
+func layOut(i isolation, host hostPaths, runDir string, keeps bool) layout {
+	copyDir, home, tmp := host.taskDir+"/copy", host.taskDir+"/home", host.taskDir+"/tmp"
+	l := layout{isolation: i, copy: host.folder, home: host.home, tmp: "/tmp", files: mountedFilesDir}
+	if !i.mounts() {
+		if !keeps {
+			home, tmp = runDir+"/home", runDir+"/tmp"
+		}
+		l.copy, l.home, l.tmp, l.files = copyDir, home, tmp, runDir+"/files"
+	} else if !keeps {
+		home, tmp = "", ""
 	}
 	own := func(hostPath, taskPath, why string) {
-		g := grant{Host: hostPath, Path: taskPath, Access: accessWrite, Why: why, Own: true}
+		g := grant{Host: hostPath, Path: taskPath, Access: accessWrite, Why: why, Origin: taskOwn}
 		if hostPath == "" {
 			g.Access = accessScratch
 		}
-		p.Grants = append(p.Grants, g)
+		l.grants = append(l.grants, g)
 	}
-	own(t.tmp, p.Tmp, "the task's temporary files")
-	own(t.home, p.Home, "the task's home")
-	if p.Isolation.mounts() {
-		own(t.tmp, "/var/tmp", "the task's temporary files")
+	own(tmp, l.tmp, "the task's temporary files")
+	own(home, l.home, "the task's home")
+	if i.mounts() {
+		own(tmp, "/var/tmp", "the task's temporary files")
 		own("", "/dev/shm", "the run's shared memory")
+	} else {
+		l.grants = append(l.grants, grant{Host: l.files, Path: l.files, Access: accessRead, Why: "settings made for this run", Origin: taskOwn})
 	}
-	own(t.copy, p.Copy, "the task's copy")
-	p.Grants = append(p.Grants, host.grants...)
-	p.Links = append(p.Links, host.links...)
-	for _, f := range host.files {
+	own(copyDir, l.copy, "the task's copy")
+	return l
+}
+
+// newPlan starts a plan, which grants nothing until setGrants.
+func newPlan(l layout, network networkMode) *plan {
+	return &plan{Isolation: l.isolation, Network: network, Copy: l.copy, Home: l.home, Tmp: l.tmp, FilesDir: l.files}
+}
+
+// A proposal is what the host, the user's options or an agent would add to a plan.
+type proposal struct {
+	grants []grant
+	links  []hostLink
+	hidden []grant // host paths that must stay closed inside any grant
+	files  []planFile
+	env    []string
+}
+
+// add takes a proposal's files and variables. Its paths go through setGrants.
+func (p *plan) add(proposed proposal) {
+	for _, f := range proposed.files {
 		p.addFile(f)
 	}
+	p.setenv(proposed.env...)
 }
 
 // addFile gives the task a read-only file and returns its path there.
@@ -138,73 +168,77 @@ func (p *plan) addFile(f planFile) string {
 	return p.filePath(f)
 }
 
-// seal closes what no grant may open, and puts the grants in the order in which they apply.
-func (p *plan) seal(t taskPlaces, host *hostFacts) error {
-	p.hide(grant{Host: host.kuleHome, Why: "kule-home"})
-	if !p.Isolation.mounts() {
-		p.cover(grant{Host: host.home, Why: "home"}) // it may lie in /usr, and no home of the task's stands over it
-		p.hide(grant{Host: t.folder, Why: "the-real-folder"})
-		p.Grants = append(p.Grants, grant{Host: p.FilesDir, Path: p.FilesDir, Access: accessRead, Why: "settings made for this run", Own: true})
+// setGrants makes the plan's grants from those proposed, in the order in which they apply, and checks the result.
+// Nothing adds a grant afterwards.
+func (p *plan) setGrants(host hostPaths, proposed proposal) error {
+	p.Grants = slices.Clone(proposed.grants)
+	p.cover(grant{Host: host.kuleHome, Why: "kule-home"})
+	if !p.Isolation.mounts() { // with mounts, the task's own home and copy are in these places
+		p.cover(grant{Host: host.home, Why: "home"})
+		p.cover(grant{Host: host.folder, Why: "the-real-folder"})
 	}
-	for _, h := range host.hidden {
-		rest, inFolder := strings.CutPrefix(h.Host, t.folder+"/")
+	for _, h := range proposed.hidden {
+		rest, inFolder := strings.CutPrefix(h.Host, host.folder+"/")
 		switch {
-		case h.Host == t.folder:
+		case h.Host == host.folder:
 			return fmt.Errorf("cannot hide %s: it is the task's whole folder", h.Host)
 		case inFolder:
-			p.Grants = append(p.Grants, grant{Host: path.Join(t.copy, rest), Path: path.Join(p.Copy, rest), Access: accessHidden, Why: h.Why, Own: true})
+			p.Grants = append(p.Grants, grant{Host: path.Join(host.taskDir, "copy", rest), Path: path.Join(p.Copy, rest), Access: accessHidden, Why: h.Why, Origin: taskOwn})
 		default:
 			p.hide(h)
 		}
 	}
 	sortGrants(p.Grants)
+	p.dropRepeats()
+	if p.Isolation.mounts() {
+		p.pinHidden()
+	}
+	p.Links = slices.DeleteFunc(slices.Clone(proposed.links), func(l hostLink) bool {
+		above, ok := deepestGrant(p.Grants, l.Path)
+		return p.Isolation == weakerIsolation || ok && (!above.own() || above.Path == p.Copy)
+	})
+	return p.check(host)
+}
 
-	// What a grant above already gives would only cost a mount.
+// dropRepeats leaves out what a grant above already gives, which would only cost a mount.
+func (p *plan) dropRepeats() {
 	var needed []grant
 	for _, g := range p.Grants {
 		above, ok := deepestGrant(needed, g.Path)
-		same := ok && !g.Own && !above.Own && g.Host == g.Path && above.Access == g.Access
+		same := ok && !g.own() && (above.Origin == g.Origin || above.Origin == fromUser) && g.Host == g.Path && above.Access == g.Access
 		if !same && !(above.Access == accessHidden && g.Access == accessHidden) {
 			needed = append(needed, g)
 		}
 	}
 	p.Grants = needed
-	if p.Isolation.mounts() {
-		p.pinHidden()
-	}
-	p.Links = slices.DeleteFunc(p.Links, func(l hostLink) bool {
-		above, ok := deepestGrant(p.Grants, l.Path)
-		return p.Isolation == weakerIsolation || ok && (!above.Own || above.Path == p.Copy)
-	})
-	return nil
 }
 
 // hide takes away every grant of a host path, and covers it.
 func (p *plan) hide(h grant) {
-	p.Grants = slices.DeleteFunc(p.Grants, func(g grant) bool { return !g.Own && within(g.Host, h.Host) })
+	p.Grants = slices.DeleteFunc(p.Grants, func(g grant) bool { return !g.own() && within(g.Host, h.Host) })
 	p.cover(h)
 }
 
 // cover closes a host path wherever a grant above would show it.
 func (p *plan) cover(h grant) {
 	for _, g := range p.Grants {
-		if g.Own || g.Access == accessHidden || !within(h.Host, g.Host) {
+		if g.own() || g.Access == accessHidden || !within(h.Host, g.Host) {
 			continue
 		}
 		cover := grant{Host: h.Host, Path: path.Join(g.Path, strings.TrimPrefix(h.Host, g.Host)), Access: accessHidden, Why: h.Why, Optional: h.Optional}
-		if above, _ := deepestGrant(p.Grants, cover.Path); above.Own || above.Access == accessHidden {
+		if above, _ := deepestGrant(p.Grants, cover.Path); above.own() || above.Access == accessHidden {
 			continue
 		}
-		// The task's own folders need somewhere to stand.
-		if p.Isolation.mounts() && slices.ContainsFunc(p.Grants, func(o grant) bool { return o.Own && within(o.Path, cover.Path) }) {
-			cover.Host, cover.Access, cover.Own = "", accessScratch, true
+		// A hidden path can hold no mount points, so an empty directory covers one that has the task's own below it.
+		if p.Isolation.mounts() && slices.ContainsFunc(p.Grants, func(o grant) bool { return o.own() && within(o.Path, cover.Path) }) {
+			cover.Host, cover.Access, cover.Origin = "", accessScratch, taskOwn
 		}
 		p.Grants = append(p.Grants, cover)
 	}
 }
 
-// pinHidden makes a mount point of each writable folder above a hidden path.
-// Otherwise one run could rename such a folder, and the next would hide nothing.
+// pinHidden makes a mount point of each writable directory above a hidden path.
+// Otherwise one run could rename such a directory, and the next would hide nothing.
 func (p *plan) pinHidden() {
 	for _, h := range slices.Clone(p.Grants) {
 		for dir := path.Dir(h.Path); h.Access == accessHidden; dir = path.Dir(dir) {
@@ -239,7 +273,7 @@ func deepestGrant(grants []grant, taskPath string) (deepest grant, found bool) {
 // it inheritsAccess, in its mounts. An optional one, a socket or FIFO, is only covered.
 func (p *plan) gaps(g grant) (gaps []string) {
 	for _, h := range p.Grants {
-		if h.Access == accessHidden && !h.Optional && h.Own == g.Own && within(h.Path, g.Path) {
+		if h.Access == accessHidden && !h.Optional && h.own() == g.own() && within(h.Path, g.Path) {
 			gaps = append(gaps, h.Path)
 		}
 	}
@@ -270,3 +304,6 @@ func (p *plan) closesUnixSockets() bool {
 	}
 	return p.Isolation == fullIsolation && p.Network == openNetwork && p.ABI < abiScopes
 }
+
+// grantAt finds the grant that decides about a path in the task.
+func (p *plan) grantAt(taskPath string) (grant, bool) { return deepestGrant(p.Grants, taskPath) }

@@ -47,9 +47,9 @@ func (p *plan) addOptions(name, separator string, options ...string) {
 	p.setenv(name + "=" + strings.Join(options, separator))
 }
 
-// preloadInNode makes every Node program of the run start with code, from a file called name.
-func (p *plan) preloadInNode(name, code string) {
-	path := p.addFile(planFile{Name: name, Data: []byte(code)})
+// preloadInNode makes every Node program of the run start with the code in f.
+func (p *plan) preloadInNode(f planFile) {
+	path := p.addFile(f)
 	p.addOptions("NODE_OPTIONS", " ", `--require "`+strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(path)+`"`)
 }
 
@@ -58,12 +58,13 @@ func (p *plan) unsetenv(name string) {
 	p.Env = slices.DeleteFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, prefix) })
 }
 
-func (p *plan) setBaseEnv(t taskPlaces, host *hostFacts) {
+// setBaseEnv takes the harmless variables from the user's.
+func (p *plan) setBaseEnv(environ []string, folder string) {
 	harmless := strings.Fields(harmlessVariables)
-	for _, entry := range host.environ {
+	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
 		if name == "PATH" || name == "VIRTUAL_ENV" {
-			entry = name + "=" + movePaths(value, t.folder, p.Copy)
+			entry = name + "=" + movePaths(value, folder, p.Copy)
 		}
 		if slices.Contains(harmless, name) || isLocaleVariable(name) {
 			p.setenv(entry)
@@ -72,8 +73,7 @@ func (p *plan) setBaseEnv(t taskPlaces, host *hostFacts) {
 	if p.getenv("PATH") == "" {
 		p.setenv("PATH=/usr/local/bin:/usr/bin:/bin")
 	}
-	p.setenv(host.env...)
-	p.setenv("HOME="+p.Home, "TMPDIR="+p.Tmp, "PWD="+p.Dir, "KULE_TASK="+t.id)
+	p.setenv("HOME="+p.Home, "TMPDIR="+p.Tmp, "PWD="+p.Dir)
 }
 
 // isLocaleVariable names the categories, since ssh passes any LC_ variable and people carry tokens that way.

@@ -65,8 +65,8 @@ type reach struct {
 	flag    string // the option that would open it, if any can
 }
 
-// reach judges a path as the task names it. home and kuleHome are the user's.
-func (p *plan) reach(name string, write bool, home, kuleHome string) reach {
+// reach judges a path as the task names it.
+func (p *plan) reach(name string, write bool, host hostPaths) reach {
 	flag := "--reveal"
 	if write {
 		flag = "--allow-write"
@@ -75,13 +75,13 @@ func (p *plan) reach(name string, write bool, home, kuleHome string) reach {
 	switch {
 	case granted && g.Access == accessHidden:
 		return reach{why: g.Why}
-	case granted && g.Own && (within(g.Path, p.Copy) || !p.Isolation.mounts()) && (g.Access != accessRead || !write):
+	case granted && g.own() && (within(g.Path, p.Copy) || !p.Isolation.mounts()) && (g.Access != accessRead || !write):
 		return reach{allowed: true, why: g.Why}
-	case within(name, kuleHome):
+	case within(name, host.kuleHome):
 		return reach{why: "kule-home"}
 	case granted && g.Access == accessRead && write:
 		return reach{why: "read-only", flag: flag}
-	case granted && !g.Own:
+	case granted && !g.own():
 		return reach{allowed: true, why: g.Why}
 	case write && (within(name, "/proc/sys") || within(name, p.FilesDir)):
 		return reach{why: "read-only"}
@@ -90,8 +90,8 @@ func (p *plan) reach(name string, write bool, home, kuleHome string) reach {
 	case within(name, "/dev/dri"), strings.HasPrefix(name, "/dev/nvidia"), name == "/dev/kfd":
 		return reach{why: "gpu", flag: "--gpu"}
 	}
-	r := reach{own: granted, why: credentialKind(name, home), flag: flag}
-	if r.why == "" && within(name, home) {
+	r := reach{own: granted, why: findCredentials(host.home, func(place string) bool { return within(name, place) }), flag: flag}
+	if r.why == "" && within(name, host.home) {
 		r.why = "home"
 	} else if r.why == "" {
 		r.why = "outside-the-task"
@@ -99,25 +99,22 @@ func (p *plan) reach(name string, write bool, home, kuleHome string) reach {
 	return r
 }
 
-// credentialPlaces pairs a path in the user's home with a word for what it holds.
-const credentialPlaces = `.ssh ssh  .gnupg gnupg  .aws aws  .azure azure  .config/gcloud gcloud  .kube kubernetes
-	.docker docker  .config/gh github  .git-credentials git  .config/git/credentials git  .netrc netrc  .npmrc npm
-	.pypirc pypi  .cargo/credentials.toml cargo  .cargo/credentials cargo  .gem/credentials rubygems  .m2/settings.xml maven
-	.gradle/gradle.properties gradle  .pgpass postgres  .terraform.d terraform  .password-store passwords
-	.local/share/keyrings keyring  Library/Keychains keychain  .mozilla browser  .config/google-chrome browser
-	.config/chromium browser  .claude agent  .claude.json agent  .codex agent  .gemini agent  .local/share/opencode agent`
-
-// credentialKind names the credentials that a path is part of, or "" for none known.
-func credentialKind(name, home string) string {
-	return findCredentials(home, func(place string) bool { return within(name, place) })
+// leadsToGrant reports whether a path in the task is a grant, or a directory on the way to one.
+func (p *plan) leadsToGrant(name string) bool {
+	return slices.ContainsFunc(p.Grants, func(g grant) bool { return g.Access != accessHidden && within(g.Path, name) })
 }
 
-// findCredentials gives the word for the first known place that match accepts.
-func findCredentials(home string, match func(place string) bool) string {
-	for pair := range slices.Chunk(strings.Fields(credentialPlaces), 2) {
-		if match(path.Join(home, pair[0])) {
-			return pair[1]
-		}
+// optionToOpen gives the option that would open what r keeps closed at a host path, or "".
+func (h hostPaths) optionToOpen(r reach, name string) string {
+	if r.flag == "" || r.flag == "--gpu" {
+		return r.flag
 	}
-	return ""
+	wanted := accessRead
+	if r.flag == "--allow-write" {
+		wanted = accessWrite
+	}
+	if h.checkOpenable(name, wanted) != nil {
+		return ""
+	}
+	return r.flag + " " + shellQuote(name)
 }

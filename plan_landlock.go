@@ -10,7 +10,7 @@ const (
 	abiResolveUnix = 9
 )
 
-// Rights on files and folders.
+// Rights on files and directories.
 const (
 	landlockExecute uint64 = 1 << iota
 	landlockWriteFile
@@ -30,7 +30,7 @@ const (
 	landlockIoctlDev
 	landlockResolveUnix
 
-	// landlockFileRights are all that a rule on something other than a folder may name.
+	// landlockFileRights are all that a rule on something other than a directory may name.
 	landlockFileRights = landlockExecute | landlockWriteFile | landlockReadFile | landlockTruncate | landlockIoctlDev | landlockResolveUnix
 )
 

@@ -103,8 +103,9 @@ func (s seatbeltProfile) arguments() []string {
 	return append(args, "--")
 }
 
-// seatbelt renders a sealed plan, in which a grant comes after those above it.
-func (p *plan) seatbelt() seatbeltProfile {
+// seatbelt renders a checked plan, in which a grant comes after those above it.
+// terminal is the run's own, which the supervisor made, or "".
+func (p *plan) seatbelt(terminal string) seatbeltProfile {
 	s := seatbeltProfile{text: seatbeltBase}
 	if p.GPU {
 		s.text += seatbeltGPU
@@ -114,6 +115,9 @@ func (p *plan) seatbelt() seatbeltProfile {
 	for i, g := range p.Grants {
 		above, _ := deepestGrant(p.Grants[:i], g.Path)
 		s.grant(g, above)
+	}
+	if terminal != "" {
+		s.grant(grant{Path: terminal, Access: accessDevice}, grant{})
 	}
 	p.seatbeltWays(&s)
 	s.text = strings.ReplaceAll(s.text+seatbeltEnd, "TAG)", `(with message "`+p.Tag+`"))`)
@@ -155,24 +159,24 @@ func (s *seatbeltProfile) grant(g, above grant) {
 	case accessWrite:
 		s.add("(allow %s %s %s)", seatbeltRead, seatbeltWrite, tree)
 		if g.Why == sharedTmp {
-			// A socket that was linked or moved into the task's own folders, alone or with its folder, could be reached there.
+			// A socket that was linked or moved into the task's own directories, alone or with its parent, could be reached there.
 			s.add("(deny file-write-unlink (require-all %s (require-any (vnode-type SOCKET) (vnode-type DIRECTORY))) TAG)", tree)
 		} else {
 			s.add("(allow file-link %s)", tree)
 		}
-		if g.Own {
+		if g.own() {
 			sockets("allow", "")
 		}
 	default:
 		s.add("(deny %s %s file-link file-ioctl %s TAG)", seatbeltRead, seatbeltWrite, tree)
-		if g.Own {
+		if g.own() {
 			sockets("deny", " TAG")
 		}
 	}
 }
 
-// seatbeltWays lets the task follow the folders and links that lead to its grants. It also holds the grants and
-// those folders in place: rules go by path, so renaming one would take a hidden file out from under its rule.
+// seatbeltWays lets the task follow the directories and links that lead to its grants. It also holds the grants and
+// those directories in place: rules go by path, so renaming one would take a hidden file out from under its rule.
 func (p *plan) seatbeltWays(s *seatbeltProfile) {
 	var ways, fixed []string
 	for _, g := range p.Grants {
@@ -195,7 +199,7 @@ func (p *plan) seatbeltWays(s *seatbeltProfile) {
 	}
 }
 
-// appendWay adds name and the folders above it, each once.
+// appendWay adds name and the directories above it, each once.
 func appendWay(list []string, name string) []string {
 	for ; name != path.Dir(name) && !slices.Contains(list, name); name = path.Dir(name) {
 		list = append(list, name)

@@ -4,8 +4,11 @@ package main
 
 import (
 	"encoding/binary"
+	"math/rand/v2"
+	"path"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"testing/quick"
 
@@ -107,9 +110,95 @@ func TestLandlockGoesAroundHiddenPathsAndOpensNoSocket(t *testing.T) {
 		}
 	}
 	p := &plan{Isolation: weakerIsolation, Grants: []grant{
-		{Path: "/a", Access: accessWrite}, {Path: "/a/kule", Access: accessHidden}, {Path: "/a/kule/copy", Access: accessWrite, Own: true}, {Path: "/ab", Access: accessHidden},
+		{Path: "/a", Access: accessWrite}, {Path: "/a/kule", Access: accessHidden}, {Path: "/a/kule/copy", Access: accessWrite, Origin: taskOwn}, {Path: "/ab", Access: accessHidden},
 	}}
 	if above, below := p.landlockGaps(p.Grants[0]), p.landlockGaps(p.Grants[2]); !slices.Equal(above, []string{"/a/kule"}) || below != nil {
 		t.Errorf("gaps: %q and %q", above, below)
+	}
+}
+
+// The oracle follows the task's view path by path, and shares no code with the check.
+func TestNoProposalOpensWhatMustStayClosed(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(1, 2))
+	passed, refused := 0, 0
+	for range 30_000 {
+		home := pick(random, "/home/me", "/usr/home/me", "/tmp/me")
+		host := hostPaths{home: home, kuleHome: pick(random, home+"/.kule", "/var/kule"), folder: pick(random, home+"/src/app", "/srv/app")}
+		host.taskDir = host.kuleHome + "/tasks/mine"
+		keys := pick(random, home+"/.ssh", "/usr/local/keys")
+		host.credentials = []credentialPlace{{keys, ".ssh", "ssh"}, {home + "/.claude", ".claude", "agent"}}
+		// What is closed to all, then what only the user can open.
+		closed := []string{host.kuleHome + "/secrets", host.taskDir + "/task.json", host.taskDir + "/agents/a/lock", host.taskDir + "/runs/r.json",
+			host.kuleHome + "/tasks/other/copy/file", host.folder + "/file", home + "/never-named"}
+		credentials := []string{keys + "/id", home + "/.claude/login"}
+		paths := []string{"/", "/tmp", home + "/.claude/local", home + "/.pyenv", host.taskDir + "/copy", host.taskDir + "/copy/..",
+			host.taskDir + "/agents/a/state", host.kuleHome + "/agent-settings/a", "", "usr"}
+		for _, name := range slices.Concat(closed[:6], credentials) {
+			for ; name != "/"; name = path.Dir(name) {
+				paths = append(paths, name)
+			}
+		}
+
+		l := layOut(pick(random, fullIsolation, weakerIsolation, seatbeltIsolation), host, host.taskDir+"/runs/r", random.IntN(2) == 0)
+		proposed := proposal{grants: l.grants}
+		for range 1 + random.IntN(3) {
+			g := grant{Host: pick(random, paths...), Origin: pick(random, automatic, automatic, fromUser, taskOwn),
+				Access: pick(random, accessRead, accessRead, accessWrite, accessDevice, accessHidden, accessScratch)}
+			if g.Path = g.Host; l.isolation.mounts() && random.IntN(4) == 0 {
+				g.Path = pick(random, "/mnt/x", "/usr", home, host.folder+"/sub")
+			}
+			proposed.grants = append(proposed.grants, g)
+		}
+		if random.IntN(3) == 0 {
+			proposed.hidden = []grant{{Host: pick(random, keys, home+"/.claude", host.folder+"/file")}}
+		}
+		p := newPlan(l, noNetwork)
+		if p.setGrants(host, proposed) != nil {
+			refused++
+			continue
+		}
+		passed++
+		for _, file := range slices.Concat(closed, credentials) {
+			for i, g := range p.Grants {
+				rest, holds := strings.CutPrefix(file+"/", strings.TrimSuffix(path.Clean(g.Host), "/")+"/")
+				seenAt := path.Join(g.Path, rest) + "/"
+				covered := slices.ContainsFunc(p.Grants[i+1:], func(later grant) bool { return strings.HasPrefix(seenAt, strings.TrimSuffix(later.Path, "/")+"/") })
+				named := slices.Contains(credentials, file) && slices.ContainsFunc(proposed.grants, func(by grant) bool {
+					return by.Origin == fromUser && (by.Host == "/" || strings.HasPrefix(file+"/", by.Host+"/"))
+				})
+				if holds && g.Host != "" && g.Access != accessHidden && !covered && !named {
+					t.Fatalf("%s is open through %+v\nproposed: %+v", file, g, proposed)
+				}
+			}
+		}
+	}
+	if passed < 3000 || refused < 3000 {
+		t.Errorf("%d plans passed and %d were refused, which tests too little", passed, refused)
+	}
+}
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func TestTheCheckLetsThroughWhatIsMeant(t *testing.T) {
+	t.Parallel()
+	host := hostPaths{home: "/h", kuleHome: "/h/.kule", folder: "/app", taskDir: "/h/.kule/tasks/a",
+		credentials: []credentialPlace{{"/h/.ssh", ".ssh", "ssh"}, {"/h/.claude", ".claude", "agent"}}}
+	for g, refusal := range map[grant]string{
+		{Host: "/h/.ssh", Origin: fromUser}:                       "",
+		{Host: "/h/.claude/local"}:                                "",
+		{Host: "/h/.kule/agent-settings/x/file", Origin: taskOwn}: "",
+		{Host: "/h/.ssh/id"}:                                      "the credentials in /h/.ssh",
+		{Host: "/h", Origin: fromUser}:                            "your whole home",
+		{Host: "/app/.git", Origin: fromUser}:                     "the real folder",
+		{Host: "/h/.kule/tasks/a/copy", Origin: fromUser}:         "kule's home",
+		{Host: "/h/.kule/tasks/b/copy", Origin: taskOwn}:          "not its own",
+	} {
+		g.Path, g.Access = "/mnt/x", accessRead
+		l := layOut(fullIsolation, host, "", true)
+		err := newPlan(l, noNetwork).setGrants(host, proposal{grants: append(l.grants, g)})
+		if (err == nil) != (refusal == "") || err != nil && !strings.Contains(err.Error(), refusal) {
+			t.Errorf("%+v: %v", g, err)
+		}
 	}
 }

@@ -1,4 +1,10 @@
-// One run: a command in a task, from its options to its exit code.
+// One run: a command in a task, from its options to its exit code. Its stages are:
+//
+//  1. prepare   choose the isolation and start the supervisor; meanwhile look at the host and start the proxy
+//  2. makePlan  gather all that is proposed into the plan, and check it (run_plan.go)
+//  3. register  let other kule processes see the run
+//  4. enforce   hand the supervisor the plan, write the run's files, and connect its network to the proxy
+//  5. execute   start the command, and pass signals on until it ends
 
 package main
 
@@ -10,7 +16,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -38,52 +43,62 @@ type runSpec struct {
 	notes   io.Writer // where kule's own lines go; stderr by default
 	label   string    // what others are told is running; the command by default
 
-	rules   []rule   // grants for this run alone
-	secrets []secret // beside the folder's; one of the same name replaces the folder's
-	// prepare adds to the plan, when the task's places and variables are in it and before it is sealed.
-	prepare func(p *plan, s *survey) error
+	layout layout // from chooseLayout, where the extras depend on it
+	extra  runExtras
+
 	// interruptStops makes SIGINT, SIGTERM and SIGHUP end the whole run instead of being passed on.
 	interruptStops bool
 	// helper is for kule's own use of a program: an empty home, none of the user's rules, and no signals.
 	helper bool
 }
 
+// runExtras are what a caller adds to one run.
+type runExtras struct {
+	proposal
+	programs     []string   // granted with what they need, as if they were on PATH
+	nodePreloads []planFile // code that every Node program starts with
+	rules        []rule     // connections that pass
+	secrets      []secret   // beside the folder's; one of the same name replaces the folder's
+}
+
 type run struct {
 	runSpec
 	platformRun
-	home       *home
-	plan       *plan
-	survey     *survey
-	box        *sandbox
-	awaitWalls func() error // until the supervisor has its namespaces
-	registries registries
-	policy     func() (*policy, error)
-	proxy      *proxy
-	questions  *questions
-	record     *runRecord
-	refusals   refusals
-	cleanups   []func()
+	survey   *survey
+	network  runNetwork
+	plan     *plan
+	box      *sandbox
+	servers  serverList
+	refusals refusals
+	cleanups []func()
 }
 
 // A runResult is how a run ended.
 type runResult struct {
-	code int // the command's own, 128+signal, or exitTimedOut
-	run  *run
+	code     int // the command's own, 128+signal, or exitTimedOut
+	refusals refusals
+	proxy    *proxy // closed; nil if the run had none
+	tty      *terminalRelay
 }
 
 var errTimedOut = errors.New("timed out")
 
 // runTask runs spec to its end. An error means that kule failed, or that the command could not start.
-func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
-	r := newRun(h, spec)
-	defer r.close()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	if err := r.prepareRun(); err != nil {
+func runTask(ctx context.Context, _ *home, spec runSpec) (runResult, error) {
+	r := &run{runSpec: spec}
+	code, err := r.runStages(ctx)
+	r.close()
+	if err != nil {
 		return runResult{}, err
 	}
-	if err := r.occupyTask(); err != nil {
-		return runResult{}, err
+	return runResult{code, r.refusals, r.network.proxy, r.box.tty}, nil
+}
+
+func (r *run) runStages(ctx context.Context) (code int, err error) {
+	for _, stage := range []func() error{r.prepare, r.makePlan, r.register} {
+		if err := stage(); err != nil {
+			return 0, err
+		}
 	}
 	r.box.enforce(r.plan)
 	signals := make(chan os.Signal, 16)
@@ -92,47 +107,28 @@ func runTask(ctx context.Context, h *home, spec runSpec) (runResult, error) {
 		ctx, release = catchSignals(ctx, signals, r.interruptStops)
 		defer func() { go release() }() // each signal is a round trip to another thread
 	}
-	if err := r.furnish(); err != nil {
-		return runResult{}, err
+	if err := r.awaitSandbox(); err != nil {
+		return 0, err
 	}
-	for _, note := range r.survey.notes {
-		printNote(r.notes, note)
+	if err := r.writeFiles(); err != nil {
+		return 0, stepError("write the run's settings", err)
 	}
-	if !r.helper {
-		r.poll()
-		r.keepPolling(stop)
+	if err := r.connect(); err != nil {
+		return 0, stepError("set up the task's network", err)
 	}
-	if r.options.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, r.options.timeout, errTimedOut)
-		defer cancel()
-	}
-	code, err := r.box.run(ctx, signals, r.watch)
-	if context.Cause(ctx) == errTimedOut {
-		code = exitTimedOut
-		printError(r.notes, fmt.Errorf("the run was ended after %v (--timeout)", r.options.timeout))
-	}
-	return runResult{code, r}, err
+	return r.execute(ctx, signals)
 }
 
 // planRun makes the plan that runTask would enforce, and runs nothing.
-func planRun(h *home, spec runSpec) (*run, error) {
-	r := newRun(h, spec)
+func planRun(spec runSpec) (*plan, hostPaths, error) {
+	r := &run{runSpec: spec}
 	defer r.close()
-	if err := r.prepareRun(); err != nil {
-		return nil, err
+	for _, stage := range []func() error{r.prepare, r.makePlan, r.awaitSandbox} {
+		if err := stage(); err != nil {
+			return nil, hostPaths{}, err
+		}
 	}
-	return r, r.awaitWalls()
-}
-
-func newRun(h *home, spec runSpec) *run {
-	r := &run{runSpec: spec, home: h}
-	if r.notes == nil {
-		r.notes = os.Stderr
-	}
-	o := spec.options
-	r.plan = &plan{Isolation: bestIsolation, Network: o.network, GPU: o.gpu, Trace: o.trace, Argv: spec.argv}
-	return r
+	return r.plan, r.survey.hostPaths, nil
 }
 
 func (r *run) onClose(cleanup func()) { r.cleanups = append(r.cleanups, cleanup) }
@@ -146,77 +142,40 @@ func (r *run) close() {
 	}
 }
 
-// prepareRun starts the supervisor first, so that its start-up passes while kule reads and plans.
-func (r *run) prepareRun() error {
+// prepare starts the supervisor early, so that its start-up passes while kule reads and plans.
+func (r *run) prepare() (err error) {
+	if r.notes == nil {
+		r.notes = os.Stderr
+	}
 	for _, f := range r.stdio {
-		if err := r.guardStream(f); err != nil {
+		restore, err := guardStream(f, r.notes)
+		if err != nil {
+			return err
+		}
+		r.onClose(restore)
+	}
+	if r.layout.isolation == "" {
+		if r.layout, err = chooseLayout(r.task, r.options.network, !r.helper); err != nil {
 			return err
 		}
 	}
+	r.plan = newPlan(r.layout, r.options.network)
 	if err := r.checkPlatform(); err != nil {
 		return err
 	}
+	r.onClose(r.network.close)
 	read := make(chan error)
 	go func() { read <- r.readHost() }()
-	var sandboxErr error
-	r.box, sandboxErr = startSandbox(r.plan.Isolation, r.plan.Network, r.stdio)
+	r.box, err = startSandbox(r.plan.Isolation, r.plan.Network, r.stdio)
 	if err := <-read; err != nil {
 		return err
 	}
-	chosen, err := r.home.settings()
-	if err != nil {
-		return err
-	}
-	r.awaitWalls = sync.OnceValue(func() error {
-		if sandboxErr == nil {
-			sandboxErr = r.box.ready()
-		}
-		if sandboxErr != nil {
-			return r.weaken(sandboxErr, chosen.AcceptWeaker)
-		}
-		return nil
-	})
-	// The plan waits for the namespaces only where their failure would mean another plan.
-	if sandboxErr != nil || chosen.AcceptWeaker {
-		if err := r.awaitWalls(); err != nil {
-			return err
-		}
-	}
-	return r.makePlan()
+	return explainSandboxError(r.plan.Isolation, err)
 }
 
-// readHost looks at this computer, loads the policy and the secrets, and makes the proxy.
-func (r *run) readHost() (err error) {
-	folder := r.task.folder
-	if r.survey, err = surveyHost(r.home, folder, r.argv[0]); err != nil || r.helper {
-		return err
-	}
-	r.survey.hideLogins(r.home, r.task.copyDir())
-	if r.registries, err = learnRegistries(r.home, folder); err != nil {
-		return err
-	}
-	grants := r.rules
-	for _, t := range r.options.allow {
-		grants = append(grants, grantRule("allowed-for-this-run", t))
-	}
-	r.policy = livePolicy(r.home, folder, r.registries.rules, grants)
-	p, err := r.policy()
-	if err != nil {
-		return err
-	}
-	if err := r.survey.applyRequests(accessRequests(p, r.options), r.task.copyDir()); err != nil {
-		return err
-	}
-	if r.plan.Network != proxiedNetwork {
-		r.secrets = nil
-		return nil
-	}
+func (r *run) awaitSandbox() error { return explainSandboxError(r.plan.Isolation, r.box.ready()) }
 
-	return r.makeProxy()
-}
-
-// occupyTask lets others see the run.
-func (r *run) occupyTask() error {
+func (r *run) register() error {
 	if r.helper {
 		return nil
 	}
@@ -225,30 +184,36 @@ func (r *run) occupyTask() error {
 		return err
 	}
 	r.onClose(release)
-	if r.record, err = newRunRecord(r.task, r.describe(), r.plan.hiddenInCopy()); err != nil {
+	record, err := newRunRecord(r.task, cmp.Or(r.label, shellJoin(r.argv)), r.plan.hiddenInCopy())
+	if err != nil {
 		return err
 	}
-	r.onClose(r.record.remove)
-	r.onClose(r.removeStubs)
+	r.servers = serverList{task: r.task, record: record, notes: r.notes, publish: r.options.publish, hint: r.label != ""}
+	r.onClose(record.remove)
+	r.onClose(func() { removeMountPoints(r.task, r.plan, r.survey.named) })
 	return nil
 }
 
-// furnish gives the sandbox the plan's files and its network, while the supervisor mounts the rest.
-func (r *run) furnish() error {
-	if err := r.awaitWalls(); err != nil {
-		return err
+func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (int, error) {
+	for _, note := range r.survey.notes {
+		printNote(r.notes, note)
 	}
-	if err := r.writeFiles(); err != nil {
-		return stepError("write the run's settings", err)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if !r.helper {
+		r.keepPolling(stop)
 	}
-	return r.serveInside()
-}
-
-func (r *run) describe() string {
-	if r.label != "" {
-		return r.label
+	if r.options.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, r.options.timeout, errTimedOut)
+		defer cancel()
 	}
-	return shellJoin(r.argv)
+	code, err := r.box.run(ctx, signals, r.watch)
+	if context.Cause(ctx) == errTimedOut {
+		code = exitTimedOut
+		printError(r.notes, fmt.Errorf("the run was ended after %v (--timeout)", r.options.timeout))
+	}
+	return code, err
 }
 
 // catchSignals sends signals to passOn. With interruptStops, those that ask to stop end the context instead.
@@ -279,11 +244,10 @@ func (r *run) keepPolling(stop func()) {
 				return
 			case <-tick.C:
 			}
-			if r.record.stopRequested() {
+			if r.servers.record.stopRequested() {
 				stop()
 			}
 			r.poll()
-			r.findServers()
 		}
 	})
 	r.onClose(func() {
@@ -292,19 +256,18 @@ func (r *run) keepPolling(stop func()) {
 	})
 }
 
-// say prints one of kule's lines while the command runs, when the terminal may be raw.
-func (r *run) say(label, text string) {
-	end := "\n"
-	if isTerminal(r.notes) {
-		end = "\r\n"
+// keepRefusals stores what the sandbox refused, for the report and in the task.
+func (r *run) keepRefusals(found refusals) {
+	r.refusals = found
+	if err := found.save(r.task); err != nil {
+		printError(r.notes, fmt.Errorf("cannot keep the refusals: %w", err))
 	}
-	fmt.Fprint(r.notes, paint(r.notes, cyan, label+":")+" "+escape(text)+end)
 }
 
 // exit ends kule as the command ended.
 func (res runResult) exit() error {
 	if res.code == 128+int(unix.SIGINT) {
-		res.run.box.tty.passOnInterrupt()
+		res.tty.passOnInterrupt()
 	}
 	if res.code != 0 {
 		return exitCode(res.code)
@@ -314,52 +277,8 @@ func (res runResult) exit() error {
 
 // report prints the run's connections and what the sandbox refused.
 func (res runResult) report(w io.Writer) {
-	if res.run.proxy != nil {
-		res.run.proxy.report(w)
+	if res.proxy != nil {
+		res.proxy.report(w)
 	}
-	res.run.refusals.report(w)
-}
-
-func (r *run) makePlan() error {
-	p, s, t := r.plan, r.survey, r.task
-	places := taskPlaces{t.id, t.folder, t.copyDir(), t.homeDir(), t.tmpDir()}
-	p.FilesDir = mountedFilesDir
-	if r.helper {
-		places.home, places.tmp = "", ""
-	}
-	if !p.Isolation.mounts() {
-		scratch := filepath.Join(runsDir(t), randomID())
-		p.FilesDir = scratch + "/files"
-		places.home, places.tmp = cmp.Or(places.home, scratch+"/home"), cmp.Or(places.tmp, scratch+"/tmp")
-	}
-	if !r.helper {
-		s.addGitIdentity(t.dir(), p.FilesDir)
-	}
-	if p.Network == openNetwork {
-		s.addTrustedRoots()
-		s.notes = append(s.notes, "the network is open: no proxy, no policy, no log and no secrets, and its servers listen where they like (--open-network)")
-	}
-	if err := s.keepClosed(s.privateSettings()); err != nil {
-		return err
-	}
-	s.addPlatform(p)
-
-	p.place(places, &s.hostFacts)
-	p.Dir = filepath.Join(p.Copy, r.dir)
-	p.setBaseEnv(places, &s.hostFacts)
-	if err := r.planNetwork(); err != nil {
-		return err
-	}
-	p.setenv(s.passed...)
-	for _, secret := range r.secrets {
-		if secret.name != "" {
-			p.setenv(secret.name + "=" + secret.placeholder)
-		}
-	}
-	if r.prepare != nil {
-		if err := r.prepare(p, s); err != nil {
-			return err
-		}
-	}
-	return p.seal(places, &s.hostFacts)
+	res.refusals.report(w)
 }

@@ -4,106 +4,81 @@ package main
 
 import (
 	"crypto/rand"
-	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"time"
 )
 
 type platformRun struct {
-	begun    sync.Once
 	watching chan struct{} // closed when the supervisor's last report has been read
 }
 
 func newRunTag() string { return "kule-" + strings.ToLower(rand.Text()) }
 
-func (r *run) checkPlatform() error {
-	r.plan.Tag, r.watching = newRunTag(), make(chan struct{})
-	prepare := r.prepare
-	r.prepare = func(p *plan, s *survey) error {
-		p.setenv(runVariable+"="+p.Tag, "CFFIXED_USER_HOME="+p.Home) // Foundation does not go by HOME, and nor does Java
-		p.addOptions("JAVA_TOOL_OPTIONS", " ", `"-Duser.home=`+p.Home+`"`)
-		if !r.helper {
-			s.shareTmp(p)
-		}
-		// These come last, since they add to variables that the user may hand on.
-		if p.Network == proxiedNetwork {
-			p.useMacProxy(r.proxy.password)
-		}
-		if p.Listens {
-			p.pointServersAtLoopback()
-		}
-		if prepare == nil {
-			return nil
-		}
-		return prepare(p, s)
+func chooseIsolation(*home, networkMode) (isolation, error) { return bestIsolation, nil }
+
+func (r *run) checkPlatform() error { return nil }
+
+func explainSandboxError(_ isolation, cause error) error { return cause }
+
+// planPlatform comes after the variables that the user hands on, since it adds to some of them.
+func (r *run) planPlatform() error {
+	p, n := r.plan, &r.network
+	p.Tag = newRunTag()
+	p.setenv(runVariable+"="+p.Tag, "CFFIXED_USER_HOME="+p.Home) // Foundation does not go by HOME, and nor does Java
+	p.addOptions("JAVA_TOOL_OPTIONS", " ", `"-Duser.home=`+p.Home+`"`)
+	if !r.helper {
+		r.survey.shareTmp()
 	}
-	return nil
-}
-
-func (r *run) serveInside() error { return nil }
-
-// weaken has nothing weaker to offer.
-func (r *run) weaken(cause error, _ bool) error { return cause }
-
-func (r *run) startNetwork() error {
-	rules, err := r.policy()
+	if p.Network != proxiedNetwork {
+		return nil
+	}
+	rules, err := n.policy()
 	if err != nil {
 		return err
 	}
-	p, unseen := r.plan, unseenRegistries(r.registries)
-	p.LocalPorts, p.Listens = directPorts(rules, r.secrets), r.options.publish
-	r.proxy.policy = func() (*policy, error) {
-		rules, err := r.policy()
-		if err != nil {
-			return nil, err
-		}
-		return withUnseen(rules, unseen), nil
+	p.LocalPorts, p.Listens = rules.directPorts(n.secretHosts), r.options.publish
+	n.proxy.policy = policyWithUnseen(n.policy, unseenRegistries(n.registries))
+	p.useMacProxy(n.proxy.password)
+	if p.Listens {
+		p.pointServersAtLoopback()
 	}
 	return nil
 }
 
-// poll is first called just before the command starts.
-func (r *run) poll() {
-	r.begun.Do(func() {
-		if !r.options.quiet || r.options.trace {
-			finish := thisMac().followRefusals(r.plan.Tag)
-			r.onClose(func() { r.keepRefusals(finish()) })
-		}
-		if r.plan.Listens {
-			r.onClose(r.awaitReports)
-		}
-	})
+// connect starts what listens to the sandbox: the reader of the system log, and of the supervisor's reports.
+func (r *run) connect() error {
+	if !r.helper && (!r.options.quiet || r.options.trace) {
+		finish := thisMac().followRefusals(r.plan.Tag)
+		r.onClose(func() {
+			found, err := finish()
+			if err != nil {
+				printNote(r.notes, "cannot read the system log, so what the sandbox refused may be missing: "+err.Error())
+			}
+			for i := range found {
+				found[i].explainOnMac(r.plan, r.survey.hostPaths)
+			}
+			r.keepRefusals(found)
+		})
+	}
+	r.watching = make(chan struct{})
+	if r.plan.Listens { // so that the user learns why a command was stopped; one that never started has no report
+		r.onClose(func() {
+			select {
+			case <-r.watching:
+			case <-time.After(macWatchInterval):
+			}
+		})
+	}
+	return nil
 }
 
-func (r *run) keepRefusals(found refusals, err error) {
-	if err != nil {
-		printNote(r.notes, "cannot read the system log, so what the sandbox refused may be missing: "+err.Error())
-	}
-	for i := range found {
-		r.explainRefusal(&found[i])
-	}
-	r.refusals = found
-	if err := found.save(r.task); err != nil {
-		printError(r.notes, fmt.Errorf("cannot keep the refusals: %w", err))
-	}
-}
-
-// findServers is the supervisor's job here, so that it goes on while kule is suspended.
-func (r *run) findServers() {}
+// poll has nothing to do: the supervisor watches the servers, so that it goes on while kule is suspended.
+func (r *run) poll() {}
 
 func (r *run) watch(fd int) {
 	defer close(r.watching)
 	reports := os.NewFile(uintptr(fd), "servers")
 	defer reports.Close()
-	r.followServers(reports)
-}
-
-// awaitReports lets the user learn why a command was stopped. One that never started has none.
-func (r *run) awaitReports() {
-	select {
-	case <-r.watching:
-	case <-time.After(macWatchInterval):
-	}
+	r.servers.followMac(reports)
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,16 +34,16 @@ func (r *run) writeFiles() (err error) {
 }
 
 // guardStream looks after one of the command's standard descriptors, which lead out of the task's root.
-func (r *run) guardStream(f *os.File) error {
+func guardStream(f *os.File, notes io.Writer) (restore func(), err error) {
 	before, err := f.Stat()
 	if err != nil || isTerminal(f) {
-		return nil
+		return func() {}, nil
 	}
 	if before.IsDir() { // paths would be looked up from it
-		return errors.New("a folder cannot be the command's input or output")
+		return nil, errors.New("a directory cannot be the command's input or output")
 	}
 	// No wall stops chmod on a descriptor. A file's mode is only narrowed, since the user or the kernel may have done so too.
-	r.onClose(func() {
+	return func() {
 		now, err := f.Stat()
 		if err != nil {
 			return
@@ -52,22 +53,21 @@ func (r *run) guardStream(f *os.File) error {
 			mode &= now.Mode()
 		}
 		if mode != now.Mode() && f.Chmod(mode) == nil {
-			printNote(r.notes, fmt.Sprintf("the mode of the file at %s changed to %v during the run; it is now %v", f.Name(), now.Mode(), mode))
+			printNote(notes, fmt.Sprintf("the mode of the file at %s changed to %v during the run; it is now %v", f.Name(), now.Mode(), mode))
 		}
-	})
-	return nil
+	}, nil
 }
 
-// removeStubs clears away the empty files and folders that revealed ones were mounted on, which
+// removeMountPoints clears away the empty files and directories that revealed ones were mounted on, which
 // a later run would take for the user's. Another run's mount would go with them.
-func (r *run) removeStubs() {
-	if len(r.survey.named) == 0 || !r.plan.Isolation.mounts() || len(listRuns(r.task)) > 1 {
+func removeMountPoints(t *task, p *plan, revealed []string) {
+	if len(revealed) == 0 || !p.Isolation.mounts() || len(listRuns(t)) > 1 {
 		return
 	}
-	for _, path := range r.survey.named {
-		g, _ := deepestGrant(r.plan.Grants, filepath.Dir(path))
+	for _, path := range revealed {
+		g, _ := p.grantAt(filepath.Dir(path))
 		top, err := openTree(g.Host)
-		if err == nil && g.Own {
+		if err == nil && g.own() {
 			top.at(strings.TrimPrefix(path, g.Path+"/"), func(parent treeDir, name string) error {
 				if info, _ := parent.stat(name); info.Kind == kindFile && info.Size == 0 {
 					return parent.unlink(name)

@@ -17,8 +17,7 @@ import (
 // A helperRun has no network, an empty HOME and none of the user's grants.
 type helperRun struct {
 	argv, env []string
-	reveal    []string // host paths to read, at the same path
-	dir       string   // relative to the copy
+	dir       string // relative to the copy
 	stdin     io.Reader
 	stdout    io.Writer // when a write fails, the program is ended
 	timeout   time.Duration
@@ -64,13 +63,7 @@ func runHelper(t *task, job helperRun) error {
 	result, err := runTask(ctx, t.home, runSpec{
 		task: t, dir: job.dir, argv: job.argv, stdio: theirs, helper: true, notes: io.Discard,
 		options: runOptions{network: noNetwork, timeout: job.timeout},
-		prepare: func(p *plan, _ *survey) error {
-			for _, path := range job.reveal {
-				p.Grants = append(p.Grants, grant{Host: path, Path: path, Access: accessRead, Why: "read by kule's own program", Own: true})
-			}
-			p.setenv(job.env...)
-			return nil
-		},
+		extra:   runExtras{proposal: proposal{env: job.env}},
 	})
 	closeFiles(theirs[:])
 	copying.Wait()

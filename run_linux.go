@@ -10,9 +10,18 @@ import (
 )
 
 type platformRun struct {
-	inside *taskNetwork // with a proxy in namespaces
-	broker *broker      // with a proxy and no namespaces
-	tracer *tracer
+	namespace *taskNetwork // with a proxy in namespaces
+	broker    *broker      // with a proxy and no namespaces
+	tracer    *tracer
+}
+
+// chooseIsolation tries the namespaces first only if the user has accepted doing without. Otherwise the run's own start shows whether they work.
+func chooseIsolation(h *home, network networkMode) (isolation, error) {
+	chosen, err := h.settings()
+	if err == nil && chosen.AcceptWeaker && tryNamespaces(network) != nil {
+		return weakerIsolation, nil
+	}
+	return bestIsolation, err
 }
 
 // checkPlatform refuses a kernel that cannot keep kule's promises, whatever the user has accepted.
@@ -27,12 +36,11 @@ func (r *run) checkPlatform() error {
 	if err := checkLandlock(abi, r.plan.Network); err != nil {
 		return err
 	}
-	if r.plan.closesUnixSockets() {
+	if r.plan.Isolation == weakerIsolation {
+		r.plan.Brokered = r.plan.Network == proxiedNetwork && canBroker()
+		printNote(r.notes, "weaker isolation, with no namespaces: "+strings.Join(weakerGaps(abi, canBroker()), "; ")+" (kule isolation)")
+	} else if r.plan.closesUnixSockets() {
 		printNote(r.notes, "Unix sockets are closed in this run: before Linux 6.12, an open network would expose this computer's abstract ones")
-	}
-	if r.plan.Trace {
-		r.tracer = &tracer{run: r}
-		r.onClose(r.tracer.finish)
 	}
 	return nil
 }
@@ -52,53 +60,51 @@ func checkLandlock(abi int, network networkMode) error {
 	return nil
 }
 
-// weaken starts again without namespaces, if the user has accepted that.
-func (r *run) weaken(cause error, accepted bool) (err error) {
-	if !accepted {
-		return withHint(fmt.Errorf("this computer gives kule no usable namespaces: %w", cause),
-			strings.Join(append(namespaceFixes(cause), "or run with less protection: kule isolation --accept-weaker on"), "\n"))
+// explainSandboxError says what to do about a supervisor that failed to start.
+func explainSandboxError(i isolation, cause error) error {
+	if cause == nil || !i.mounts() {
+		return cause
 	}
-	p := r.plan
-	p.Isolation = weakerIsolation
-	p.Brokered = p.Network == proxiedNetwork && canBroker()
-	printNote(r.notes, "weaker isolation, with no namespaces: "+strings.Join(weakerGaps(p.ABI, canBroker()), "; ")+" (kule isolation)")
-	if r.box, err = startSandbox(p.Isolation, p.Network, r.stdio); err == nil {
-		err = r.box.ready()
+	return withHint(fmt.Errorf("this computer gives kule no usable namespaces: %w", cause),
+		strings.Join(append(namespaceFixes(cause), "or run with less protection: kule isolation --accept-weaker on"), "\n"))
+}
+
+func (r *run) planPlatform() error { return nil }
+
+// connect starts what listens to the sandbox: the tracer, and the task's network or the broker in its place.
+func (r *run) connect() (err error) {
+	if r.plan.Trace {
+		r.tracer = &tracer{plan: r.plan, host: r.survey.hostPaths}
+		r.onClose(func() { r.keepRefusals(r.tracer.finish()) })
+	}
+	p := r.network.proxy
+	if p == nil {
+		return nil
+	}
+	out := proxyAccess{policy: r.network.policy, serve: p.serveCaptured, isRefused: p.isRefusedLocally}
+	if r.plan.Brokered {
+		if r.broker, err = newBroker(out, r.servers, r.plan.ProxyPort); err == nil {
+			r.onClose(r.broker.close)
+		}
+	} else if r.plan.Isolation.mounts() {
+		var listener net.Listener
+		if listener, err = adopt(r.box.handed.proxy, net.FileListener); err != nil {
+			return err
+		}
+		go p.serve(listener)
+		if r.namespace, err = newTaskNetwork(out, r.servers, r.box.socket, r.box.handed.dns); err == nil {
+			r.onClose(r.namespace.close)
+			r.namespace.refresh()
+		}
 	}
 	return err
 }
 
-// startNetwork stands in for a network namespace where there is none.
-func (r *run) startNetwork() (err error) {
-	if r.plan.Brokered {
-		r.broker, err = newBroker(r)
-	}
-	return stepError("set up the task's network", err)
-}
-
-// serveInside takes up the sockets that the supervisor made in the task's network namespace.
-func (r *run) serveInside() error {
-	if r.box.handed.proxy < 0 {
-		return nil
-	}
-	door, err := adopt(r.box.handed.proxy, net.FileListener)
-	if err == nil {
-		go r.proxy.serve(door)
-		r.inside, err = newTaskNetwork(r)
-	}
-	return stepError("set up the task's network", err)
-}
-
-// poll brings the task's localhost up to date with the rules and the task's other runs.
+// poll brings the task's network up to date with the rules, its servers and the task's other runs.
 func (r *run) poll() {
-	if r.inside != nil {
-		r.inside.refresh()
-	}
-}
-
-func (r *run) findServers() {
-	if r.inside != nil {
-		r.inside.publishServers()
+	if r.namespace != nil {
+		r.namespace.refresh()
+		r.namespace.publishServers()
 	} else if r.broker != nil {
 		r.broker.forgetClosed()
 	}

@@ -12,89 +12,111 @@ import (
 	"slices"
 )
 
-// makeProxy unseals the run's secrets, which only the proxy holds.
-func (r *run) makeProxy() error {
-	secretChanged := watchSecretHosts(r.home, r.task.folder) // first, so that no change falls between the two
-	stored, err := loadSecrets(r.home, r.task.folder)
+// A runNetwork holds no secret's value. Only its proxy does.
+type runNetwork struct {
+	registries   registries
+	policy       func() (*policy, error)
+	proxy        *proxy   // nil with no network, or an open one
+	placeholders []string // NAME=PLACEHOLDER for each secret
+	secretHosts  []target
+	questions    *questions
+	terminal     *os.File // for the questions
+}
+
+// loadPolicy learns the user's registries, and gives the policy as it is now.
+func (n *runNetwork) loadPolicy(spec runSpec) (_ *policy, err error) {
+	h, folder := spec.task.home, spec.task.folder
+	if n.registries, err = learnRegistries(h, folder); err != nil {
+		return nil, err
+	}
+	rules := spec.extra.rules
+	for _, t := range spec.options.allow {
+		rules = append(rules, grantRule("allowed-for-this-run", t))
+	}
+	n.policy = livePolicy(h, folder, n.registries.rules, rules)
+	return n.policy()
+}
+
+// startProxy decrypts the run's secrets, and hands them to the proxy.
+func (n *runNetwork) startProxy(spec runSpec) error {
+	h, folder := spec.task.home, spec.task.folder
+	secretChanged := watchSecretHosts(h, folder) // first, so that no change falls between the two
+	stored, err := loadSecrets(h, folder)
 	if err != nil {
 		return err
 	}
 	stored = slices.DeleteFunc(stored, func(s secret) bool {
-		return slices.ContainsFunc(r.secrets, func(own secret) bool { return own.name == s.name })
+		return slices.ContainsFunc(spec.extra.secrets, func(own secret) bool { return own.name == s.name })
 	})
-	r.secrets = r.registries.secretsWith(slices.Concat(r.secrets, stored))
 	config := proxyConfig{
-		policy:        r.policy,
-		secrets:       r.secrets,
-		caFiles:       r.registries.caFiles,
-		indexes:       newPipIndexes(r.registries.indexes),
+		policy:        n.policy,
+		secrets:       n.registries.secretsWith(slices.Concat(spec.extra.secrets, stored)),
+		caFiles:       n.registries.caFiles,
+		indexes:       newPipIndexes(n.registries.indexes),
 		secretChanged: secretChanged,
-		logPath:       r.task.netLogPath(),
+		logPath:       spec.task.netLogPath(),
 	}
-	if r.options.ask {
-		r.startQuestions()
-		config.ask = r.questions.ask
+	for _, s := range config.secrets {
+		if n.secretHosts = append(n.secretHosts, s.hosts...); s.name != "" {
+			n.placeholders = append(n.placeholders, s.name+"="+s.placeholder)
+		}
 	}
-	if r.proxy, err = newProxy(config); err != nil {
-		return err
+	if spec.options.ask {
+		n.startQuestions(spec)
+		config.ask = n.questions.ask
 	}
-	r.onClose(r.proxy.close)
-	if r.questions != nil {
-		r.onClose(r.questions.close) // first, since it releases the connections that wait
-	}
-	return nil
+	n.proxy, err = newProxy(config)
+	return err
 }
 
-// startQuestions prompts at the terminal where it can, and otherwise says that a connection waits.
-func (r *run) startQuestions() {
-	terminal := r.freeTerminal()
-	r.questions = newQuestions(r.home, r.task, r.options.wait, terminal)
-	if notify := r.questions.announce; terminal == nil {
-		r.questions.announce = func(q question) {
-			r.say("question", fmt.Sprintf("%s waits for kule answer %s approve, remember or deny", q.target(), q.ID))
+// startQuestions prompts at the user's terminal if the command does not read from it, and otherwise says that a connection waits.
+func (n *runNetwork) startQuestions(spec runSpec) {
+	if !isTerminal(spec.stdio[0]) {
+		n.terminal, _ = os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	}
+	n.questions = newQuestions(spec.task.home, spec.task, spec.options.wait, n.terminal)
+	if notify := n.questions.announce; n.terminal == nil {
+		n.questions.announce = func(q question) {
+			printDuringRun(spec.notes, "question", fmt.Sprintf("%s waits for kule answer %s approve, remember or deny", q.target(), q.ID))
 			notify(q)
 		}
 	}
 }
 
-// freeTerminal is the user's terminal if the command does not read from it.
-func (r *run) freeTerminal() *os.File {
-	if isTerminal(r.stdio[0]) {
-		return nil
+func (n *runNetwork) close() {
+	if n.questions != nil {
+		n.questions.close() // first, since it releases the connections that wait
+		n.terminal.Close()
 	}
-	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
-	if err != nil {
-		return nil
+	if n.proxy != nil {
+		n.proxy.close()
 	}
-	r.onClose(func() { tty.Close() })
-	return tty
 }
 
-// planRegistries tells the task's tools of the user's registries. Only the proxy can put a login in for a placeholder.
-func (r *run) planRegistries() {
-	env, npmrc := r.registries.env, r.registries.npmrc+r.registries.logins
-	if r.plan.Network != proxiedNetwork {
+// addRegistries tells the task's tools of the user's registries. Only the proxy can put a login in for a placeholder.
+func (n *runNetwork) addRegistries(p *plan, s *survey) {
+	env, npmrc := n.registries.env, n.registries.npmrc+n.registries.logins
+	if p.Network != proxiedNetwork {
 		env = nil
-		for _, entry := range slices.Concat(r.registries.env, r.registries.openEnv) {
+		for _, entry := range slices.Concat(n.registries.env, n.registries.openEnv) {
 			env = append(env, withoutCredentials(entry))
 		}
-		npmrc = withoutCredentials(r.registries.npmrc)
-		if slices.Contains(r.survey.named, userNpmrcPath()) {
+		npmrc = withoutCredentials(n.registries.npmrc)
+		if slices.Contains(s.named, userNpmrcPath()) {
 			npmrc = ""
 		}
 	}
-	r.plan.setenv(env...)
+	p.setenv(env...)
 	if npmrc != "" {
-		r.plan.addFile(planFile{Name: "npmrc", Data: []byte(npmrc), Variable: "npm_config_userconfig"})
+		p.addFile(planFile{Name: "npmrc", Data: []byte(npmrc), Variable: "npm_config_userconfig"})
 	}
 }
 
-// planNetwork opens the proxy's door and tells the task's tools of it.
-func (r *run) planNetwork() error {
-	p := r.plan
-	r.planRegistries()
+// addTo gives the proxy its port, and tells the task's tools of it.
+func (n *runNetwork) addTo(p *plan, s *survey) error {
+	n.addRegistries(p, s)
 	if p.Network == openNetwork {
-		p.useHostProxy(r.survey.environ)
+		p.useHostProxy(s.environ)
 	}
 	if p.Network != proxiedNetwork {
 		return nil
@@ -102,17 +124,17 @@ func (r *run) planNetwork() error {
 
 	if p.ProxyPort = taskProxyPort; !p.Isolation.mounts() {
 		// On the host's loopback, other users and other tasks can connect too.
-		r.proxy.password = rand.Text()
-		door, err := net.Listen("tcp4", "127.0.0.1:0")
+		n.proxy.password = rand.Text()
+		listener, err := net.Listen("tcp4", "127.0.0.1:0")
 		if err != nil {
 			return stepError("open the proxy", err)
 		}
-		p.ProxyPort = portOf(door)
-		go r.proxy.serve(door)
+		p.ProxyPort = portOf(listener)
+		go n.proxy.serve(listener)
 	}
-	p.useProxy(r.proxy.password)
+	p.useProxy(n.proxy.password)
 
-	files, env := r.proxy.trust(p.FilesDir)
+	files, env := n.proxy.trust(p.FilesDir)
 	system := systemBundle()
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		file := planFile{Name: name, Data: files[name]}
@@ -122,5 +144,5 @@ func (r *run) planNetwork() error {
 		p.addFile(file)
 	}
 	p.setenv(env...)
-	return r.startNetwork()
+	return nil
 }

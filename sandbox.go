@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,6 +28,7 @@ type sandbox struct {
 	handed  handedOut    // set by ready
 	events  chan message // closed when the supervisor is gone
 	sockets chan message // answers to msgSocket
+	asking  sync.Mutex   // one msgSocket at a time
 }
 
 // startSandbox starts the supervisor, which sets up its namespaces while kule makes the plan.
@@ -126,6 +128,20 @@ func (s *sandbox) ready() error {
 
 // A socketKind is one of the sockets that the supervisor makes on request.
 type socketKind int
+
+// socket makes a socket in the task's network namespace, where it stays whoever holds it.
+func (s *sandbox) socket(kind socketKind) (int, error) {
+	s.asking.Lock()
+	defer s.asking.Unlock()
+	if err := s.wire.send(message{kind: msgSocket, value: int(kind)}); err != nil {
+		return -1, err
+	}
+	m := <-s.sockets
+	if len(m.fds) != 1 {
+		return -1, fmt.Errorf("no socket from the sandbox: %s", m.data)
+	}
+	return m.fds[0], nil
+}
 
 // catchableSignals leaves out those ignored on entry, as under nohup, so that the command ignores them too.
 func catchableSignals() []os.Signal {

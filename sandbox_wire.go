@@ -124,6 +124,7 @@ func failure(err error) message {
 	return message{kind: msgFailed, value: exitCodeOf(err, exitKuleFailed), data: []byte(err.Error() + "\x00" + hintOf(err))}
 }
 
+// A codec writes or reads a launch. encoding/gob would add about 0.6 ms to every start, and JSON holds only UTF-8 paths.
 type codec struct {
 	data    []byte
 	reading bool
@@ -140,8 +141,8 @@ func (l *launch) code(c *codec) {
 	codeList(c, &p.Env, func(s *string) { c.strings(s) })
 	codeList(c, &p.Links, func(l *hostLink) { c.strings(&l.Path, &l.Target) })
 	codeList(c, &p.Grants, func(g *grant) {
-		c.strings(&g.Host, &g.Path, (*string)(&g.Access), &g.Why)
-		c.bools(&g.Own, &g.Optional)
+		c.strings(&g.Host, &g.Path, (*string)(&g.Access), &g.Why, (*string)(&g.Origin))
+		c.bools(&g.Optional)
 	})
 	codeList(c, &p.Files, func(f *planFile) { c.strings(&f.Name, &f.Over, &f.Variable) }) // kule writes their data itself
 }

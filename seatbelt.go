@@ -1,4 +1,4 @@
-// The launch on macOS, through sandbox-exec. It takes the system as a value, so that stand-ins can test it anywhere.
+// The launch on macOS, through sandbox-exec. It takes the system as a value, so that it can be tested anywhere.
 
 package main
 
@@ -21,8 +21,8 @@ type macSystem struct {
 }
 
 // confinedArgv gives the command line that runs the plan's command under its profile.
-func (m macSystem) confinedArgv(p *plan) ([]string, error) {
-	argv := append([]string{m.sandboxExec}, p.seatbelt().arguments()...)
+func (m macSystem) confinedArgv(p *plan, terminal string) ([]string, error) {
+	argv := append([]string{m.sandboxExec}, p.seatbelt(terminal).arguments()...)
 	// Afterwards, sandbox-exec's own failure could not be told from the command's.
 	if err := runMacProgram(exec.Command(argv[0], slices.Concat(argv[1:], []string{"/usr/bin/true"})...)); err != nil {
 		return nil, stepError("apply the Seatbelt profile", err)
@@ -46,7 +46,7 @@ func (p *plan) checkCommand() error {
 			place = p.Dir + "/" + place
 		}
 		real, _ := filepath.EvalSymlinks(place)
-		if g, granted := deepestGrant(p.Grants, real); !granted || g.Access == accessHidden {
+		if g, granted := p.grantAt(real); !granted || g.Access == accessHidden {
 			continue
 		} else if isExecutable(real) {
 			return nil
@@ -65,29 +65,4 @@ func runMacProgram(cmd *exec.Cmd) error {
 		return errors.New(line)
 	}
 	return err
-}
-
-// isolation tries the profile of p, the system log and lsof.
-func (m macSystem) isolation(p *plan) isolationReport {
-	_, profileErr := m.confinedArgv(p)
-	_, lsofErr := m.listeners([]int{unix.Getpid()})
-	_, logErr := m.readRefusals(p.Tag, 0)
-	const profileFix = "use macOS 13 or later, and start kule outside any other sandbox, since they do not nest"
-	report := isolationReport{Layers: []isolationLayer{
-		presentLayer("Seatbelt", "files outside the task, the Keychain, the clipboard and other programs stay closed",
-			"/tmp, which tasks share with this computer", "a process that hides its origin outlives its run, still in the sandbox").
-			unless(profileErr, profileFix),
-		presentLayer(networkLayer, "the task's proxy is the only way out",
-			"NuGet's, Maven's and Go's registries pass unseen, so kule cannot keep them read-only").
-			unless(profileErr, profileFix),
-		presentLayer("servers", "a program that listens beyond loopback is stopped",
-			"the network can reach it until then, for about "+macWatchInterval.String()).
-			unless(lsofErr, "run with --no-publish"),
-		presentLayer("refusals", "read from the system log after each command").
-			unless(logErr, "use an administrator's account; commands run all the same"),
-	}}
-	if profileErr == nil {
-		report.Isolation = seatbeltIsolation
-	}
-	return report
 }

@@ -58,16 +58,14 @@ func (w *walls) harden(p *plan) (watch int, err error) {
 
 // confine gives the command line that is confined.
 func (w *walls) confine(p *plan) (argv []string, err error) {
+	terminal := "" // the run's own, which /dev/stderr leads to
 	for fd := range 3 {
-		// The run's own terminal, which /dev/stderr leads to.
 		var st unix.Stat_t
 		if _, err := unix.IoctlGetTermios(fd, ioctlGetTermios); err == nil && unix.Fstat(fd, &st) == nil {
-			name := fmt.Sprintf("/dev/ttys%03d", unix.Minor(uint64(st.Rdev)))
-			p.Grants = append(p.Grants, grant{Host: name, Path: name, Access: accessDevice})
-			break
+			terminal = fmt.Sprintf("/dev/ttys%03d", unix.Minor(uint64(st.Rdev)))
 		}
 	}
-	return w.family.system.confinedArgv(p)
+	return w.family.system.confinedArgv(p, terminal)
 }
 
 func (w *walls) started(command int)                       { go w.family.watch(command, w.reports) }

@@ -17,8 +17,8 @@ import (
 )
 
 // Only macOS's own files call these.
-var _, _, _ = (*run).followServers, (*run).explainRefusal, (*processFamily).watch
-var _, _ = macSystem.isolation, macSystem.followRefusals
+var _, _, _ = serverList.followMac, (*sandboxRefusal).explainOnMac, (*processFamily).watch
+var _, _ = macSystem.confinedArgv, macSystem.followRefusals
 var _, _ = (*plan).useMacProxy, (*plan).pointServersAtLoopback
 
 var standInBinary = sync.OnceValues(func() (string, error) {

@@ -132,20 +132,20 @@ const seatbeltServices = `SecurityServer keychain  securityd keychain  pasteboar
 	.lsd. launching-apps  appleevents launching-apps  dnssd dns  mDNSResponder dns  trustd certificates
 	AGXDevice gpu  IOAccel gpu  IGAccel gpu  AMDRadeon gpu  IOSurface gpu  MTLCompiler gpu`
 
-// explainRefusal adds the reason, and the options that would allow it.
-func (r *run) explainRefusal(refused *sandboxRefusal) {
+// explainOnMac adds the reason, and the options that would allow it.
+func (refused *sandboxRefusal) explainOnMac(p *plan, host hostPaths) {
 	name := string(refused.Path)
 	switch onFile := refused.Operation == "read" || refused.Operation == "write"; {
-	case onFile && within(name, r.task.folder):
+	case onFile && within(name, host.folder):
 		refused.Why = "the-real-folder"
 	case onFile:
 		write := refused.Operation == "write"
-		reach := r.plan.reach(name, write, r.survey.home, r.survey.kuleHome)
+		reach := p.reach(name, write, host)
 		if write && !pathExists(name) {
 			name = path.Dir(name)
 		}
-		refused.Why, refused.Flag = reach.why, r.survey.reopening(reach, name)
-	case refused.Operation == "listen" && strings.HasPrefix(name, "local:") && r.plan.Network == proxiedNetwork && !r.plan.Listens:
+		refused.Why, refused.Flag = reach.why, host.optionToOpen(reach, name)
+	case refused.Operation == "listen" && strings.HasPrefix(name, "local:") && p.Network == proxiedNetwork && !p.Listens:
 		refused.Why, refused.Flag = "not-published", "--publish"
 	default:
 		for pair := range slices.Chunk(strings.Fields(seatbeltServices), 2) {
@@ -153,7 +153,7 @@ func (r *run) explainRefusal(refused *sandboxRefusal) {
 				refused.Why = pair[1]
 			}
 		}
-		if refused.Why == "gpu" && !r.plan.GPU {
+		if refused.Why == "gpu" && !p.GPU {
 			refused.Flag = "--gpu"
 		}
 	}

@@ -21,9 +21,9 @@ const (
 
 // macPlan is a run in home's project, with a secret hidden in the copy and one in a folder that the user opened.
 func macPlan(t *testing.T, home, kuleHome string, change func(*plan)) *plan {
-	dir := kuleHome + "/tasks/1a2b3c4d"
-	places := taskPlaces{"1a2b3c4d", home + "/project", dir + "/copy", dir + "/home", dir + "/tmp"}
-	host := &hostFacts{home: home, kuleHome: kuleHome, links: []hostLink{{"/etc", "private/etc"}, {"/tmp", "private/tmp"}},
+	host := hostPaths{home: home, kuleHome: kuleHome, folder: home + "/project", taskDir: kuleHome + "/tasks/1a2b3c4d"}
+	l := layOut(seatbeltIsolation, host, host.taskDir+"/runs/r", true)
+	proposed := proposal{grants: l.grants, links: []hostLink{{"/etc", "private/etc"}, {"/tmp", "private/tmp"}},
 		hidden: []grant{{Host: home + "/project/config/keys", Why: "--hide"}, {Host: home + "/shared/a/private", Why: "--hide"}}}
 	for _, g := range []grant{
 		{Path: "/usr", Access: accessRead}, {Path: "/private/etc", Access: accessRead}, {Path: "/dev/tty", Access: accessDevice},
@@ -31,17 +31,17 @@ func macPlan(t *testing.T, home, kuleHome string, change func(*plan)) *plan {
 		{Path: home + "/shared", Access: accessWrite}, {Path: home + "/shared/tools", Access: accessRead},
 	} {
 		g.Host = g.Path
-		host.grants = append(host.grants, g)
+		proposed.grants = append(proposed.grants, g)
 	}
-	p := &plan{Isolation: seatbeltIsolation, Network: proxiedNetwork, ProxyPort: 50000, Tag: "kule-tag", FilesDir: dir + "/runs/r/files"}
+	p := newPlan(l, proxiedNetwork)
+	p.ProxyPort, p.Tag = 50000, "kule-tag"
 	change(p)
-	p.place(places, host)
-	must(t, p.seal(places, host))
+	must(t, p.setGrants(host, proposed))
 	return p
 }
 
 func macProfile(t *testing.T, change func(*plan)) sbProfile {
-	return readSeatbelt(t, macPlan(t, "/Users/me", "/Users/me/.kule", change).seatbelt().arguments())
+	return readSeatbelt(t, macPlan(t, "/Users/me", "/Users/me/.kule", change).seatbelt("").arguments())
 }
 
 func TestSeatbeltGoldenProfiles(t *testing.T) {
@@ -52,7 +52,7 @@ func TestSeatbeltGoldenProfiles(t *testing.T) {
 		"no-network":   func(p *plan) { p.Network = noNetwork },
 		"open-network": func(p *plan) { p.Network = openNetwork },
 	} {
-		args := macPlan(t, "/Users/me", "/Users/me/.kule", change).seatbelt().arguments()
+		args := macPlan(t, "/Users/me", "/Users/me/.kule", change).seatbelt("").arguments()
 		got, file := args[1]+"\n; "+strings.Join(args[2:len(args)-1], "\n; ")+"\n", "testdata/seatbelt/"+name+".sb"
 		if os.Getenv("KULE_TEST_UPDATE") != "" {
 			must(t, os.WriteFile(file, []byte(got), 0o644))
@@ -76,7 +76,7 @@ func TestSeatbeltFiles(t *testing.T) {
 		{"/Users/a\") (allow default) ;\n(TAG)\\ 'é'=%s", "/Volumes/(k)\n/\"kule\""},
 	} {
 		plan := macPlan(t, c.home, c.kuleHome, func(*plan) {})
-		profile := plan.seatbelt()
+		profile := plan.seatbelt("")
 		if strings.Contains(profile.text, c.home) || strings.Contains(profile.text, c.kuleHome) {
 			t.Errorf("a path is in the profile's text:\n%s", profile.text)
 		}
@@ -275,10 +275,11 @@ func TestSeatbeltPolicyForPortsAndRegistries(t *testing.T) {
 	learned.addPip(map[string]string{"index-url": "https://mirror.example.test/simple"})
 	rules, err := loadPolicy(h, w.folder, "pass net.connect go.example.test --read-only\npass net.connect mirror.example.test --read-only\n")
 	must(t, err)
-	if got := directPorts(rules, []secret{{hosts: []target{{"localhost", 8000}}}}); !slices.Equal(got, []uint16{5432, 6379}) {
+	if got := rules.directPorts([]target{{"localhost", 8000}}); !slices.Equal(got, []uint16{5432, 6379}) {
 		t.Errorf("direct ports: %v", got)
 	}
-	onMac := withUnseen(rules, unseenRegistries(learned))
+	onMac, err := policyWithUnseen(func() (*policy, error) { return rules, nil }, unseenRegistries(learned))()
+	must(t, err)
 	for host, seen := range map[string]bool{"api.nuget.org": false, "repo1.maven.org": false, "go.example.test": false,
 		"mirror.example.test": true, "pypi.org": true, "crates.io": true} {
 		d := onMac.judgeConnection(target{host, httpsPort})

@@ -5,7 +5,6 @@ package main
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,22 +34,6 @@ func (p *plan) useMacProxy(password string) {
 	}
 }
 
-// directPorts lists the ports of this computer that a rule names and that the proxy would only relay.
-// The profile opens them, since database clients and their like know no proxy.
-func directPorts(rules *policy, secrets []secret) (ports []uint16) {
-	for _, h := range rules.passingHosts(false) {
-		t := target{h.host, h.port}
-		addr, _ := netip.ParseAddr(t.host)
-		d := rules.judgeConnection(t)
-		named := !h.below && t.port != 0 && (t.host == "localhost" || addr.IsLoopback() && d.private)
-		guarded := d.readOnly || slices.ContainsFunc(secrets, func(s secret) bool { return slices.Contains(s.hosts, t) })
-		if named && d.verdict == pass && !guarded && !slices.Contains(ports, t.port) {
-			ports = append(ports, t.port)
-		}
-	}
-	return ports
-}
-
 // unseenRegistries are those whose tools, on macOS, may not take the run's authority from a file.
 // A mirror that npm or pip uses too is not among them: it could then be published to.
 func unseenRegistries(learned registries) []string {
@@ -73,21 +56,10 @@ func unseenRegistries(learned registries) []string {
 	return hosts
 }
 
-// withUnseen gives a policy whose built-in rules for HTTPS to those hosts do not ask the proxy to look inside.
-func withUnseen(rules *policy, hosts []string) *policy {
-	seen := func(h hostPattern) bool { return h.below || h.port != httpsPort || !slices.Contains(hosts, h.host) }
-	changed := *rules
-	changed.builtin = slices.Clone(rules.builtin)
-	for i, r := range changed.builtin {
-		changed.builtin[i].readOnly = r.readOnly && slices.ContainsFunc(r.hosts, seen)
-	}
-	return &changed
-}
-
 // pointServersAtLoopback makes Node, Python and Ruby take "every address" for loopback, where they would be stopped.
 // It is a convenience: a program can undo it, and the supervisor's watch does not rely on it.
 func (p *plan) pointServersAtLoopback() {
-	p.preloadInNode("loopback.cjs", nodeLoopback)
+	p.preloadInNode(planFile{Name: "loopback.cjs", Data: []byte(nodeLoopback)})
 	if strings.Contains(p.FilesDir, ":") { // a search path cannot name it
 		return
 	}

@@ -202,8 +202,8 @@ func (f *processFamily) stopWideServers(pids []int, err error) (report serverRep
 	return report
 }
 
-// followServers is kule's side of the watch: it says what the supervisor found.
-func (r *run) followServers(reports io.Reader) {
+// followMac is kule's side of the watch: it says what the supervisor found.
+func (list serverList) followMac(reports io.Reader) {
 	const firstEphemeral = 49152 // tests and helpers get such ports by asking for any
 	var served []uint16
 	for in := json.NewDecoder(reports); ; {
@@ -212,24 +212,24 @@ func (r *run) followServers(reports io.Reader) {
 			return
 		}
 		if report.Failure != "" {
-			r.say("sandbox", "stopped the run, whose servers cannot be held to loopback: "+report.Failure)
-			r.say("hint", "--no-publish runs it without listening")
+			list.say("sandbox", "stopped the run, whose servers cannot be held to loopback: "+report.Failure)
+			list.say("hint", "--no-publish runs it without listening")
 		}
 		var ports []uint16
 		for _, l := range report.Listeners {
 			if l.Wide {
-				r.say("sandbox", fmt.Sprintf("stopped %s: it listened beyond loopback, on port %d", l.Program, l.Port))
-				r.say("hint", "tell it to listen on 127.0.0.1")
+				list.say("sandbox", fmt.Sprintf("stopped %s: it listened beyond loopback, on port %d", l.Program, l.Port))
+				list.say("hint", "tell it to listen on 127.0.0.1")
 			} else if l.Port < firstEphemeral && !slices.Contains(ports, l.Port) {
 				ports = append(ports, l.Port)
 				if !slices.Contains(served, l.Port) {
-					r.announce(publishedServer{Port: l.Port, HostPort: l.Port}, "")
+					list.announce(publishedServer{Port: l.Port, HostPort: l.Port}, "")
 				}
 			}
 		}
 		for _, port := range served {
 			if !slices.Contains(ports, port) {
-				r.withdraw(port)
+				list.withdraw(port)
 			}
 		}
 		served = ports

@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -118,14 +120,44 @@ func listRuns(t *task) (runs []runInfo) {
 	return runs
 }
 
-// announce tells the user and the task's other runs of a server that the host can reach.
-func (r *run) announce(s publishedServer, remark string) {
-	r.record.update(func(info *runInfo) { info.Servers = append(info.Servers, s) })
-	r.say("serve", s.url()+remark)
+// A serverList tells the user, and the task's other runs, of one run's servers.
+type serverList struct {
+	task    *task
+	record  *runRecord
+	notes   io.Writer
+	publish bool // this computer may reach them
+	hint    bool // if it may not, say how it could
 }
 
-func (r *run) withdraw(port uint16) {
-	r.record.update(func(info *runInfo) {
+func (list serverList) say(label, text string) { printDuringRun(list.notes, label, text) }
+
+// announce adds a server that the host can reach.
+func (list serverList) announce(s publishedServer, remark string) {
+	list.record.update(func(info *runInfo) { info.Servers = append(info.Servers, s) })
+	list.say("serve", s.url()+remark)
+}
+
+func (list serverList) withdraw(port uint16) {
+	list.record.update(func(info *runInfo) {
 		info.Servers = slices.DeleteFunc(info.Servers, func(s publishedServer) bool { return s.Port == port })
 	})
+}
+
+// ofOtherRuns lists what the task's other runs have published.
+func (list serverList) ofOtherRuns() (servers []publishedServer) {
+	for _, info := range listRuns(list.task) {
+		if info.ID != list.record.info.ID {
+			servers = append(servers, info.Servers...)
+		}
+	}
+	return servers
+}
+
+// printDuringRun prints one of kule's lines while a command runs, when the terminal may be raw.
+func printDuringRun(w io.Writer, label, text string) {
+	end := "\n"
+	if isTerminal(w) {
+		end = "\r\n"
+	}
+	fmt.Fprint(w, paint(w, cyan, label+":")+" "+escape(text)+end)
 }

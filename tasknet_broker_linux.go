@@ -39,8 +39,10 @@ func takeDescriptor(pid, fd int) (int, error) {
 }
 
 type broker struct {
-	run   *run
-	local localServices
+	out       proxyAccess
+	servers   serverList
+	proxyPort uint16
+	local     localServices
 
 	mu       sync.Mutex
 	diag     int
@@ -48,19 +50,19 @@ type broker struct {
 	services map[target]net.Listener
 }
 
-func newBroker(r *run) (*broker, error) {
+func newBroker(out proxyAccess, servers serverList, proxyPort uint16) (*broker, error) {
 	diag, err := diagSocket.open()
-	b := &broker{run: r, diag: diag, own: map[uint32]uint16{}, services: map[target]net.Listener{}}
-	r.onClose(func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		for _, l := range b.services {
-			l.Close()
-		}
-		unix.Close(b.diag)
-		b.diag = -1
-	})
-	return b, err
+	return &broker{out: out, servers: servers, proxyPort: proxyPort, diag: diag, own: map[uint32]uint16{}, services: map[target]net.Listener{}}, err
+}
+
+func (b *broker) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, l := range b.services {
+		l.Close()
+	}
+	unix.Close(b.diag)
+	b.diag = -1
 }
 
 func (b *broker) answer(n notice) {
@@ -171,17 +173,17 @@ func (b *broker) listen(socket, family, backlog int) error {
 	b.shareSockets()
 	if !known && !isEphemeral(server.Port) {
 		remark := ""
-		if !b.run.options.publish {
+		if !b.servers.publish {
 			remark = " (weaker isolation cannot keep it from this computer)"
 		}
-		b.run.announce(server, remark)
+		b.servers.announce(server, remark)
 	}
 	return nil
 }
 
 // shareSockets lets the task's other runs tell this one's servers from the host's.
 func (b *broker) shareSockets() {
-	b.run.record.update(func(info *runInfo) {
+	b.servers.record.update(func(info *runInfo) {
 		info.Sockets = slices.DeleteFunc(slices.Collect(maps.Keys(b.own)), func(inode uint32) bool { return isEphemeral(b.own[inode]) })
 	})
 }
@@ -207,7 +209,7 @@ func (b *broker) forgetClosed() {
 		if !slices.ContainsFunc(sockets, func(s listeningSocket) bool { return s.inode == inode }) {
 			delete(b.own, inode)
 			if b.shareSockets(); !b.holds(port) {
-				b.run.withdraw(port)
+				b.servers.withdraw(port)
 			}
 		}
 	}
@@ -223,15 +225,15 @@ func (b *broker) connect(socket, family int, wanted netip.AddrPort) error {
 	}
 	to := netip.AddrPortFrom(addr, port)
 	switch v4 := netip.AddrPortFrom(loopback4(), port); {
-	case to == v4 && port == b.run.plan.ProxyPort, b.isTasks(to):
+	case to == v4 && port == b.proxyPort, b.isTasks(to):
 	case addr.Is6() && b.isTasks(v4): // where a server that asked for every address was put
 		to = v4
 	default:
-		door, err := b.portFor(port)
+		relay, err := b.portFor(port)
 		if err != nil {
 			return unix.ECONNREFUSED
 		}
-		to = netip.AddrPortFrom(loopback4(), door)
+		to = netip.AddrPortFrom(loopback4(), relay)
 	}
 	return unix.Connect(socket, sockaddrIn(family, to.Addr(), to.Port()))
 }
@@ -243,21 +245,21 @@ func (b *broker) isTasks(addr netip.AddrPort) bool {
 	sockets, _ := listeningSockets(b.diag)
 	return slices.ContainsFunc(sockets, func(s listeningSocket) bool {
 		return s.addr == addr && (b.own[s.inode] != 0 ||
-			slices.ContainsFunc(listRuns(b.run.task), func(info runInfo) bool { return slices.Contains(info.Sockets, s.inode) }))
+			slices.ContainsFunc(listRuns(b.servers.task), func(info runInfo) bool { return slices.Contains(info.Sockets, s.inode) }))
 	})
 }
 
-// portFor gives the port of 127.0.0.1 that stands for a local service that a rule opens.
+// portFor gives the port of 127.0.0.1 that leads to a local service that a rule opens.
 func (b *broker) portFor(port uint16) (uint16, error) {
-	p, err := b.run.policy()
+	p, err := b.out.policy()
 	if err != nil {
 		return 0, err
 	}
-	service, ok := localService(p.passingHosts(false), port)
+	service, ok := p.localService(port)
 	if !ok {
 		return 0, fmt.Errorf("no rule opens port %d", port)
 	}
-	if b.local.isDown(b.run.proxy.dialer, p, service) {
+	if b.local.isDown(b.out, p, service) {
 		return 0, unix.ECONNREFUSED
 	}
 	b.mu.Lock()
@@ -268,7 +270,7 @@ func (b *broker) portFor(port uint16) (uint16, error) {
 			return 0, err
 		}
 		b.services[service] = l
-		go serveEach(l, func(c net.Conn) { b.run.proxy.serveCaptured(c, service) })
+		go serveEach(l, func(c net.Conn) { b.out.serve(c, service) })
 	}
 	return portOf(b.services[service]), nil
 }

@@ -1,6 +1,6 @@
-// The task's own network, as kule furnishes it from outside: names that resolve to
-// stand-in addresses, and the ports of localhost that lead somewhere else.
-// Whatever arrives is handed to the proxy's one door. No name is looked up here.
+// The task's own network namespace, which kule serves from outside: names resolve to fake
+// addresses, and some ports of localhost lead somewhere else.
+// Whatever arrives is handed to the proxy. No name is looked up here.
 
 package main
 
@@ -20,9 +20,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// A proxyAccess is all that the task's network and the broker have of the proxy.
+type proxyAccess struct {
+	policy    func() (*policy, error)
+	serve     func(net.Conn, target) // judges a connection, and carries it
+	isRefused func(target) bool      // tries an allowed port of this computer
+}
+
 type taskNetwork struct {
-	run    *run
-	asking sync.Mutex // one socket request at a time
+	out     proxyAccess
+	servers serverList
+	socket  func(socketKind) (int, error) // makes one in the task's network
+	dns     net.PacketConn
 
 	mu        sync.Mutex
 	closed    bool
@@ -41,23 +50,20 @@ type taskNetwork struct {
 	cannotPublish sync.Once
 }
 
-func newTaskNetwork(r *run) (*taskNetwork, error) {
-	dns, err := adopt(r.box.handed.dns, net.FilePacketConn)
+func newTaskNetwork(out proxyAccess, servers serverList, socket func(socketKind) (int, error), dnsSocket int) (*taskNetwork, error) {
+	dns, err := adopt(dnsSocket, net.FilePacketConn)
 	if err != nil {
 		return nil, err
 	}
 	n := &taskNetwork{
-		run: r, diag: -1, lastName: fakeAddresses().Addr(),
+		out: out, servers: servers, socket: socket, dns: dns,
+		diag: -1, lastName: fakeAddresses().Addr(),
 		names:     map[string]netip.Addr{},
 		listeners: map[netip.AddrPort]net.Listener{},
 		shared:    map[netip.AddrPort]target{},
 		published: map[uint16]*publication{},
 	}
 	go n.serveNames(dns)
-	r.onClose(func() {
-		dns.Close()
-		n.close()
-	})
 	return n, nil
 }
 
@@ -65,6 +71,7 @@ func (n *taskNetwork) close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.closed = true
+	n.dns.Close()
 	for addr := range n.listeners {
 		n.unlisten(addr)
 	}
@@ -96,7 +103,7 @@ func (n *taskNetwork) captureName(host string, addr netip.Addr) bool {
 }
 
 func (n *taskNetwork) capture(addr netip.AddrPort, t target) bool {
-	if n.listen(addr, func(c net.Conn) { n.run.proxy.serveCaptured(c, t) }) == unix.EADDRINUSE && !addr.Addr().IsLoopback() {
+	if n.listen(addr, func(c net.Conn) { n.out.serve(c, t) }) == unix.EADDRINUSE && !addr.Addr().IsLoopback() {
 		n.captureShared(addr, t)
 	}
 	return n.listeners[addr] != nil
@@ -104,8 +111,8 @@ func (n *taskNetwork) capture(addr netip.AddrPort, t target) bool {
 
 // refresh follows the rules, and mirrors what the task's other runs have published.
 func (n *taskNetwork) refresh() {
-	siblings := n.run.siblingServers()
-	p, err := n.run.policy()
+	siblings := n.servers.ofOtherRuns()
+	p, err := n.out.policy()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err == nil {
@@ -129,16 +136,6 @@ func (n *taskNetwork) refresh() {
 			})
 		}
 	}
-}
-
-// siblingServers lists what the task's other runs have published.
-func (r *run) siblingServers() (servers []publishedServer) {
-	for _, info := range listRuns(r.task) {
-		if info.ID != r.record.info.ID {
-			servers = append(servers, info.Servers...)
-		}
-	}
-	return servers
 }
 
 func (n *taskNetwork) followRules() {
@@ -174,18 +171,7 @@ func (n *taskNetwork) addLiteral(addr netip.Addr) bool {
 }
 
 func (n *taskNetwork) namedInRule(port uint16) bool {
-	_, named := localService(n.rules, port)
-	return named
-}
-
-// localService finds the rule that opens a port of the host's loopback.
-func localService(rules []hostPattern, port uint16) (target, bool) {
-	for _, h := range rules {
-		if addr, _ := netip.ParseAddr(h.host); h.port == port && !h.below && (h.host == "localhost" || addr.IsLoopback()) {
-			return target{h.host, port}, true
-		}
-	}
-	return target{}, false
+	return slices.ContainsFunc(n.rules, func(h hostPattern) bool { return h.port == port && h.isLoopback() })
 }
 
 // listen is tried once for each address: a port that the task holds stays the task's.
@@ -234,20 +220,6 @@ func (n *taskNetwork) unlisten(addr netip.AddrPort) {
 	delete(n.listeners, addr)
 }
 
-// socket makes a socket in the task's network namespace, where it stays whoever holds it.
-func (n *taskNetwork) socket(kind socketKind) (int, error) {
-	n.asking.Lock()
-	defer n.asking.Unlock()
-	if err := n.run.box.wire.send(message{kind: msgSocket, value: int(kind)}); err != nil {
-		return -1, err
-	}
-	m := <-n.run.box.sockets
-	if len(m.fds) != 1 {
-		return -1, fmt.Errorf("no socket from the sandbox: %s", m.data)
-	}
-	return m.fds[0], nil
-}
-
 func (n *taskNetwork) socketFor(addr netip.AddrPort) (int, unix.Sockaddr, error) {
 	kind := tcp6Socket
 	if addr.Addr().Is4() {
@@ -290,7 +262,7 @@ func (n *taskNetwork) serveNames(conn net.PacketConn) {
 }
 
 // answerQuery gives every well-formed name one IPv4 address and no other record.
-func answerQuery(query []byte, standIn func(host string) (netip.Addr, bool)) ([]byte, error) {
+func answerQuery(query []byte, fakeAddress func(host string) (netip.Addr, bool)) ([]byte, error) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(query)
 	if err != nil {
@@ -308,7 +280,7 @@ func answerQuery(query []byte, standIn func(host string) (netip.Addr, bool)) ([]
 	if err != nil {
 		reply.RCode = dnsmessage.RCodeNameError
 	} else if q.Type == dnsmessage.TypeA {
-		if addr, ok := standIn(host); ok {
+		if addr, ok := fakeAddress(host); ok {
 			reply.Answers = []dnsmessage.Resource{{
 				Header: dnsmessage.ResourceHeader{Name: q.Name, Class: dnsmessage.ClassINET, TTL: 60},
 				Body:   &dnsmessage.AResource{A: addr.As4()},
@@ -334,7 +306,7 @@ func (n *taskNetwork) fakeAddress(host string) (netip.Addr, bool) {
 		n.lastName = n.lastName.Next()
 		addr, n.names[host] = n.lastName, n.lastName
 		if len(n.names) == maxFakeAddresses {
-			n.run.say("note", fmt.Sprintf("the run has looked up %d names by itself; others resolve only through the proxy", maxFakeAddresses))
+			n.servers.say("note", fmt.Sprintf("the run has looked up %d names by itself; others resolve only through the proxy", maxFakeAddresses))
 		}
 	}
 	return addr, n.captureName(host, addr)

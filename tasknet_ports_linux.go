@@ -4,7 +4,6 @@
 package main
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -12,7 +11,6 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -81,7 +79,7 @@ type localServices struct {
 }
 
 // isDown connects only where the kernel lists no listener, so an ordinary service sees no connection but the task's.
-func (s *localServices) isDown(d *dialer, p *policy, t target) bool {
+func (s *localServices) isDown(out proxyAccess, p *policy, t target) bool {
 	if _, known := s.unlisted.Load(t); known || p.judgeConnection(t).verdict != pass {
 		return false
 	}
@@ -96,13 +94,8 @@ func (s *localServices) isDown(d *dialer, p *policy, t target) bool {
 	}) {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	c, err := d.dial(ctx, t, true)
-	if errors.Is(err, unix.ECONNREFUSED) {
+	if out.isRefused(t) {
 		return true
-	} else if err == nil {
-		c.Close()
 	}
 	s.unlisted.Store(t, true)
 	return false
@@ -112,12 +105,12 @@ func (s *localServices) isDown(d *dialer, p *policy, t target) bool {
 func (n *taskNetwork) followServices(p *policy) {
 	down := map[target]bool{}
 	for addr, l := range n.listeners {
-		t, named := localService(n.rules, addr.Port())
+		t, named := p.localService(addr.Port())
 		if !named || l == nil || !addr.Addr().IsLoopback() {
 			continue
 		}
 		if _, known := down[t]; !known {
-			down[t] = n.services.isDown(n.run.proxy.dialer, p, t)
+			down[t] = n.services.isDown(n.out, p, t)
 		}
 		withDescriptor(l.(syscall.Conn), func(fd int) {
 			if down[t] {
@@ -149,7 +142,7 @@ func (n *taskNetwork) captureShared(addr netip.AddrPort, t target) {
 			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP)
 			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) // or it would hold the port after its end
 		})
-		n.run.proxy.serveCaptured(c, t)
+		n.out.serve(c, t)
 	})
 }
 

@@ -38,8 +38,8 @@ func (n *taskNetwork) publishServers() {
 	n.mu.Lock() // before the list is taken, or one of kule's own closed meanwhile would pass for the task's
 	defer n.mu.Unlock()
 	sockets, err := n.listening()
-	if err == errNoSocketList && n.run.options.publish {
-		n.cannotPublish.Do(func() { n.run.say("note", "no server can be published: "+err.Error()) })
+	if err == errNoSocketList && n.servers.publish {
+		n.cannotPublish.Do(func() { n.servers.say("note", "no server can be published: "+err.Error()) })
 	}
 	if err != nil {
 		return
@@ -67,15 +67,15 @@ func (n *taskNetwork) publishServers() {
 		if now.Sub(p.lastSeen) > restartGrace && len(p.listeners) > 0 || n.namedInRule(port) {
 			p.close()
 			delete(n.published, port)
-			n.run.withdraw(port)
+			n.servers.withdraw(port)
 		}
 	}
 }
 
 func (n *taskNetwork) publish(port uint16, p *publication) {
-	if !n.run.options.publish {
-		if n.run.label != "" {
-			n.run.say("hint", fmt.Sprintf("a server listens on port %d in the task; with --publish, this computer could reach it", port))
+	if !n.servers.publish {
+		if n.servers.hint {
+			n.servers.say("hint", fmt.Sprintf("a server listens on port %d in the task; with --publish, this computer could reach it", port))
 		}
 		return
 	}
@@ -86,7 +86,7 @@ func (n *taskNetwork) publish(port uint16, p *publication) {
 		p.listeners, err = listenOnHost(0)
 	}
 	if err != nil {
-		n.run.say("note", fmt.Sprintf("cannot publish port %d: %v", port, err))
+		n.servers.say("note", fmt.Sprintf("cannot publish port %d: %v", port, err))
 		return
 	}
 	for _, l := range p.listeners {
@@ -94,7 +94,7 @@ func (n *taskNetwork) publish(port uint16, p *publication) {
 			relayTo(c, func() (net.Conn, error) { return n.dial(*p.server.Load()) })
 		})
 	}
-	n.run.announce(publishedServer{Port: port, HostPort: portOf(p.listeners[0])}, remark)
+	n.servers.announce(publishedServer{Port: port, HostPort: portOf(p.listeners[0])}, remark)
 }
 
 // listenOnHost takes a port on both loopback addresses, since browsers try either for localhost.

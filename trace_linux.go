@@ -5,7 +5,6 @@ package main
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,7 +24,8 @@ type attempt struct {
 }
 
 type tracer struct {
-	run *run
+	plan *plan
+	host hostPaths
 
 	mu       sync.Mutex
 	seen     map[attempt]bool
@@ -78,11 +78,11 @@ func (t *tracer) observe(n notice) {
 }
 
 func (t *tracer) reach(path string, write bool) reach {
-	return t.run.plan.reach(path, write, t.run.survey.home, t.run.home.dir)
+	return t.plan.reach(path, write, t.host)
 }
 
-// finish keeps the attempts that would have worked outside the sandbox and did not inside.
-func (t *tracer) finish() {
+// finish gives the attempts that would have worked outside the sandbox and did not inside.
+func (t *tracer) finish() (found refusals) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i, a := range t.attempts {
@@ -91,20 +91,18 @@ func (t *tracer) finish() {
 			continue
 		}
 		r, reach := t.details[i], t.reach(a.path, a.write)
-		r.Operation, r.Path, r.Why, r.Flag = "read", storedPath(a.path), reach.why, t.run.survey.reopening(reach, onHost)
+		r.Operation, r.Path, r.Why, r.Flag = "read", storedPath(a.path), reach.why, t.host.optionToOpen(reach, onHost)
 		if a.write {
 			r.Operation = "write"
 		}
-		t.run.refusals = append(t.run.refusals, r)
+		found = append(found, r)
 	}
-	if err := t.run.refusals.save(t.run.task); err != nil {
-		printError(t.run.notes, fmt.Errorf("cannot keep the refusals: %w", err))
-	}
+	return found
 }
 
 // refused also gives the nearest path that exists on the host, which is the one to open.
 func (t *tracer) refused(a attempt) (onHost string, refused bool) {
-	p := t.run.plan
+	p := t.plan
 	onHost, need := a.path, uint32(unix.R_OK)
 	if a.write {
 		if need = unix.W_OK; !pathExists(onHost) {
@@ -123,11 +121,11 @@ func (t *tracer) refused(a attempt) (onHost string, refused bool) {
 		func(own string) bool { return within(a.path, own) }) {
 		return "", false
 	}
-	// The folders on the way to a grant are there, with nothing else in them.
-	if !a.write && slices.ContainsFunc(p.Grants, func(g grant) bool { return g.Access != accessHidden && within(g.Path, a.path) }) {
+	// The directories on the way to a grant are there, with nothing else in them.
+	if !a.write && p.leadsToGrant(a.path) {
 		return "", false
 	}
-	if g, _ := deepestGrant(p.Grants, a.path); t.reach(a.path, a.write).own {
+	if g, _ := p.grantAt(a.path); t.reach(a.path, a.write).own {
 		return onHost, !a.write && g.Host != "" && !taskHas(g, a.path)
 	}
 	return onHost, true

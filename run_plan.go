@@ -1,0 +1,83 @@
+// Making a run's plan from the host, the user's options and rules, and the caller's extras.
+
+package main
+
+import (
+	"path/filepath"
+	"slices"
+)
+
+// chooseLayout settles how a run of t is isolated, and with that where it finds its directories.
+func chooseLayout(t *task, network networkMode, keepsHome bool) (layout, error) {
+	host, err := findHostPaths(t)
+	if err != nil {
+		return layout{}, err
+	}
+	i, err := chooseIsolation(t.home, network)
+	return layOut(i, host, filepath.Join(runsDir(t), randomID()), keepsHome), err
+}
+
+// readHost looks at this computer, loads the policy and starts the proxy.
+func (r *run) readHost() error {
+	paths, err := findHostPaths(r.task)
+	if err != nil {
+		return err
+	}
+	r.survey = surveyHost(r.task.home, paths, r.argv[0])
+	if r.helper {
+		return nil
+	}
+	rules, err := r.network.loadPolicy(r.runSpec)
+	if err != nil {
+		return err
+	}
+	if err := r.survey.applyRequests(accessRequests(rules, r.options), r.task.copyDir()); err != nil {
+		return err
+	}
+	if r.options.network != proxiedNetwork {
+		return nil
+	}
+	return r.network.startProxy(r.runSpec)
+}
+
+// makePlan sets the variables in the order in which they replace each other: the harmless ones of the user's, the
+// toolchains', the network's, those that the user hands on, the secrets' placeholders, and the caller's.
+func (r *run) makePlan() error {
+	p, s, extra := r.plan, r.survey, r.extra
+	p.GPU, p.Trace, p.Argv, p.Dir = r.options.gpu, r.options.trace, r.argv, filepath.Join(p.Copy, r.dir)
+	if !r.helper {
+		s.addGitIdentity(p.FilesDir)
+	}
+	if p.Network == openNetwork {
+		s.addTrustedRoots()
+		s.notes = append(s.notes, "the network is open: no proxy, no policy, no log and no secrets, and its servers listen where they like (--open-network)")
+	}
+	for _, program := range extra.programs {
+		s.addProgram(program)
+	}
+	if err := s.keepClosed(); err != nil {
+		return err
+	}
+	s.addPlatform(p)
+
+	p.setBaseEnv(s.environ, s.folder)
+	p.add(s.proposal)
+	p.setenv("KULE_TASK=" + r.task.id)
+	if err := r.network.addTo(p, s); err != nil {
+		return err
+	}
+	p.setenv(s.passed...)
+	p.setenv(r.network.placeholders...)
+	if err := r.planPlatform(); err != nil {
+		return err
+	}
+	p.add(extra.proposal)
+	for _, f := range extra.nodePreloads {
+		p.preloadInNode(f)
+	}
+	return p.setGrants(s.hostPaths, proposal{
+		grants: slices.Concat(r.layout.grants, s.grants, extra.grants),
+		links:  slices.Concat(s.links, extra.links),
+		hidden: slices.Concat(extra.hidden, s.hidden),
+	})
+}
