@@ -19,6 +19,12 @@ import (
 // a disk or waits for a program. It is false if kule ended before that.
 func (w *world) killedAt(n int, args ...string) (killed bool) {
 	w.t.Helper()
+	return w.killedWhen(func() bool { n--; return n == 0 }, args...)
+}
+
+// killedWhen asks due before each step, and kills kule if it says so.
+func (w *world) killedWhen(due func() bool, args ...string) (killed bool) {
+	w.t.Helper()
 	steps := []uint64{unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT, unix.SYS_SYMLINKAT,
 		unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_UTIMENSAT, unix.SYS_FSYNC, unix.SYS_SYNCFS, unix.SYS_WAITID}
 	runtime.LockOSThread()
@@ -46,10 +52,8 @@ func (w *world) killedAt(n int, args ...string) (killed bool) {
 				number, first uint64
 			}
 			unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(tid), unsafe.Sizeof(info), uintptr(unsafe.Pointer(&info)), 0, 0)
-			if info.op == unix.PTRACE_SYSCALL_INFO_ENTRY && slices.Contains(steps, info.number) {
-				if n--; n == 0 {
-					killed = unix.Kill(cmd.Process.Pid, unix.SIGKILL) == nil
-				}
+			if info.op == unix.PTRACE_SYSCALL_INFO_ENTRY && slices.Contains(steps, info.number) && !killed && due() {
+				killed = unix.Kill(cmd.Process.Pid, unix.SIGKILL) == nil
 			}
 			signal = 0
 		case unix.SIGTRAP, unix.SIGSTOP:
@@ -144,13 +148,13 @@ func TestRecoveryKeepsEditsMadeSinceTheCrash(t *testing.T) {
 
 // killOnceReplaced kills a commit as soon as the folder's file a is the task's.
 func (w *world) killOnceReplaced() {
-	for n := 1; w.killedAt(n, "commit"); n++ {
-		if data, _ := os.ReadFile(w.path("a")); string(data) == "task\n" {
-			return
-		}
-		w.kule("list").ok()
+	replaced := func() bool {
+		data, _ := os.ReadFile(w.path("a"))
+		return string(data) == "task\n"
 	}
-	w.t.Fatal("no kill came in time")
+	if !w.killedWhen(replaced, "commit") {
+		w.t.Fatal("no kill came in time")
+	}
 }
 
 func TestGitCannotReachTheFilesOfAnInterruptedCommit(t *testing.T) {
