@@ -21,6 +21,7 @@ type updater struct {
 	scratch   string
 	stage     treeDir // the same, open
 	written   []string
+	spared    []string // left for a later sync, since a program is using them
 	arrived   []datedFile
 	aside     []asideFile
 	keeper    *keeper
@@ -157,6 +158,10 @@ func (u *updater) spares(path string) bool {
 	return false
 }
 
+func (u *updater) sparedIn(dir string) bool {
+	return slices.ContainsFunc(u.spared, func(path string) bool { return within(path, dir) })
+}
+
 // bring turns what is in the way into a conflict, unless the path is ignored.
 func (u *updater) bring(path string) error {
 	e, mtime, err := u.stageFromFolder(path)
@@ -179,6 +184,7 @@ func (u *updater) bring(path string) error {
 			u.arrived = append(u.arrived, datedFile{path: path, mtime: mtime})
 		}
 	case err == errSpared:
+		u.spared = append(u.spared, path)
 	case isDiskFull(err):
 		return fmt.Errorf("cannot bring %s: %w", path, err)
 	case u.force || !u.rules.ignored(path, e.node.Kind == kindDir):
@@ -258,6 +264,9 @@ func (u *updater) overwrite(path string, now nodeInfo, want node) error {
 		case now.Kind == kindDir && !u.force:
 			// A folder that is to go stays for the task's own files. That is a conflict only if one of them is.
 			full := parent.rmdir(name) != nil
+			if full && u.sparedIn(path) {
+				return errSpared
+			}
 			if full && (want.Kind != kindAbsent || slices.ContainsFunc(u.conflicts, func(c conflict) bool { return within(c.path, path) })) {
 				return errInTheWay
 			}

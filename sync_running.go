@@ -108,6 +108,7 @@ func (u *updater) wholeDatabases(differences []difference) []difference {
 			continue
 		case db.isOpen(&u.open, u.trees[inFolder]), db.isOpen(&u.open, u.trees[inCopy]):
 			u.cloner.note("left the database %s as it is, since a program has it open", db)
+			u.spared = append(u.spared, string(db))
 		case !u.changedDatabase(inCopy, db), !slices.ContainsFunc(files, u.sidesDiffer):
 			continue
 		case !u.rules.ignored(string(db), false):
