@@ -83,7 +83,17 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 	}
 	k := newKeeper(t)
 	defer k.close()
-	tx.prepare = func(i int) (entry, error) { return tx.stageBackup(i, made.Entries[i], backups, k, &result) }
+	// Staging changes the manifest, and a directory that leaves it takes its entries along.
+	var bases []*entry
+	for _, s := range made.Entries {
+		bases = append(bases, p.manifest.get(string(s.Path)))
+	}
+	tx.prepare = func(i int) (entry, error) {
+		if err := tx.keepIfTaskLacks(i, made.Entries[i], bases[i], k, &result); err != nil {
+			return entry{}, err
+		}
+		return tx.stageBackup(i, made.Entries[i], backups)
+	}
 	if err := tx.run(); err != nil {
 		return result, err
 	}
@@ -107,22 +117,26 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 	return result, nil
 }
 
-// stageBackup checks what it stages against the sum in the journal. If the task no longer has the version that
-// is about to leave the folder, that goes to kept/.
-func (tx *transaction) stageBackup(i int, made journalEntry, backups treeDir, k *keeper, result *undone) (entry, error) {
+// keepIfTaskLacks puts the version that is about to leave the folder in kept/, if the task no longer has it.
+func (tx *transaction) keepIfTaskLacks(i int, made journalEntry, base *entry, k *keeper, result *undone) error {
 	s, path := tx.Entries[i], string(made.Path)
-	e, base := entry{node: made.Before.node, copyVersion: made.CopyVersion}, tx.manifest.get(path)
-	if made.After.Kind.isLeaf() || made.Before.Kind.isLeaf() {
-		inTask, err := tx.trees[inCopy].inspect(path)
-		if err != nil || base.on(inFolder) != made.After.node || inTask.node != base.on(inCopy) {
-			result.lacking = append(result.lacking, path)
-			if s.displaces() && s.Before.Kind.isLeaf() {
-				if err := k.keepCopy(tx.trees[inFolder], path); err != nil {
-					return e, err
-				}
-			}
-		}
+	if !made.After.Kind.isLeaf() && !made.Before.Kind.isLeaf() {
+		return nil
 	}
+	if inTask, err := tx.trees[inCopy].inspect(path); err == nil && base.on(inFolder) == made.After.node && inTask.node == base.on(inCopy) {
+		return nil
+	}
+	result.lacking = append(result.lacking, path)
+	if s.displaces() && s.Before.Kind.isLeaf() {
+		return k.keepCopy(tx.trees[inFolder], path)
+	}
+	return nil
+}
+
+// stageBackup checks what it stages against the sum in the journal.
+func (tx *transaction) stageBackup(i int, made journalEntry, backups treeDir) (entry, error) {
+	s, path := tx.Entries[i], string(made.Path)
+	e := entry{node: made.Before.node, copyVersion: made.CopyVersion}
 	if !s.places() || e.node.Kind == kindDir {
 		return e, nil
 	}
