@@ -109,6 +109,9 @@ func (p *workspace) planCommit(r *changeSet) (*transaction, []conflict, error) {
 		if c.base != nil {
 			s.CopyVersion = c.base.copyVersion
 		}
+		if was := c.base.on(inCopy); was.Kind == c.now.Kind {
+			s.After.withheld = was.Mode &^ c.base.on(inFolder).Mode & 0o077 // by an earlier commit
+		}
 		tx.Entries = append(tx.Entries, s)
 	}
 	for _, a := range r.incoming {

@@ -49,6 +49,8 @@ type ownedNode struct {
 	UID     int    `json:"uid"`
 	GID     int    `json:"gid"`
 	Attrs   attrs  `json:"attrs,omitempty"`
+
+	withheld uint16 // permissions that it has in the copy, and must not get in the folder
 }
 
 func ownedNodeOf(info nodeInfo) ownedNode {
@@ -229,6 +231,7 @@ func (tx *transaction) finishStaged(name string, n *ownedNode) error {
 	} else if n.Kind != kindDir || info.Mode != 0o700 {
 		n.Mode = info.Mode
 	}
+	n.Mode &^= n.withheld
 	// Root leaves files to the folder's owner. Anyone else can at most keep the group, and another group gains nothing.
 	if os.Geteuid() != 0 {
 		if n.GID != info.gid && tx.work.chown(name, -1, n.GID) != nil {

@@ -180,8 +180,9 @@ func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (
 		if back.After.Attrs == nil { // format 1 has them only on the backup
 			back.After.Attrs, _ = backups.readAttrs(strconv.Itoa(i), s.Before.Kind)
 		}
-		if now.Kind == s.Before.Kind { // the user may have set some since
+		if now.Kind == s.Before.Kind { // the user may have set or removed some since
 			current, _ := folder.readAttrs(path, now.Kind)
+			maps.DeleteFunc(back.After.Attrs, func(name string, _ []byte) bool { return s.After.Attrs[name] != nil && current[name] == nil })
 			maps.Copy(back.After.Attrs, current)
 		}
 		remade[path] = s.Before.Kind == kindDir
