@@ -278,7 +278,7 @@ func (p *workspace) lastCopies(r *draft) map[*fileChange]string {
 			for _, c := range deletionsOf(top, path, info.node) {
 				places[c] = "the task's " + name + path
 			}
-			return !slices.Contains(strings.Fields(homeCaches), path)
+			return true
 		})
 		top.close()
 	}
