@@ -12,8 +12,9 @@ import (
 // A draft is a change set while it is being made.
 type draft struct {
 	changeSet
-	deletions map[string]bool     // the files that are deleted, also outside the paths asked for
-	databases map[string]database // the database of each file that is part of one
+	deletions  map[string]bool     // the files that are deleted, also outside the paths asked for
+	allIgnored []difference        // likewise
+	databases  map[string]database // the database of each file that is part of one
 }
 
 // review makes the task's change set. The packs of its arriving history last until the workspace is closed.
@@ -52,7 +53,9 @@ func (p *workspace) collectFiles(r *draft, found *scan, o reviewOptions) {
 	selected := selectPaths(found.differences, o.paths)
 	r.databases = p.joinDatabases(found.differences, ignored, selected, o.includeIgnored)
 	for _, d := range found.differences {
-		if !ignored[d.path] && d.now.Kind == kindAbsent && !d.isDir() {
+		if ignored[d.path] {
+			r.allIgnored = append(r.allIgnored, d)
+		} else if d.now.Kind == kindAbsent && !d.isDir() {
 			r.deletions[d.path] = true
 		}
 		switch {

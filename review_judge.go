@@ -264,7 +264,7 @@ func (p *workspace) lastCopies(r *draft) map[*fileChange]string {
 		})
 	}
 	places := map[*fileChange]string{}
-	for _, d := range r.ignored {
+	for _, d := range r.allIgnored {
 		for _, c := range deletionsOf(p.trees[inCopy], d.path, d.now) {
 			places[c] = d.path + ", which is ignored"
 		}
