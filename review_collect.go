@@ -14,6 +14,7 @@ type draft struct {
 	changeSet
 	deletions  map[string]bool     // the files that are deleted, also outside the paths asked for
 	allIgnored []difference        // likewise
+	inStash    []storedPath        // the files that the task has stashed
 	databases  map[string]database // the database of each file that is part of one
 }
 

@@ -33,6 +33,11 @@ func (r *draft) judge(j *pathJudge) {
 	if r.partial {
 		lines = j.filesAloneLines(r.all)
 	}
+	for _, l := range lines {
+		if l.name == stashRef {
+			r.inStash = append(r.inStash, l.paths...)
+		}
+	}
 	j.stashed = j.stashedEdits(lines)
 	j.leaveBehind(r, lines)
 	var history []gitChange
@@ -269,23 +274,30 @@ func (p *workspace) lastCopies(r *draft) map[*fileChange]string {
 			places[c] = d.path + ", which is ignored"
 		}
 	}
-	for name, dir := range map[string]string{"~/": p.task.homeDir(), "/tmp/": p.task.tmpDir()} {
-		top, err := openTree(dir)
-		if err != nil {
-			continue
+	p.task.walkHomeAndTmp(func(top treeDir, path, place string, info nodeInfo) {
+		for _, c := range deletionsOf(top, path, info.node) {
+			places[c] = place
 		}
-		top.walk("", func(_ treeDir, path string, info nodeInfo) bool {
-			for _, c := range deletionsOf(top, path, info.node) {
-				places[c] = "the task's " + name + path
-			}
-			return true
-		})
-		top.close()
-	}
+	})
 	for i := 0; i < len(r.changes) && len(places) > 0; i++ {
 		for _, c := range deletionsOf(p.trees[inCopy], r.changes[i].path, r.changes[i].now) {
 			delete(places, c) // it arrives under another name
 		}
 	}
 	return places
+}
+
+// walkHomeAndTmp visits what the task has outside its copy. place is how a message names the path.
+func (t *task) walkHomeAndTmp(visit func(top treeDir, path, place string, info nodeInfo)) {
+	for name, dir := range map[string]string{"~/": t.homeDir(), "/tmp/": t.tmpDir()} {
+		top, err := openTree(dir)
+		if err != nil {
+			continue
+		}
+		top.walk("", func(_ treeDir, path string, info nodeInfo) bool {
+			visit(top, path, "the task's "+name+path, info)
+			return true
+		})
+		top.close()
+	}
 }

@@ -47,7 +47,7 @@ func (p *workspace) checkMaskedValues(r *draft) {
 		} else if err != nil {
 			what = "cannot be checked for masked values: " + err.Error()
 		} else if len(dropped) > 0 {
-			what = m.movedElsewhere(dropped)
+			what = m.movedElsewhere(r, c.path, dropped)
 		}
 		if what != "" {
 			c.conflict = fmt.Sprintf("%s; %s, then kule rollback %s -- %s", what, changeByHand, p.task.label(), shellQuote(p.task.typedPath(c.path)))
@@ -154,9 +154,16 @@ func (m *maskCheck) added(path string, before, after placeholderCount) (added []
 	return added
 }
 
-// movedElsewhere says where the task has put the placeholder of a dropped value, or gives "" if it was just deleted.
-// It looks at all of the task's changes, since that file may be ignored or left out of the commit.
-func (m *maskCheck) movedElsewhere(dropped []maskedValue) string {
+// movedElsewhere says where the task has put the placeholder of a value that path has dropped, or gives "" if it was just
+// deleted. It looks at all of the task's changes, since that file may be ignored or left out of the commit.
+func (m *maskCheck) movedElsewhere(r *draft, path string, dropped []maskedValue) (why string) {
+	var placeholders []string
+	for _, value := range dropped {
+		placeholders = append(placeholders, value.placeholder)
+	}
+	wouldLose := func(placeholders []string, place string) string {
+		return fmt.Sprintf("would lose %s, for which %s holds only a placeholder", m.describe(placeholders), place)
+	}
 	found, err := m.scan(inCopy, false)
 	if err != nil {
 		return "cannot be checked for masked values: " + err.Error()
@@ -166,14 +173,29 @@ func (m *maskCheck) movedElsewhere(dropped []maskedValue) string {
 			continue
 		}
 		added, _, _ := m.inspect(&d)
-		added = slices.DeleteFunc(added, func(placeholder string) bool {
-			return !slices.ContainsFunc(dropped, func(h maskedValue) bool { return h.placeholder == placeholder })
-		})
-		if len(added) > 0 {
-			return fmt.Sprintf("would lose %s, for which %s holds only a placeholder", m.describe(added), d.path)
+		if added = slices.DeleteFunc(added, func(one string) bool { return !slices.Contains(placeholders, one) }); len(added) > 0 {
+			return wouldLose(added, d.path)
 		}
 	}
-	return ""
+	if slices.Contains(r.inStash, storedPath(path)) {
+		return wouldLose(placeholders, "the task's stash")
+	}
+	// Outside the copy, logs quote placeholders too. So only a file of about the same size counts, with the very same line.
+	masked, _, _ := maskFile(path, m.originals[path])
+	lines := textLines(masked)
+	m.task.walkHomeAndTmp(func(top treeDir, file, place string, info nodeInfo) {
+		if why != "" || info.Kind != kindFile {
+			return
+		}
+		data, _ := top.read(file, kindFile, int64(2*len(masked)+4096))
+		moved := slices.DeleteFunc(slices.Clone(placeholders), func(one string) bool {
+			return !slices.ContainsFunc(textLines(data), func(line string) bool { return strings.Contains(line, one) && slices.Contains(lines, line) })
+		})
+		if len(moved) > 0 {
+			why = wouldLose(moved, place)
+		}
+	})
+	return why
 }
 
 // checkArrival looks at the staged contents, and at every version of a file in the arriving commits.
