@@ -14,23 +14,53 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// folderIsGone is true also if it had files and is now empty, like the place of a disk that is not mounted. m may be nil.
+// folderIsGone is true also if none of the names that it had at its top is there, as where a disk
+// is not mounted, or an editor has made the directory again. m may be nil.
 func (t *task) folderIsGone(m *manifest) bool {
-	dir, err := os.Open(t.folder)
-	if err != nil {
+	if _, err := os.Stat(t.folder + "/."); err != nil {
 		return isMissing(err)
 	}
-	defer dir.Close()
-	names, _ := dir.Readdirnames(1)
-	return len(names) == 0 && m != nil && len(m.dirs[""]) > 0
+	isThere := func(e *entry) bool {
+		_, err := os.Lstat(t.folder + "/" + e.name)
+		return !isMissing(err)
+	}
+	return m != nil && len(m.dirs[""]) > 0 && !slices.ContainsFunc(m.dirs[""], isThere)
+}
+
+// wasCopiedFrom reports whether dir still has one of the very files that were copied, untouched. m may be nil.
+func (m *manifest) wasCopiedFrom(dir string) bool {
+	top, err := openTree(dir)
+	if err != nil {
+		return false
+	}
+	defer top.close()
+	var holdsOne func(dir string) bool
+	holdsOne = func(dir string) bool {
+		return slices.ContainsFunc(m.dirs[dir], func(e *entry) bool {
+			info, _ := top.stat(joinRel(dir, e.name))
+			return info.Kind.isLeaf() && info.stamp == e.stamps[inFolder] || info.Kind == kindDir && holdsOne(joinRel(dir, e.name))
+		})
+	}
+	return m != nil && holdsOne("")
+}
+
+// movedTo gives the directory at or above dir that is the task's folder under another name, or "".
+func (t *task) movedTo(m *manifest, dir string) string {
+	if m.wasCopiedFrom(dir) && !m.wasCopiedFrom(t.folder) {
+		return dir
+	}
+	return ""
 }
 
 // useTask makes t the task of the folder around dir.
 func useTask(t *task, dir string) (notes []string, err error) {
 	h, old := t.home, t.folder
 	m, damage := t.readManifest()
-	gone := t.folderIsGone(m)
+	moved := t.movedTo(m, dir)
+	gone := moved != "" || t.folderIsGone(m)
 	switch {
+	case moved != "":
+		t.folder = moved
 	case within(dir, old):
 	case !gone:
 		return nil, withHint(fmt.Errorf("task %s belongs to %s, which is still there", t.label(), old), "run kule use in that folder")
@@ -86,12 +116,8 @@ func (t *task) moveJournal(oldFolder string) error {
 // forgetWhatFolderLacks keeps the next sync from taking the last copy of anything out of the task, unless the folder
 // is the very one that was copied. What a new or restored folder lacks becomes the task's work, which a commit brings.
 func (p *workspace) forgetWhatFolderLacks() error {
-	for dir, entries := range p.manifest.dirs {
-		for _, e := range entries {
-			if info, _ := p.trees[inFolder].stat(joinRel(dir, e.name)); info.Kind.isLeaf() && info.stamp == e.stamps[inFolder] {
-				return nil
-			}
-		}
+	if p.manifest.wasCopiedFrom(p.task.folder) {
+		return nil
 	}
 	found, err := p.scan(inFolder, false)
 	if err != nil {
