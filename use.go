@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -46,8 +47,13 @@ func (m *manifest) wasCopiedFrom(dir string) bool {
 
 // movedTo gives the directory at or above dir that is the task's folder under another name, or "".
 func (t *task) movedTo(m *manifest, dir string) string {
-	if m.wasCopiedFrom(dir) && !m.wasCopiedFrom(t.folder) {
-		return dir
+	if m.wasCopiedFrom(t.folder) {
+		return ""
+	}
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if m.wasCopiedFrom(dir) {
+			return dir
+		}
 	}
 	return ""
 }
