@@ -122,9 +122,6 @@ func diffCommand(t *task, o reviewOptions) error {
 	if err != nil {
 		return err
 	}
-	if err := r.recordShown(false); err != nil {
-		return err
-	}
 	if len(r.incoming) > 0 && isTerminal(os.Stderr) {
 		defer printNote(os.Stderr, "this shows files; for the commits: kule exec "+t.label()+" -- git log -p --branches")
 	}
@@ -132,10 +129,12 @@ func diffCommand(t *task, o reviewOptions) error {
 		if err := r.checkPaths(o.paths); err != nil {
 			printNote(os.Stderr, err.Error())
 		}
-		return nil
+		return r.recordShown(false)
 	}
 	style := diffStyle{escaped: isTerminal(os.Stdout), coloured: wantsColour(os.Stdout)}
-	return paged(t, func(w io.Writer) error { return r.writeDiff(w, r.changes, style) })
+	return paged(t, func(w io.Writer) error {
+		return r.writeDiff(w, r.changes, style, func() error { return r.recordShown(false) })
+	})
 }
 
 // paged writes to stdout, through the user's pager on a terminal.

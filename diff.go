@@ -27,9 +27,12 @@ type differ struct {
 }
 
 // writeDiff holds no lock, since a pager may wait for ever. What is not a patch starts with #, and git apply skips it.
-// For git apply it writes the whole patch, or nothing.
-func (r *changeSet) writeDiff(w io.Writer, changes []*fileChange, style diffStyle) error {
+// For git apply it writes the whole patch, or nothing. It calls showing once it is sure to write.
+func (r *changeSet) writeDiff(w io.Writer, changes []*fileChange, style diffStyle, showing func() error) error {
 	if style.escaped {
+		if err := showing(); err != nil {
+			return err
+		}
 		return r.writePatches(w, changes, style)
 	}
 	scratch, done, err := r.task.home.scratch()
@@ -43,6 +46,9 @@ func (r *changeSet) writeDiff(w io.Writer, changes []*fileChange, style diffStyl
 	}
 	defer whole.Close()
 	if err := r.writePatches(whole, changes, style); err != nil {
+		return err
+	}
+	if err := showing(); err != nil {
 		return err
 	}
 	_, err = io.Copy(w, io.NewSectionReader(whole, 0, math.MaxInt64))
@@ -78,7 +84,7 @@ func (r *changeSet) diffOf(path string) (string, error) {
 		return "", noChangeAt(path)
 	}
 	var text strings.Builder
-	err := r.writeDiff(&text, []*fileChange{c}, diffStyle{escaped: true})
+	err := r.writePatches(&text, []*fileChange{c}, diffStyle{escaped: true})
 	return text.String(), err
 }
 

@@ -16,24 +16,26 @@ const briefReport = 20
 
 // A listing says how printReview lists a change set. The zero value lists every change as it was judged.
 type listing struct {
-	brief    bool // of the changes that pass, and of a mass of deletions, only briefReport for files and for git
-	approved bool // it has been committed with --approve, so nothing waits
+	brief    bool     // of the changes that pass, and of a mass of deletions, only briefReport for files and for git
+	approved bool     // it has been committed with --approve, so nothing waits
+	added    []string // the deletions that have joined a mass which the user has seen; these are listed even so
 }
 
 // showReview lists briefly a change set that the user may go on to approve.
 func showReview(w io.Writer, r *changeSet) error {
+	how := listing{brief: true, added: r.addedToShownMass()}
 	err := r.recordShown(true)
-	printReview(w, r, listing{brief: true})
+	printReview(w, r, how)
 	return err
 }
 
 func printReview(w io.Writer, r *changeSet, how listing) {
 	var files, git []reviewLine
 	for _, c := range r.changes {
-		files = append(files, how.line(c.judged, c.change(), c.title(), false))
+		files = append(files, how.line(c.judged, c.path, c.change(), c.title(), false))
 	}
 	for _, c := range r.git {
-		git = append(git, how.line(c.judged, c.change, strings.TrimSuffix(c.title()+": "+c.detail, ": "), c.leftBehind))
+		git = append(git, how.line(c.judged, c.title(), c.change, strings.TrimSuffix(c.title()+": "+c.detail, ": "), c.leftBehind))
 	}
 	tint := func(_ colour, s string) string { return s }
 	if wantsColour(w) {
@@ -55,20 +57,19 @@ func printReview(w io.Writer, r *changeSet, how listing) {
 	io.WriteString(w, out.String())
 }
 
-func (how listing) line(c judged, change, text string, leftBehind bool) reviewLine {
+func (how listing) line(c judged, name, change, text string, leftBehind bool) reviewLine {
 	if how.approved && !leftBehind {
 		c = judged{decision: decision{verdict: pass}}
 	}
-	return reviewLine{c, change, text, leftBehind}
+	_, added := slices.BinarySearch(how.added, name)
+	return reviewLine{c, change, text, leftBehind, c.verdict == ask && (c.traits&traitMass == 0 || added)}
 }
 
 func (how listing) print(w io.Writer, lines []reviewLine, tint func(colour, string) string) {
 	shown := lines
 	if how.brief && len(lines) > briefReport {
 		slices.SortStableFunc(lines, func(a, b reviewLine) int { return cmp.Compare(b.urgency(), a.urgency()) })
-		shown = slices.Concat(lines[:briefReport], slices.DeleteFunc(slices.Clone(lines[briefReport:]), func(l reviewLine) bool {
-			return l.verdict != ask || l.traits&traitMass != 0
-		}))
+		shown = slices.Concat(lines[:briefReport], slices.DeleteFunc(slices.Clone(lines[briefReport:]), func(l reviewLine) bool { return !l.mustShow }))
 	}
 	for _, l := range shown {
 		fmt.Fprintf(w, "  %s %s%s\n", tint(l.mark()), escape(l.text), l.remark(tint))
@@ -142,6 +143,7 @@ type reviewLine struct {
 	judged
 	change, text string
 	leftBehind   bool
+	mustShow     bool // a brief listing has it too
 }
 
 func (l reviewLine) urgency() verdict {

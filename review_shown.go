@@ -87,3 +87,17 @@ func (r *changeSet) unseen() (names []string) {
 	}
 	return slices.Compact(slices.Sorted(maps.Values(held)))
 }
+
+// addedToShownMass is unseen, once kule has shown any of a mass of deletions. Until then, their number says enough.
+func (r *changeSet) addedToShownMass() []string {
+	unseen := r.unseen()
+	isShownMass := func(c judged, name string) bool {
+		_, isUnseen := slices.BinarySearch(unseen, name)
+		return c.verdict == ask && c.traits&traitMass != 0 && !isUnseen
+	}
+	if slices.ContainsFunc(r.changes, func(c *fileChange) bool { return isShownMass(c.judged, c.path) }) ||
+		slices.ContainsFunc(r.git, func(c gitChange) bool { return isShownMass(c.judged, c.title()) }) {
+		return unseen
+	}
+	return nil
+}
