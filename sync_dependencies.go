@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -37,14 +36,14 @@ func (t *task) savePendingInstalls(pending map[storedPath]pendingInstall) error 
 
 // dependencyDirsOf gives the ignored directories, on either side, that a file says how to fill.
 func (p *workspace) dependencyDirsOf(file string) (dirs []string) {
-	parent, name := splitRel(file)
+	_, name := splitRel(file)
 	for _, kind := range generatedDirs {
-		for pattern := range strings.FieldsSeq(kind.manifests) {
-			if listed, _ := path.Match(pattern, name); !listed || generatedDirAround(file) != "" {
-				continue
-			}
+		if !isOneOf(kind.manifests, name) || generatedDirAround(file) != "" {
+			continue
+		}
+		for _, project := range p.projectsOf(file, kind.manifests) {
 			for name := range strings.FieldsSeq(kind.names) {
-				dir := joinRel(parent, name)
+				dir := joinRel(project, name)
 				if (p.trees[inFolder].kindAt(dir) == kindDir || p.trees[inCopy].kindAt(dir) == kindDir) && p.rules.ignored(dir, true) {
 					dirs = append(dirs, dir)
 				}
@@ -52,6 +51,26 @@ func (p *workspace) dependencyDirsOf(file string) (dirs []string) {
 		}
 	}
 	return dirs
+}
+
+// projectsOf gives a file's directory. A lock file also speaks for the projects below it that have none of their own.
+func (p *workspace) projectsOf(file, manifests string) []string {
+	top, name := splitRel(file)
+	projects := []string{top}
+	if !strings.Contains(name, "lock") && !strings.Contains(name, "shrinkwrap") {
+		return projects
+	}
+	for dir, entries := range p.manifest.dirs {
+		if withinRel(dir, top) && p.manifest.get(joinRel(dir, name)) == nil && generatedDirAround(dir+"/") == "" &&
+			slices.ContainsFunc(entries, func(e *entry) bool { return isOneOf(manifests, e.name) }) {
+			projects = append(projects, dir)
+		}
+	}
+	return projects
+}
+
+func isOneOf(patterns, name string) bool {
+	return slices.ContainsFunc(strings.Fields(patterns), func(pattern string) bool { return matchPart(pattern, name) })
 }
 
 // followDependencies keeps looking at a directory until it changes, since the user may install only after the sync.
@@ -78,7 +97,7 @@ func (u *updater) followDependencies() error {
 			if err := u.bringAll(theirs.differences); err != nil {
 				return err
 			}
-			if hasInstalls(string(dir), theirs.differences) || install.InTask {
+			if (hasInstalls(string(dir), theirs.differences) || install.InTask) && !u.sparedIn(string(dir)) {
 				delete(pending, dir)
 			}
 		}
