@@ -104,7 +104,7 @@ func (u *updater) sync() error {
 			coming = append(coming, d)
 		}
 	}
-	err = u.bringAll(u.wholeDatabases(coming))
+	err = u.bringAll(u.withoutBusyDatabases(coming))
 	for _, dir := range fresh {
 		if err == nil {
 			err = u.addRepo(dir)

@@ -37,7 +37,7 @@ func (u *updater) rollback(paths []string) error {
 		differences := slices.DeleteFunc(found.differences, func(d difference) bool {
 			return paths != nil && !withinAny(d.path, paths)
 		})
-		differences = u.wholeDatabases(differences)
+		differences = u.withWholeDatabases(differences) // the folder's own changes to their other files come too
 		if err := u.keepIgnoredFirst(differences); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ package main
 import (
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -87,25 +86,11 @@ func (u *updater) checkAside() error {
 	return nil
 }
 
-// wholeDatabases leaves all files of a database among the differences, or none.
-func (u *updater) wholeDatabases(differences []difference) []difference {
-	var databases []database
-	for _, d := range differences {
-		if db := u.databaseAt(d); db != "" && !slices.Contains(databases, db) {
-			databases = append(databases, db)
-		}
-	}
-	for _, db := range databases {
+// withoutBusyDatabases takes out all files of a database that is open, or that both sides have changed.
+func (u *updater) withoutBusyDatabases(differences []difference) []difference {
+	for _, db := range u.databasesAmong(differences) {
 		files := db.files()
 		switch {
-		case u.force: // the folder's own changes to the other files come too
-			for _, path := range files {
-				if i, found := slices.BinarySearchFunc(differences, path, func(d difference, path string) int { return strings.Compare(d.path, path) }); !found {
-					info, _ := u.trees[inCopy].stat(path)
-					differences = slices.Insert(differences, i, difference{path: path, base: u.manifest.get(path), now: info.node})
-				}
-			}
-			continue
 		case db.isOpen(&u.open, u.trees[inFolder]), db.isOpen(&u.open, u.trees[inCopy]):
 			u.cloner.note("left the database %s as it is, since a program has it open", db)
 			u.spared = append(u.spared, string(db))

@@ -63,6 +63,29 @@ func (p *workspace) changedDatabase(s side, db database) bool {
 	})
 }
 
+// databasesAmong gives each database of which one of the differences is a file.
+func (p *workspace) databasesAmong(differences []difference) (databases []database) {
+	for _, d := range differences {
+		if db := p.databaseAt(d); db != "" && !slices.Contains(databases, db) {
+			databases = append(databases, db)
+		}
+	}
+	return databases
+}
+
+// withWholeDatabases adds the other files of those databases, as the copy has them or lacks them.
+func (p *workspace) withWholeDatabases(differences []difference) []difference {
+	for _, db := range p.databasesAmong(differences) {
+		for _, path := range db.files() {
+			if i, found := slices.BinarySearchFunc(differences, path, func(d difference, path string) int { return strings.Compare(d.path, path) }); !found {
+				info, _ := p.trees[inCopy].stat(path)
+				differences = slices.Insert(differences, i, difference{path: path, base: p.manifest.get(path), now: info.node})
+			}
+		}
+	}
+	return differences
+}
+
 // joinDatabases makes all files of a database ignored if its main file is, and selected if one is.
 // It gives the database of each file that a commit would carry.
 func (p *workspace) joinDatabases(differences []difference, ignored, selected map[string]bool, includeIgnored bool) map[string]database {

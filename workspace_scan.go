@@ -229,7 +229,7 @@ func (d *difference) isDir() bool { return cmp.Or(d.now.Kind, d.base.on(inCopy).
 const largeDir = "large"
 
 // ignoredResults picks the ignored files that the task made or changed, but none that a tool can make again.
-// A directory that cannot be read is picked whole.
+// A database, and a directory that cannot be read, are picked whole.
 func (p *workspace) ignoredResults(differences []difference) (results []difference) {
 	caches := map[string]bool{"": false}
 	var isCache func(dir string) bool
@@ -245,5 +245,5 @@ func (p *workspace) ignoredResults(differences []difference) (results []differen
 			results = append(results, d)
 		}
 	}
-	return results
+	return slices.DeleteFunc(p.withWholeDatabases(results), func(d difference) bool { return d.now.Kind == kindAbsent })
 }
