@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -211,7 +212,8 @@ func (tx *transaction) inUse(s journalEntry, since time.Time, stepped map[string
 	}
 	newer := func(path string) bool {
 		info, _ := folder.stat(path)
-		return !stepped[path] && info.Size > 0 && info.mtime() > since.UnixNano()
+		// Even a reader writes to the -shm file.
+		return !stepped[path] && !strings.HasSuffix(path, "-shm") && info.Size > 0 && info.mtime() > since.UnixNano()
 	}
 	if db != "" && slices.ContainsFunc(db.files(), newer) {
 		return "the database has changed since the commit"
