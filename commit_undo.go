@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,11 +30,24 @@ func (t *task) lastCommitTime() (time.Time, error) {
 		return time.Time{}, nil
 	}
 	m, err := t.readManifest()
-	if err != nil || m.lastCommit() == "" {
-		return time.Time{}, err
+	if err != nil {
+		return t.newestKeptCommit(), nil
+	} else if m.lastCommit() == "" {
+		return time.Time{}, nil
 	}
 	made, err := t.readCommit(m.lastCommit())
 	return made.Time, err
+}
+
+// newestKeptCommit dates the task's last commit without its manifest.
+func (t *task) newestKeptCommit() (newest time.Time) {
+	kept, _ := os.ReadDir(t.undoDir(""))
+	for _, e := range kept {
+		if made, err := t.readCommit(e.Name()); err == nil && made.Time.After(newest) {
+			newest = made.Time
+		}
+	}
+	return newest
 }
 
 // An undone says what undo took back.
