@@ -128,7 +128,7 @@ func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityL
 	reading.Go(func() { io.Copy(io.MultiWriter(&complaints, rawErr), &stderr) })
 
 	log.add(activityPrompt, r.prompt)
-	result, err := runTask(ctx, r.task.home, spec)
+	result, err := runTask(ctx, spec)
 	stdout.end()
 	stderr.end()
 	reading.Wait()

@@ -171,7 +171,7 @@ func execute(flags *runFlags, argv []string, isShell bool) action {
 		if flags.explain {
 			return explainRun(spec)
 		}
-		result, err := runTask(context.Background(), h, spec)
+		result, err := runTask(context.Background(), spec)
 		if err != nil {
 			return err
 		}

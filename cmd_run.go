@@ -201,7 +201,7 @@ func runAgentCommand(h *home, flags *runFlags, a arguments, name string, req age
 }
 
 func runAndReport(r *agentRun, spec runSpec) (err error) {
-	h, name, started := r.task.home, r.agent.name, time.Now()
+	name, started := r.agent.name, time.Now()
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM)
 	defer stop()
 	log := openActivity(r.task)
@@ -210,7 +210,7 @@ func runAndReport(r *agentRun, spec runSpec) (err error) {
 	var result runResult
 	t := &turn{finished: true}
 	if r.prompt == "" {
-		result, err = runTask(ctx, h, spec)
+		result, err = runTask(ctx, spec)
 	} else {
 		result, t, err = r.runHeadless(ctx, spec, log)
 	}

@@ -177,7 +177,7 @@ func (s *selfTest) check(c selfCheck) (problem string, err error) {
 	if !c.works && exec.Command(argv[0], argv[1:]...).Run() != nil {
 		return "it fails outside the sandbox too, so this shows nothing", nil
 	}
-	result, err := runTask(context.Background(), s.task.home, runSpec{
+	result, err := runTask(context.Background(), runSpec{
 		task: s.task, argv: argv, stdio: [3]*os.File{s.null, s.null, s.null}, notes: io.Discard,
 		options: runOptions{network: s.network, timeout: time.Minute, quiet: true},
 		extra:   runExtras{proposal: proposal{grants: []grant{{Host: s.self, Path: s.self, Access: accessRead, Why: "the probe", Origin: fromUser}}}},

@@ -84,7 +84,7 @@ type runResult struct {
 var errTimedOut = errors.New("timed out")
 
 // runTask runs spec to its end. An error means that kule failed, or that the command could not start.
-func runTask(ctx context.Context, _ *home, spec runSpec) (runResult, error) {
+func runTask(ctx context.Context, spec runSpec) (runResult, error) {
 	r := &run{runSpec: spec}
 	code, err := r.runStages(ctx)
 	r.close()

@@ -60,7 +60,7 @@ func runHelper(t *task, job helperRun) error {
 		io.CopyN(&message, ours[2], maxMessage)
 		io.Copy(io.Discard, ours[2])
 	})
-	result, err := runTask(ctx, t.home, runSpec{
+	result, err := runTask(ctx, runSpec{
 		task: t, dir: job.dir, argv: job.argv, stdio: theirs, helper: true, notes: io.Discard,
 		options: runOptions{network: noNetwork, timeout: job.timeout},
 		extra:   runExtras{proposal: proposal{env: job.env}},
