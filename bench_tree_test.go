@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// fillWithSources writes files of up to maxLines lines of 20 bytes, 25 to a folder and three folders deep.
+// fillWithSources writes files of up to maxLines lines of 20 bytes, 25 to a directory and three directories deep.
 func fillWithSources(w *world, files, maxLines int) {
 	for i := range files {
 		dir := fmt.Sprintf("%s/p%d/m%d/d%d", w.folder, i/5000, i/250%20, i/25%10)

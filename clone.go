@@ -30,7 +30,7 @@ type cloner struct {
 
 	mu    sync.Mutex
 	dirs  map[string][]*entry
-	repos []string // the folders that hold a .git
+	repos []string // the directories that hold a .git
 	notes []string
 	err   atomic.Pointer[error]
 }

@@ -128,7 +128,7 @@ func (p *workspace) planCommit(r *changeSet) (*transaction, []conflict, error) {
 	return tx, conflicts, tx.planAttrs()
 }
 
-// ownedLike gives a node the owner of what it replaces, or else of the folder around it.
+// ownedLike gives a node the owner of what it replaces, or else of the directory around it.
 func (p *workspace) ownedLike(path string, before nodeInfo, n node) ownedNode {
 	like := before
 	for like.Kind == kindAbsent && path != "" {

@@ -205,7 +205,7 @@ func (a incomingGit) storeObjects(t *task) error {
 	return t.folderGit(string(a.Dir)).receivePack(a.pack, "--strict")
 }
 
-// storeLFS copies an arrival's large files into the folder's store.
+// storeLFS copies the incoming large files into the folder's store.
 func (a incomingGit) storeLFS(t *task) error {
 	if len(a.lfs) == 0 {
 		return nil

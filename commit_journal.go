@@ -67,7 +67,7 @@ type transaction struct {
 	*workspace
 	journal
 	incoming []incomingGit              // whose objects must be stored first
-	prepare  func(i int) (entry, error) // stages step i's file or link, and gives its entry for the manifest
+	prepare  func(i int) (entry, error) // stages entry i's file or link, and gives its entry for the manifest
 	work     treeDir
 	copier   leafCopier
 	signals  chan os.Signal
@@ -98,7 +98,7 @@ func (tx *transaction) noun() string {
 	return "commit"
 }
 
-// spareFullDirs leaves a folder where it holds something that no step removes. It is a conflict if a file wants its place.
+// spareFullDirs leaves a directory where it holds something that no entry removes. It is a conflict if a file wants its place.
 func (tx *transaction) spareFullDirs() (conflicts []conflict) {
 	going := map[string]bool{}
 	for i := range slices.Backward(tx.Entries) {
@@ -122,7 +122,7 @@ func (tx *transaction) run() error {
 	signal.Notify(tx.signals, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer signal.Stop(tx.signals)
 
-	// The first journal has no steps: it only names the work directory.
+	// The first journal has no entries: it only names the work directory.
 	bare := tx.journal
 	bare.Entries, bare.Git, bare.Repos = nil, nil, nil
 	err := os.MkdirAll(tx.task.home.path("journal"), 0o700)
@@ -319,7 +319,7 @@ func (tx *transaction) moveFiles() error {
 	return nil
 }
 
-// check follows each part of a step. Ctrl-C takes the commit back now, rather than at the next command.
+// check follows each part of the work on an entry. Ctrl-C takes the commit back now, rather than at the next command.
 func (tx *transaction) check(s journalEntry, err error) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.Path, err)
@@ -329,7 +329,7 @@ func (tx *transaction) check(s journalEntry, err error) error {
 	return nil
 }
 
-// setDirMode does nothing unless both want and the folder have a folder at the step's path.
+// setDirMode does nothing unless want is a directory, and the folder has one at the entry's path.
 func (tx *transaction) setDirMode(s journalEntry, want ownedNode, extra uint16) error {
 	if want.Kind != kindDir {
 		return nil
@@ -357,7 +357,7 @@ func (tx *transaction) displace(i int) error {
 	return nil
 }
 
-// isAsExpected wants a folder to be empty.
+// isAsExpected wants a directory to be empty.
 func isAsExpected(top treeDir, path string, want node) bool {
 	got, err := top.inspect(path)
 	if err == nil && got.Kind == kindDir && want.Kind == kindDir {

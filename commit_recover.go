@@ -175,7 +175,7 @@ func readJournal(path string) (j journal, err error) {
 	return j, err
 }
 
-// findJournalCopy stands in for a damaged journal. It gives an empty one if the commit has moved none of the user's files.
+// findJournalCopy looks in the folder for the copy of a damaged journal. It gives an empty one if the commit has moved none of the user's files.
 func findJournalCopy(h *home, key string, damage error) (journal, error) {
 	tasks, _ := listTasks(h)
 	remove := "then remove " + journalPath(h, key)

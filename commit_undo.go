@@ -168,10 +168,10 @@ func (tx *transaction) stageBackup(i int, made journalEntry, backups treeDir) (e
 }
 
 func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (conflicts []conflict, err error) {
-	folder, remade, stepped := tx.trees[inFolder], map[string]bool{"": true}, map[string]bool{}
+	folder, remade, inCommit := tx.trees[inFolder], map[string]bool{"": true}, map[string]bool{}
 	tx.unsynced = map[string]bool{}
 	for _, s := range made.Entries {
-		stepped[string(s.Path)] = true
+		inCommit[string(s.Path)] = true
 	}
 	for i, s := range made.Entries {
 		path := string(s.Path)
@@ -185,7 +185,7 @@ func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (
 		back := journalEntry{Path: s.Path, Before: ownedNodeOf(now), After: s.Before}
 		if now.node != s.After.node && now.node != s.Before.node {
 			conflicts = append(conflicts, conflict{path: path, why: "changed since the commit"})
-		} else if why := tx.inUse(back, made.Time, stepped); why != "" {
+		} else if why := tx.inUse(back, made.Time, inCommit); why != "" {
 			conflicts = append(conflicts, conflict{path: path, why: why})
 		} else if dir := parentRel(path); s.Before.Kind != kindAbsent && !remade[dir] {
 			if info, _ := tx.folderInfo(dir); info.Kind != kindDir {
@@ -215,7 +215,7 @@ func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (
 }
 
 // inUse says why a program's use of a file keeps undo from replacing it, or "".
-func (tx *transaction) inUse(s journalEntry, since time.Time, stepped map[string]bool) string {
+func (tx *transaction) inUse(s journalEntry, since time.Time, inCommit map[string]bool) string {
 	folder, path := tx.trees[inFolder], string(s.Path)
 	if !s.replaces() {
 		return ""
@@ -227,7 +227,7 @@ func (tx *transaction) inUse(s journalEntry, since time.Time, stepped map[string
 	newer := func(path string) bool {
 		info, _ := folder.stat(path)
 		// Even a reader writes to the -shm file.
-		return !stepped[path] && !strings.HasSuffix(path, "-shm") && info.Size > 0 && info.mtime() > since.UnixNano()
+		return !inCommit[path] && !strings.HasSuffix(path, "-shm") && info.Size > 0 && info.mtime() > since.UnixNano()
 	}
 	if db != "" && slices.ContainsFunc(db.files(), newer) {
 		return "the database has changed since the commit"

@@ -184,7 +184,7 @@ func (d *differ) change(c *fileChange) error {
 	case before.Kind == after.Kind && before.Mode != after.Mode && old.mode == now.mode:
 		d.remark("%s: mode %o, was %o", name, after.Mode, before.Mode)
 	case before.Kind != after.Kind && old.mode+now.mode == "":
-		d.remark("folder %s: %s", name, c.change())
+		d.remark("directory %s: %s", name, c.change())
 	}
 	summary := fmt.Sprintf("files %s and %s differ (%s, %s, was %s)", quoteGitPath("a/"+c.path), quoteGitPath("b/"+c.path),
 		c.change(), humanSize(after.Size), humanSize(before.Size))

@@ -1,84 +1,104 @@
 /*
 Kule lets a coding agent, or any command, work on a folder without being trusted.
 
-	folder ──clone──▶ copy ──scan──▶ effects ──policy──▶ commit ──▶ folder
-	                   ▲                         ▲
-	options + host ──▶ plan ──enforce──▶ command ─▶ proxy ──▶ network
+	options + host ──propose──▶ plan ──check──▶ enforce ──▶ command ──▶ proxy ──▶ network
+	folder + base + copy ──collect──▶ change set ──judge──▶ show or commit
 
-This page is a map for a reviewer. SECURITY.md pairs each promise with its code and its test.
+This page is a map for a reviewer. It lists the files that keep each of four promises, in
+reading order. SECURITY.md pairs each part of a promise with its test.
+
+# Words
+
+	folder        the user's project; any other is a directory
+	task          a copy of a folder, with a home and a /tmp of its own
+	run           one command in a task, with its own sandbox and proxy
+	plan          all that one run may touch, as a value
+	grant         one path in a plan, with its access and who asked for it
+	policy        the rules that give each connection and change a verdict: pass, ask or deny
+	placeholder   the text that a task sees instead of a secret
+	manifest      what the folder and the copy last had in common; one entry of it is a base
+	stamp         a file's inode and ctime, which prove that it is untouched
+	change set    what a task has changed, with the contents and verdict of each change
 
 # Processes
 
 There is no daemon. The kule that the user starts makes the plan, and is the run's
 proxy. It starts itself once more as the supervisor, which is PID 1 where there are
-namespaces. The supervisor builds the walls, confines one thread, and starts the
+namespaces. The supervisor builds the sandbox, confines one thread, and starts the
 command from it. It hands kule the sockets of the task's network, so no relay sits
 in the data path. Runs, kule answer and the app meet only through kule's home.
 
 # Where untrusted input enters
 
-	the copy, the task's home and tmp   clone_dir.go: by descriptor, never through a link
-	the copy's git data                 git_sealed.go: git runs on it only in a sandbox
-	connections                         proxy.go: admit, on a name parsed by target.go
-	DNS queries, listening ports        inside_names_linux.go, inside_ports_linux.go
-	held system calls                   broker_linux.go, trace_linux.go
-	an agent's output and state         agent_stream.go, agent_state.go
-	requests to the app                 app.go
-	anything printed                    term.go: escape
+	the copy, the task's home and /tmp   tree.go: by descriptor, never through a link
+	the copy's git data                  git.go: git runs on it only in a sandbox
+	connections                          proxy.go: admit, on a name parsed by target.go
+	DNS queries, listening ports         tasknet_linux.go, tasknet_ports_linux.go
+	held system calls                    tasknet_broker_linux.go, trace_linux.go
+	an agent's output and state          agent_stream.go, agent_state.go
+	requests to the app                  app.go
+	anything printed                     term.go: escape
+
+# The walls
+
+A command reaches only what its plan grants. On macOS, the Seatbelt files take the place of the last two lines.
+
+	run.go run_plan.go run_linux.go                     the stages of a run, and which isolation it gets
+	host.go host_etc.go host_open.go                    what must stay closed, and what the user opens
+	plan.go plan_env.go plan_check.go                   the plan, and its one check
+	sandbox.go sandbox_wire.go supervisor.go            handing the plan over, and starting the command
+	ns_linux.go ns_mount_linux.go                       the order of confinement, and the task's root
+	plan_landlock.go landlock_linux.go plan_seccomp.go seccomp_linux.go
+
+# The network
+
+Nothing leaves a task unless the policy lets it pass.
+
+	target.go policy.go policy_builtin.go               host names, verdicts, and the default rules
+	rules.go registry.go run_proxy.go                   the rules in force for one run
+	tasknet_linux.go tasknet_broker_linux.go            how connections reach the proxy
+	proxy.go questions.go proxy_dial.go                 admitting one, and dialling its host
+	proxy_tunnel.go proxy_http.go proxy_guard.go        what may be sent on it
+	tasknet_publish_linux.go                            the one way in
+
+# The secrets
+
+A task can use a secret, and never sees its value.
+
+	secrets.go secrets_key.go                           the type of a value, and the encrypted store
+	proxy_secrets.go proxy_trust.go                     putting a value into a request, over verified TLS
+	registry_secrets.go agent_keys.go agent_login.go    the tokens that kule finds by itself
+	mask.go mask_parse.go mask_judge.go                 finding secrets in files
+	clone.go hostgit_config.go                          keeping them out of the copy
+	agent_settings.go mask_settings.go                  and out of an agent's settings
+
+# The folder
+
+Nothing reaches the folder until the user commits it, and then only what was shown.
+
+	tree.go tree_node.go workspace_scan.go              reading a hostile tree, and finding its changes
+	git.go hostgit.go git_quarantine.go                 the copy's git in a sandbox, and verifying what it sends
+	review.go review_collect.go                         the change set
+	review_judge.go policy_changes.go review_shown.go   its verdicts, and what an approval covers
+	commit.go commit_journal.go commit_git.go           changing the folder, all or nothing
+	commit_recover.go commit_undo.go                    taking that back
 
 # Layers
 
-Files that share a prefix are one family, and each opens with its job. References
-point from commands to mechanisms, then decisions, then base, and never back.
+Files that share a prefix are one family, and each opens with its job. A layer uses only those
+above it. layers_test.go holds that, and lists the only files that may use a dangerous name.
 
-	commands     main.go cmd_* app*; they parse, call and print
-	decisions    policy* plan*; pure, and tested on any system
-	base         errors.go files.go flags.go target.go term* version.go
-	mechanisms   all the others
-
-# Read first
-
-These files, two fifths of the tree, decide what a task can reach on Linux and what comes back from it.
-
-The walls:
-
-	plan.go plan_env.go                  what a run may touch, as a value
-	plan_landlock.go plan_seccomp.go     that as Landlock rights and as BPF
-	host*                                what goes into it: the system, toolchains, what the user opens
-	run.go run_plan.go run_proxy.go      one run, from options to exit code
-	run_linux.go run_files.go            which isolation it gets, and the files that it is given
-	sandbox.go sandbox_init.go           the supervisor; its start is the whole order of confinement
-	ns* landlock* seccomp*               namespaces, the root, Landlock, the filter
-	broker*                              TCP where there is no network namespace
-	inside*                              the task's names, local services and servers
-
-The way out:
-
-	target.go policy* rules.go           names, verdicts, the rule language, the policy in force
-	proxy*                               the one door, tunnels, TLS inspection, secrets in requests
-	netlog.go questions.go               the log, and connections that wait for the user
-	secrets.go secrets_key.go            the sealed store
-
-The way back:
-
-	clone_dir.go scan.go ignore.go       reading a hostile tree, and finding its changes
-	review.go review_judge.go            judging them
-	run_sealed.go git_sealed.go          git in a sandbox
-	git_quarantine.go                    verifying what it sends
-	commit.go commit_journal.go          changing the folder, all or nothing
-
-# The rest
-
-	task* clone* manifest* ignore*       tasks, making the copy, and what it had in common with the folder
-	database.go dates.go                 SQLite's files as one thing, and the times that arriving files get
-	generated.go directories that tools fill by themselves
-	mask* git_config.go                  keeping secrets and git's credentials out of the copy
-	git* sync* commit* review* diff*     history in both directions, sync, undo, conflicts, showing changes
-	agent* activity.go                   agents as data: their keys, logins, settings and streams
-	registry*                            learning the user's registries and their tokens
-	secrets_service.go dbus* desktop.go  the keyring, notifications, the file manager
-	sandbox* run* trace* plan_explain.go messages, the terminal, records of runs, --trace, --explain
-	questions* home.go isolation*        asking at a terminal, kule's home, what this computer gives
-	plan_seatbelt.go seatbelt*           macOS's walls
+	base         doc errors files flags names target term version workers
+	pure         generated ignore lines mask plan policy
+	system       dbus home hostgit program tree
+	stores       desktop kept rules secrets task
+	proxy        proxy questions registry
+	sandbox      landlock ns refusals sandbox seatbelt seccomp supervisor tasknet trace
+	run          host isolation run
+	git          git
+	copy         clone folder manifest workspace
+	changes      commit diff new remove review sync use
+	agents       agent
+	front ends   app cmd main
 */
 package main

@@ -27,12 +27,12 @@ type folderRules struct {
 	unread error                   // the first ignore file that could not be read
 }
 
-// An ignoreScope is what holds inside one folder.
+// An ignoreScope is what holds inside one directory.
 type ignoreScope struct {
 	list        *ignoreList
 	repo        *folderRepo // nil outside any repository
-	matched     bool        // the folder itself, or one above it, matches a rule of that repository
-	ignoredRepo bool        // the repository lies in an ignored folder
+	matched     bool        // the directory itself, or one above it, matches a rule of that repository
+	ignoredRepo bool        // the repository lies in an ignored directory
 }
 
 func newFolderRules(t *task) (*folderRules, error) {
@@ -62,8 +62,8 @@ func (r *folderRules) withFile(list *ignoreList, dir, file string) *ignoreList {
 	return list
 }
 
-// excluded reports whether --exclude keeps a path, or a folder above it, out of the copy.
-// So is what a commit has left in its work folder, where an old .env has a name that nothing would mask.
+// excluded reports whether --exclude keeps a path, or a directory above it, out of the copy.
+// So is what a commit has left in its work directory, where an old .env has a name that nothing would mask.
 func (r *folderRules) excluded(path string, isDir bool) bool {
 	if strings.HasPrefix(path, workDirPrefix) || strings.Contains(path, "/"+workDirPrefix) {
 		return true
@@ -89,7 +89,7 @@ func (s *ignoreScope) matches(abs string, isDir bool) bool {
 	return s.matched || s.list.matches(abs, isDir)
 }
 
-// repoThatWants gives the repository in an ignored folder, such as .worktrees/fix, whose own rules do not ignore a file.
+// repoThatWants gives the repository in an ignored directory, such as .worktrees/fix, whose own rules do not ignore a file.
 func (r *folderRules) repoThatWants(path string) (dir string, ok bool) {
 	s, abs := r.scopeOf(path)
 	if !s.ignoredRepo || s.matches(abs, false) {

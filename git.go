@@ -63,7 +63,7 @@ func (t *task) folderGit(repo string) gitRunner { return t.hostGit(filepath.Join
 
 var errGitOutput = errors.New("git printed something unexpected")
 
-// treeOf stands the empty tree in for a commit that is yet to be made.
+// treeOf gives the commit, or the empty tree for "".
 func (g gitRunner) treeOf(commit string) (id string, err error) {
 	if commit != "" {
 		return commit, nil

@@ -1,8 +1,10 @@
-// The marks that make git overlook a tracked file, skip-worktree and assume-unchanged, and how they travel.
+// The marks that make git overlook a tracked file, skip-worktree and assume-unchanged, and the sparse checkouts that set them.
+// The copy follows the folder's sparse checkout. One that the task changes stays in the task, with the files it adds or removes.
 
 package main
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -164,4 +166,26 @@ func setMarks(g gitRunner, now, want map[string]indexMark) error {
 		}
 	}
 	return nil
+}
+
+const sparsePatternsFile = "info/sparse-checkout"
+
+// A sparseCheckout is zero where all files are checked out.
+type sparseCheckout struct {
+	On       bool   `json:"on"`
+	Cone     bool   `json:"cone"`
+	Patterns digest `json:"patterns"`
+}
+
+// readSparse runs git only where there are patterns.
+func readSparse(g gitRunner, top treeDir, gitDir string) (s sparseCheckout, patterns []byte, err error) {
+	patterns, err = top.read(joinRel(gitDir, sparsePatternsFile), kindFile, maxGitOutput)
+	if err != nil {
+		return s, nil, nil // git too passes over patterns that it cannot read
+	}
+	settings, err := readGitConfig(g)
+	if settings.isOn("core.sparsecheckout") {
+		s = sparseCheckout{true, settings.isOn("core.sparsecheckoutcone"), sha256.Sum256(patterns)}
+	}
+	return s, patterns, err
 }

@@ -240,7 +240,7 @@ func (t *task) folderGitDirs(repo string) (gitDirs, error) {
 	return findGitDirs(t.folderGit(repo), filepath.Join(t.folder, repo))
 }
 
-// openGitDir opens one of the folder's own git folders, which may be a link.
+// openGitDir opens one of the folder's own git directories, which may be a link.
 func openGitDir(path string) (treeDir, error) { return openTree(path + "/.") }
 
 // folderOperation is unfinishedOperation of the folder's repository.
@@ -300,7 +300,7 @@ func (dirs gitDirs) stamp(parts string) digest {
 	return sha256.Sum256(stamps)
 }
 
-// gitStamp stays the same only while those parts of a git folder are untouched. It is zero where that is not sure.
+// gitStamp stays the same only while those parts of a git directory are untouched. It is zero where that is not sure.
 func gitStamp(top treeDir, gitDir, parts string) digest {
 	dir, err := top.sub(gitDir)
 	if err != nil {

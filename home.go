@@ -29,7 +29,7 @@ func (h *home) path(names ...string) string {
 	return filepath.Join(append([]string{h.dir}, names...)...)
 }
 
-// userHome is the user's own home folder, with links resolved where it exists.
+// userHome is the user's own home directory, with links resolved where it exists.
 func userHome() (string, error) {
 	dir := os.Getenv("HOME")
 	if !filepath.IsAbs(dir) {
@@ -51,7 +51,7 @@ func openHome() (*home, error) {
 		}
 		dir = filepath.Join(user, ".kule")
 	}
-	const elsewhere = "set KULE_HOME to a folder of your own"
+	const elsewhere = "set KULE_HOME to a directory of your own"
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
 		dir, err = realPath(dir)
@@ -184,7 +184,7 @@ func (h *home) lock(name string, how int) (unlock func(), err error) {
 	return lockFile(h.path("locks", name), how)
 }
 
-// scratch makes a private folder on the disk of kule's home. If done is never called, a later kule removes it.
+// scratch makes a private directory on the disk of kule's home. If done is never called, a later kule removes it.
 func (h *home) scratch() (dir string, done func(), err error) {
 	unlock, err := h.lock("scratch", unix.LOCK_SH)
 	if err != nil {
@@ -233,7 +233,7 @@ func (h *home) sweep() error {
 		return err
 	}
 	defer trash.close()
-	// The folder is its own lock, since a full disk may have no room for another.
+	// The directory is its own lock, since a full disk may have no room for another.
 	trash.lock(unix.LOCK_EX)
 	names, err := trash.names()
 	for _, name := range names {

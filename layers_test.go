@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"go/ast"
 	"go/build"
 	"go/importer"
@@ -45,6 +46,14 @@ const maxCycle = 4500
 // dangerousNames may be mentioned only in the files beside them, and in tests.
 var dangerousNames = []struct{ why, names, files string }{
 	{"a tree's descriptor", "treeDir.fd treeDir.slot treeOf treeDir.openFile treeDir.createEmpty", "tree*.go ns_mount_linux.go sandbox.go"},
+	{"a plan's grants", "plan.Grants", "plan*.go sandbox_wire.go ns_mount_linux.go landlock_linux.go"},
+	{"a secret's value", "secretValue.reveal", "secrets.go proxy_secrets.go"},
+	{"making a connection", "net.Dial net.DialTimeout net.Dialer golang.org/x/sys/unix.Connect",
+		"proxy_dial.go proxy_http.go tasknet*.go dbus.go isolation_selftest.go"},
+	{"starting a program", "os/exec.Command os/exec.CommandContext syscall.ForkExec",
+		"program.go sandbox.go supervisor.go seatbelt*.go isolation_selftest.go home.go app_runs.go desktop.go secrets_key.go tree_darwin.go"},
+	{"starting a program of the user's", "hostCommand", "hostgit.go registry_tools.go desktop.go cmd_review.go"},
+	{"changing the folder", "workspace.newTransaction", "commit*.go"},
 }
 
 func familyOf(file string) string {
@@ -227,6 +236,54 @@ func TestDangerousNamesStayInTheirFiles(t *testing.T) {
 		}
 		if len(unused) > 0 {
 			t.Errorf("%s: nothing uses %v, so take it out of the table", row.why, unused)
+		}
+	}
+}
+
+// maxRead is the most lines, comments included, that a reviewer has to read for one promise.
+const maxRead = 4000
+
+// The four reads stand in doc.go under "# The NAME", a file at the start of a line, and in a row of SECURITY.md.
+func TestTheFourReadsAreTrue(t *testing.T) {
+	t.Parallel()
+	guide, err := os.ReadFile("doc.go")
+	must(t, err)
+	page, err := os.ReadFile("SECURITY.md")
+	must(t, err)
+	lines, goFile := linesByFile(t), regexp.MustCompile(`\w+\.go`)
+	// Each read has every file that may use the names on which its promise depends.
+	dependsOn := map[string]string{"walls": "plan.Grants", "network": "net.Dialer", "secrets": "secretValue.reveal", "folder": "workspace.newTransaction"}
+	for promise, name := range dependsOn {
+		_, section, _ := strings.Cut(string(guide), "\n# The "+promise+"\n")
+		section, _, _ = strings.Cut(section, "\n# ")
+		_, row, _ := strings.Cut(string(page), "\n| The "+promise+" |")
+		row, _, _ = strings.Cut(row, "\n")
+		files, size := goFile.FindAllString(section, -1), 0
+		if inPage := goFile.FindAllString(row, -1); len(files) == 0 || !slices.Equal(files, inPage) {
+			t.Errorf("the %s: doc.go lists %v, and SECURITY.md %v", promise, files, inPage)
+		}
+		for _, file := range files {
+			if size += lines[file]; lines[file] == 0 {
+				t.Errorf("the %s: there is no %s", promise, file)
+			}
+		}
+		if t.Logf("the %s: %d lines", promise, size); size > maxRead {
+			t.Errorf("the %s take %d lines to read", promise, size)
+		}
+		for _, r := range allReferences(t) {
+			if r.name == name && !slices.Contains(files, r.from.Filename) && !matchesAny("plan_explain.go plan_seatbelt.go", r.from.Filename) {
+				t.Errorf("the %s: %s uses %s, and is not in the read", promise, r.from, name)
+			}
+		}
+	}
+	for _, layer := range layers {
+		if !strings.Contains(string(guide), fmt.Sprintf("\t%-13s%s\n", layer.name, layer.families)) {
+			t.Errorf("doc.go does not give the layer %q as %s", layer.name, layer.families)
+		}
+	}
+	for _, file := range goFile.FindAllString(string(guide), -1) {
+		if !pathExists(file) {
+			t.Errorf("doc.go names %s, which is not there", file)
 		}
 	}
 }

@@ -62,7 +62,7 @@ func (e *entry) isMasked() bool { return e != nil && e.copyVersion != nil && e.c
 
 type manifest struct {
 	manifestHead
-	dirs map[string][]*entry // each folder's entries, by name; the top is ""
+	dirs map[string][]*entry // each directory's entries, by name; the top is ""
 }
 
 type manifestHead struct {
@@ -100,7 +100,7 @@ func (m *manifest) set(path string, e entry) {
 	}
 }
 
-// relist drops a folder's stamps, which vouch that it has just the manifest's names.
+// relist drops a directory's stamps, which vouch that it has just the manifest's names.
 func (m *manifest) relist(dir string) {
 	if e := m.get(dir); e != nil {
 		e.stamps = [2]stamp{}
@@ -128,7 +128,7 @@ func (m *manifest) count() (files int, size int64) {
 	return files, size
 }
 
-// The file is this line, the head as JSON, each folder with its entries, and a
+// The file is this line, the head as JSON, each directory with its entries, and a
 // CRC-32. Numbers are little-endian, and a text follows its length in 4 bytes.
 const manifestMagic = "kule manifest 1\n"
 

@@ -82,7 +82,7 @@ func newTask(h *home, folder string, o newOptions, notes io.Writer) (*task, erro
 		err = t.publish(scratch)
 	}
 	if isDiskFull(err) {
-		err = withHint(err, "free some space, leave big folders out with --exclude, or set KULE_HOME to another disk")
+		err = withHint(err, "free some space, leave big directories out with --exclude, or set KULE_HOME to another disk")
 	}
 	return t, err
 }
@@ -225,7 +225,7 @@ func (t *task) announce(w io.Writer) {
 	fmt.Fprintf(w, "task %s · copy at %s\n", paint(w, bold, t.id), escape(t.copyDir()))
 }
 
-// taskForRun gives the task of exec, shell or run, and the subfolder of the copy to start in.
+// taskForRun gives the task of exec, shell or run, and the subdirectory of the copy to start in.
 // Without a ref it makes the folder's task or brings it up to date. With one it scans nothing.
 func taskForRun(h *home, ref string, fresh bool, o newOptions, notes io.Writer) (t *task, subdir string, err error) {
 	switch {

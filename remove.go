@@ -1,4 +1,4 @@
-// Removing tasks, and sweeping up after kule processes that were interrupted.
+// Removing tasks, without losing what exists nowhere else.
 
 package main
 

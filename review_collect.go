@@ -101,9 +101,9 @@ func (p *workspace) canGoByStamp(path string) bool {
 }
 
 // ignoredAmong goes by the folder's rules. What arrives in git's index is tracked, and so is not ignored.
-func (p *workspace) ignoredAmong(differences []difference, arrivals []incomingGit) map[string]bool {
+func (p *workspace) ignoredAmong(differences []difference, incoming []incomingGit) map[string]bool {
 	tracked := map[string]bool{}
-	for _, a := range arrivals {
+	for _, a := range incoming {
 		for _, e := range a.Index {
 			tracked[joinRel(string(a.Dir), string(e.Path))] = true
 		}
@@ -122,7 +122,7 @@ func (p *workspace) ignoredAmong(differences []difference, arrivals []incomingGi
 	return ignored
 }
 
-// selectPaths takes what lies in paths, with the folders above it that one side lacks. No paths is everything.
+// selectPaths takes what lies in paths, with the directories above it that one side lacks. No paths is everything.
 func selectPaths(differences []difference, paths []string) map[string]bool {
 	selected, above := make(map[string]bool, len(differences)), map[string]bool{}
 	for _, d := range slices.Backward(differences) {

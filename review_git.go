@@ -18,8 +18,8 @@ const (
 
 // A repoReport is what asking git has shown of one repository.
 type repoReport struct {
-	Lines   []refLine    `json:"lines"`
-	Arrival *incomingGit `json:"arrival"`
+	Lines    []refLine    `json:"lines"`
+	Incoming *incomingGit `json:"incoming"`
 
 	readsFiles bool // so no stamp of git's data vouches for it
 }
@@ -65,7 +65,7 @@ func (p *workspace) reviewGit(r *draft, found []string) {
 		case dir != "" && p.rules.ignored(dir, true):
 			// Some tools mark their caches with an empty .git.
 			if info, _ := p.trees[inCopy].stat(path); info.Kind == kindDir || info.Size > 0 {
-				r.newRepo(dir, path, "a new repository in an ignored folder")
+				r.newRepo(dir, path, "a new repository in an ignored directory")
 			}
 		case name == ".git" && real.Kind != kindAbsent && !p.rules.excluded(path, true):
 			p.reviewRepo(r, repoState{Dir: storedPath(dir), Refs: map[string]string{}})
@@ -107,12 +107,12 @@ func (p *workspace) reviewRepo(r *draft, base repoState) {
 	for _, line := range report.Lines {
 		r.git = append(r.git, line.in(dir))
 	}
-	if report.Arrival != nil {
-		r.incoming = append(r.incoming, *report.Arrival)
+	if report.Incoming != nil {
+		r.incoming = append(r.incoming, *report.Incoming)
 	}
 }
 
-// cachedReport spares a review that only looks the asking, while nothing that git would read has been touched.
+// cachedReport lets status and diff skip running git again, while nothing that git would read has been touched.
 func (p *workspace) cachedReport(base repoState, ask func() (repoReport, error)) (repoReport, error) {
 	if !p.looksOnly {
 		return ask()
@@ -129,9 +129,9 @@ func (p *workspace) cachedReport(base repoState, ask func() (repoReport, error))
 		now.Folder = dirs.stamp(parts)
 	}
 	var kept stampedReport
-	path := p.task.dir() + "/git-report-" + folderKey(string(base.Dir)) + ".json"
+	path := p.task.dir() + "/git-review-" + folderKey(string(base.Dir)) + ".json"
 	holds := func(was, is digest) bool { return is.known() && is == was }
-	if readJSON(path, &kept) == nil && kept.Base == now.Base && holds(kept.Copy, now.Copy) && (kept.Arrival == nil || holds(kept.Folder, now.Folder)) {
+	if readJSON(path, &kept) == nil && kept.Base == now.Base && holds(kept.Copy, now.Copy) && (kept.Incoming == nil || holds(kept.Folder, now.Folder)) {
 		return kept.repoReport, nil
 	}
 	var err error
@@ -192,8 +192,8 @@ func (p *workspace) reportRepo(base repoState) (report repoReport, err error) {
 	if err != nil {
 		return report, err
 	}
-	report.Arrival = &incomingGit{gitMoves: plan.gitMoves, History: history, pack: pack, base: m.merged(plan)}
-	lfs, err := p.reviewLFS(report.Arrival, objects, dirs)
+	report.Incoming = &incomingGit{gitMoves: plan.gitMoves, History: history, pack: pack, base: m.merged(plan)}
+	lfs, err := p.reviewLFS(report.Incoming, objects, dirs)
 	report.Lines = slices.Concat(report.Lines, m.describe(plan, objects, inUse), m.describeMarks(plan.Marks), sparse.conflicts(m, plan.Index), lfs)
 	return report, err
 }
@@ -373,7 +373,7 @@ func divergence(base, folder, task repoState) (string, wayOut) {
 	return "both sides have moved on; after kule sync, rebase or merge " + folderBranch(head) + " in the task", joinHistories
 }
 
-// reviewLFS adds to an arrival the objects that its pointers name and the folder lacks.
+// reviewLFS adds to a the objects that its pointers name and the folder lacks.
 func (p *workspace) reviewLFS(a *incomingGit, objects gitRunner, dirs gitDirs) (lines []refLine, err error) {
 	dir := string(a.Dir)
 	if a.lfsFrom = p.copyGitDir(dir) + "/lfs"; p.trees[inCopy].kindAt(a.lfsFrom) == kindAbsent {

@@ -21,7 +21,7 @@ type pathJudge struct {
 	policy         *policy
 	includeIgnored bool
 	mass           bool
-	newHeads       map[string]bool // folders in which the task has made a file called HEAD, case-folded
+	newHeads       map[string]bool // directories in which the task has made a file called HEAD, case-folded
 	stashed        map[string]bool // paths whose uncommitted edit in the folder the task has stashed
 	links          func() map[string][]string
 }
@@ -221,7 +221,7 @@ func (j *pathJudge) aliases(path string) []string {
 	return names[1:]
 }
 
-// gitKind finds git's settings and hooks under any name. git takes every folder with a
+// gitKind finds git's settings and hooks under any name. git takes every directory with a
 // HEAD for a repository, so neither half of one may join the other, in any order.
 func (j *pathJudge) gitKind(path string) effectKind {
 	has := func(dir, name string) bool { return j.trees[inFolder].kindAt(joinRel(dir, name)).isLeaf() }

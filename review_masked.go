@@ -31,7 +31,7 @@ func (p *workspace) checkMaskedValues(r *draft) {
 	}
 	m := p.newMaskCheck()
 	for _, a := range r.incoming {
-		m.checkArrival(r, a)
+		m.checkIncoming(r, a)
 	}
 	if len(m.originals) == 0 {
 		return
@@ -198,8 +198,8 @@ func (m *maskCheck) movedElsewhere(r *draft, path string, dropped []maskedValue)
 	return why
 }
 
-// checkArrival looks at the staged contents, and at every version of a file in the arriving commits.
-func (m *maskCheck) checkArrival(r *draft, a incomingGit) {
+// checkIncoming looks at the staged contents, and at every version of a file in the arriving commits.
+func (m *maskCheck) checkIncoming(r *draft, a incomingGit) {
 	repo := string(a.Dir)
 	edits := slices.DeleteFunc(slices.Concat(a.Index, a.History), func(e indexEdit) bool { return e.To == "" })
 	counts, err := m.countInEdits(a, edits)

@@ -90,7 +90,7 @@ func (r *changeSet) tally() string {
 	return fmt.Sprintf("%s: +%d ~%d -%d", plural(len(r.changes), "file change"), count["created"], count["modified"], count["deleted"])
 }
 
-// ignoredPlaces names the top folders of the ignored changes, after any file that had secrets.
+// ignoredPlaces names the top directories of the ignored changes, after any file that had secrets.
 func (r *changeSet) ignoredPlaces() string {
 	var masked, places []string
 	for _, d := range r.ignored {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An updater writes to the copy, from a staging folder that the task cannot see.
+// An updater writes to the copy, from a staging directory that the task cannot see.
 type updater struct {
 	*workspace
 	updateResult
@@ -145,7 +145,7 @@ var errInTheWay = errors.New("changed on both sides")
 
 var errSpared = errors.New("a running command uses it")
 
-// spares leaves what a live run hides, or a folder above it, for later. Replacing it would take the cover away.
+// spares reports whether a live run hides the path or something in it. Replacing it would uncover that, so it waits for a later sync.
 func (u *updater) spares(path string) bool {
 	for _, run := range listRuns(u.task) {
 		for _, hidden := range run.Hidden {
@@ -262,7 +262,7 @@ func (u *updater) overwrite(path string, now nodeInfo, want node) error {
 		case now.Kind != kindAbsent && now.Kind != kindDir && want.Kind.isLeaf():
 			return u.stage.rename(stagedName, parent, name)
 		case now.Kind == kindDir && !u.force:
-			// A folder that is to go stays for the task's own files. That is a conflict only if one of them is.
+			// A directory that is to go stays for the task's own files. That is a conflict only if one of them is.
 			full := parent.rmdir(name) != nil
 			if full && u.sparedIn(path) {
 				return errSpared
@@ -283,7 +283,7 @@ func (u *updater) overwrite(path string, now nodeInfo, want node) error {
 	return err
 }
 
-// place stages even a folder, so that it appears with its mode. Only a read-only one cannot be moved as it is.
+// place stages even a directory, so that it appears with its mode. Only a read-only one cannot be moved as it is.
 func (u *updater) place(parent treeDir, name string, want node) error {
 	if want.Kind == kindAbsent {
 		return nil
@@ -296,7 +296,7 @@ func (u *updater) place(parent treeDir, name string, want node) error {
 		}
 		return caseClash(err)
 	}
-	const staged = "folder"
+	const staged = "directory"
 	u.stage.mkdir(staged, 0o700)
 	if err := u.stage.chmodDir(staged, want.Mode|0o700); err != nil {
 		return err
@@ -307,7 +307,7 @@ func (u *updater) place(parent treeDir, name string, want node) error {
 	return parent.chmodDir(name, want.Mode)
 }
 
-// restoreDir makes again a folder that the task has removed, for something new to go in.
+// restoreDir makes again a directory that the task has removed, for something new to go in.
 func (u *updater) restoreDir(path string) error {
 	now, err := u.trees[inCopy].stat(path)
 	if err != nil || now.Kind == kindDir {

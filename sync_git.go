@@ -130,7 +130,7 @@ func (u *updater) renewRepo(path string) error {
 	return u.addRepo(dir)
 }
 
-// addRepo does nothing where the copy has no folder for it.
+// addRepo does nothing where the copy has no directory for it.
 func (u *updater) addRepo(dir string) error {
 	top := u.trees[inCopy]
 	if top.kindAt(dir) != kindDir || u.rules.excluded(joinRel(dir, ".git"), true) {
@@ -201,14 +201,14 @@ func (u *updater) bringRepo(base repoState) (m *repoMerge, plan mergePlan, err e
 
 func (u *updater) mergeRepo(m *repoMerge, dirs gitDirs) (plan mergePlan, err error) {
 	dir := string(m.base.Dir)
-	folder, sealed := u.task.folderGit(dir), u.task.copyGit(dir)
+	folder, inTask := u.task.folderGit(dir), u.task.copyGit(dir)
 	if m.to, err = u.copyState(&m.base); err != nil {
 		return plan, err
 	}
-	if err := u.sendObjects(m, dirs, folder, sealed); err != nil {
+	if err := u.sendObjects(m, dirs, folder, inTask); err != nil {
 		return plan, err
 	}
-	if plan, err = m.plan(sealed, sealed); err != nil {
+	if plan, err = m.plan(inTask, inTask); err != nil {
 		return plan, err
 	}
 	u.refs += len(plan.Refs)
@@ -236,7 +236,7 @@ func (u *updater) mergeRepo(m *repoMerge, dirs gitDirs) (plan mergePlan, err err
 		}
 	}
 	u.markExcluded(&plan.gitMoves)
-	return plan, plan.apply(sealed, u.task.folder, "kule sync")
+	return plan, plan.apply(inTask, u.task.folder, "kule sync")
 }
 
 // markExcluded keeps the copy's git from missing the tracked files that --exclude leaves out.
@@ -251,7 +251,7 @@ func (u *updater) markExcluded(moves *gitMoves) {
 }
 
 // sendObjects gives the copy what m needs. A partial or shallow clone stays one, with the folder's gaps.
-func (u *updater) sendObjects(m *repoMerge, dirs gitDirs, folder, sealed gitRunner) error {
+func (u *updater) sendObjects(m *repoMerge, dirs gitDirs, folder, inTask gitRunner) error {
 	gitDir := u.copyGitDir(string(m.base.Dir))
 	var flags []string
 	packs, _ := os.ReadDir(dirs.common + "/objects/pack")
@@ -262,29 +262,29 @@ func (u *updater) sendObjects(m *repoMerge, dirs gitDirs, folder, sealed gitRunn
 		}
 		flags = []string{"--exclude-promisor-objects"}
 		if u.trees[inCopy].kindAt(gitDir+name+".idx") == kindAbsent {
-			if err := sealed.receivePack(dirs.common+name+".pack", "--promisor"); err != nil {
+			if err := inTask.receivePack(dirs.common+name+".pack", "--promisor"); err != nil {
 				return err
 			}
 		}
 	}
-	shallow, err := u.extendShallow(dirs.common+"/shallow", gitDir+"/shallow", sealed)
+	shallow, err := u.extendShallow(dirs.common+"/shallow", gitDir+"/shallow", inTask)
 	if err != nil {
 		return err
 	}
 	pack := u.scratch + "/pack"
-	if err := m.pack(folder, sealed, pack, shallow, flags...); err != nil {
+	if err := m.pack(folder, inTask, pack, shallow, flags...); err != nil {
 		return err
 	}
-	return sealed.receivePack(pack)
+	return inTask.receivePack(pack)
 }
 
 // extendShallow gives the commits at which the copy's history ends, after adding the folder's that are yet to come.
-func (u *updater) extendShallow(folderFile, path string, sealed gitRunner) ([]string, error) {
+func (u *updater) extendShallow(folderFile, path string, inTask gitRunner) ([]string, error) {
 	commits := func(data []byte, _ error) []string {
 		return slices.DeleteFunc(strings.Fields(string(data)), func(id string) bool { return !isObjectID(id) })
 	}
 	ours, theirs := commits(u.trees[inCopy].read(path, kindFile, maxGitOutput)), commits(os.ReadFile(folderFile))
-	types, err := sealed.objectTypes(theirs)
+	types, err := inTask.objectTypes(theirs)
 	coming := slices.DeleteFunc(theirs, func(id string) bool { return types[id] != "" || slices.Contains(ours, id) })
 	if err != nil || len(coming) == 0 {
 		return ours, err

@@ -32,7 +32,7 @@ func (u *updater) rollback(paths []string) error {
 			return noChangeAt(path)
 		}
 	}
-	// A folder that the task made unreadable shows what it holds only once its own mode is back.
+	// A directory that the task made unreadable shows what it holds only once its own mode is back.
 	for range maxTreeDepth {
 		differences := slices.DeleteFunc(found.differences, func(d difference) bool {
 			return paths != nil && !withinAny(d.path, paths)

@@ -16,10 +16,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxTreeDepth is how many folders deep a copy or a scan goes.
+// maxTreeDepth is how many directories deep a copy or a scan goes.
 const maxTreeDepth = 256
 
-var errTooDeep = fmt.Errorf("nested more than %d folders deep", maxTreeDepth)
+var errTooDeep = fmt.Errorf("nested more than %d directories deep", maxTreeDepth)
 
 // A treeDir is an open directory. The zero value is none, and each of its methods fails.
 //
@@ -50,7 +50,7 @@ func openAt(dir int, name string, flags int, mode uint32) (int, error) {
 
 func (d treeDir) close() { unix.Close(d.fd()) }
 
-// sub opens the folder at path; "" is d itself.
+// sub opens the directory at path; "" is d itself.
 func (d treeDir) sub(path string) (treeDir, error) {
 	name, rest, _ := strings.Cut(path, "/")
 	if name == ".." {
@@ -67,7 +67,7 @@ func (d treeDir) sub(path string) (treeDir, error) {
 	return treeOf(fd).sub(rest)
 }
 
-// at calls do with the folder that holds a relative path, and the path's last name.
+// at calls do with the directory that holds a relative path, and the path's last name.
 func (d treeDir) at(path string, do func(parent treeDir, name string) error) error {
 	dir, name := splitRel(path)
 	if dir == "" {
@@ -81,7 +81,7 @@ func (d treeDir) at(path string, do func(parent treeDir, name string) error) err
 	return do(parent, name)
 }
 
-// atWritable is at for a change in a folder that may be read-only.
+// atWritable is like at, but makes the directory writable until do returns.
 func (d treeDir) atWritable(path string, do func(parent treeDir, name string) error) error {
 	return d.at(path, func(parent treeDir, name string) error {
 		if info, err := statOpen(parent.fd()); err == nil && info.Mode&0o700 != 0o700 {
@@ -92,7 +92,7 @@ func (d treeDir) atWritable(path string, do func(parent treeDir, name string) er
 	})
 }
 
-// names lists the folder in byte order. A treeDir can be listed once.
+// names lists the directory in byte order. A treeDir can be listed once.
 func (d treeDir) names() ([]string, error) {
 	buf := copyBuffers.Get().(*copyBuffer)
 	defer copyBuffers.Put(buf)
@@ -111,7 +111,7 @@ func (d treeDir) names() ([]string, error) {
 	}
 }
 
-// namesAt lists the folder at a relative path.
+// namesAt lists the directory at a relative path.
 func (d treeDir) namesAt(path string) ([]string, error) {
 	dir, err := d.sub(path)
 	if err != nil {
@@ -346,7 +346,7 @@ func (d treeDir) flush(paths []string) error {
 	return nil
 }
 
-// walk visits what d holds, and enters the folders for which visit says so. It passes over what it cannot read.
+// walk visits what d holds, and enters the directories for which visit says so. It passes over what it cannot read.
 func (d treeDir) walk(path string, visit func(parent treeDir, path string, info nodeInfo) bool) {
 	names, _ := d.names()
 	for _, name := range names {
@@ -384,7 +384,7 @@ func (d treeDir) removeAll(name string) error {
 	return unix.Unlinkat(d.fd(), name, unix.AT_REMOVEDIR)
 }
 
-// removeBelow empties a folder. What lies too deep moves to top, for another round.
+// removeBelow empties a directory. What lies too deep moves to top, for another round.
 func (d treeDir) removeBelow(name string, top treeDir, depth int, again *bool) error {
 	dir, err := d.sub(name)
 	if err != nil {
@@ -422,7 +422,7 @@ func removeTree(path string) error {
 	return parent.removeAll(name)
 }
 
-// treeHas reports whether a folder of the task's has something at rel, reached through no link.
+// treeHas reports whether one of the task's directories has something at rel, reached through no link.
 func treeHas(dir, rel string) bool {
 	top, err := openTree(dir)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Copying one file or link: as a clone where the disk can, and with its holes where it cannot. Extended attributes are apart.
+// Copying one file or link: as a clone where the disk can, and with its holes where it cannot. Also extended attributes.
 
 package main
 

@@ -35,7 +35,7 @@ func renameExclusive(from treeDir, name string, to treeDir, toName string) error
 	return unix.RenameatxNp(from.fd(), name, to.fd(), toName, unix.RENAME_EXCL)
 }
 
-// chmodDir works on a folder that cannot be read, too.
+// chmodDir works on a directory that cannot be read, too.
 func (d treeDir) chmodDir(name string, mode uint16) error {
 	return unix.Fchmodat(d.fd(), name, uint32(mode), unix.AT_SYMLINK_NOFOLLOW)
 }

@@ -23,7 +23,7 @@ func renameExclusive(from treeDir, name string, to treeDir, toName string) error
 	return unix.Renameat2(from.fd(), name, to.fd(), toName, unix.RENAME_NOREPLACE)
 }
 
-// chmodDir works on a folder that cannot be read, too. Before Linux 6.6 chmod itself always follows links.
+// chmodDir works on a directory that cannot be read, too. Before Linux 6.6 chmod itself always follows links.
 func (d treeDir) chmodDir(name string, mode uint16) error {
 	fd, err := openAt(d.fd(), name, unix.O_PATH|treeDirFlags, 0)
 	if err != nil {

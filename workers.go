@@ -26,7 +26,7 @@ func (c workerPool) do(wg *sync.WaitGroup, work func()) {
 	}
 }
 
-// batches splits a very full folder's n names. Smaller batches would only queue for the folder's lock.
+// batches splits a very full directory's n names. Smaller batches would only queue for the directory's lock.
 func (c workerPool) batches(wg *sync.WaitGroup, n int, work func(first, end int)) {
 	const size = 512
 	first := 0

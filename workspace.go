@@ -115,7 +115,7 @@ func (p *workspace) folderInfo(path string) (nodeInfo, error) {
 	return info, err
 }
 
-// copyState is the same of the copy, without the marks that --exclude needs. It fills in what base did not record.
+// copyState reads the state of one of the copy's repositories, without the marks that --exclude needs. It fills in what base did not record.
 func (p *workspace) copyState(base *repoState) (repoState, error) {
 	dir := string(base.Dir)
 	s, err := readRepoState(p.task.copyGit(dir), dir)

@@ -69,7 +69,7 @@ type difference struct {
 
 // A scan is the outcome of walking one side.
 type scan struct {
-	differences []difference // by path, so a folder comes before what it holds
+	differences []difference // by path, so a directory comes before what it holds
 	gitDirs     []string     // every .git, in any spelling; they are not entered
 	specials    []string
 	size        atomic.Int64
@@ -78,7 +78,7 @@ type scan struct {
 type scanner struct {
 	*workspace
 	side        side
-	skipIgnored bool // leave ignored folders out
+	skipIgnored bool // leave ignored directories out
 	workers     workerPool
 
 	mu sync.Mutex
@@ -110,7 +110,7 @@ func (p *workspace) scanAt(s side, path string, skipIgnored bool) (*scan, error)
 	return w.scan, nil
 }
 
-// scanDir need not list a folder whose stamp vouches that it still has the manifest's names.
+// scanDir need not list a directory whose stamp vouches that it still has the manifest's names.
 func (w *scanner) scanDir(parent treeDir, name, path string, sameNames bool) error {
 	if strings.Count(path, "/") >= maxTreeDepth {
 		return errTooDeep
@@ -222,7 +222,7 @@ func (w *scanner) goneBelow(dir string) {
 	}
 }
 
-// isDir reports whether the path is, or last was, a folder.
+// isDir reports whether the path is, or last was, a directory.
 func (d *difference) isDir() bool { return cmp.Or(d.now.Kind, d.base.on(inCopy).Kind) == kindDir }
 
 // largeDir, in a task's directory, holds a clone of each large file as it was copied.
