@@ -1,4 +1,4 @@
-// The copy's own git data: a .git folder for each repository, whatever form the folder's has.
+// The copy's own git data: a .git directory for each repository, whatever form the folder's has.
 
 package main
 
@@ -44,7 +44,7 @@ func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
 	} else if err != nil {
 		return fmt.Errorf("cannot copy %s: %w", path, err)
 	}
-	c.excuseExcluded(stage, scratch, dir)
+	c.skipExcluded(stage, scratch, dir)
 	state.Settings, state.Midway = gitSettingSums(stage, ".git"), isMidway(stage, ".git")
 	time.Sleep(clockTick) // for the stamps to settle
 	state.Stamp = gitStamp(stage, ".git", stateGitParts)
@@ -59,9 +59,9 @@ func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
 	})
 }
 
-// excuseExcluded tells the copy's git not to miss the tracked files that --exclude left out, or git commit -a
+// skipExcluded marks the tracked files that --exclude left out as skip-worktree in the copy, or git commit -a
 // would delete them. Where that fails, the review holds such a deletion.
-func (c *cloner) excuseExcluded(stage treeDir, scratch, dir string) {
+func (c *cloner) skipExcluded(stage treeDir, scratch, dir string) {
 	t := c.rules.task
 	index, err := stage.stat(".git/index")
 	if err != nil || len(t.exclude) == 0 {
@@ -121,11 +121,11 @@ func (c *cloner) buildGitDir(stage treeDir, dir string) (repoState, error) {
 	}
 	// The list of stashes is a reflog, and each work tree has its own sparse patterns.
 	for path, gitDir := range map[string]string{"logs/refs/stash": dirs.common, sparsePatternsFile: dirs.own} {
-		if err := raw.overlay(gitDir, path, to); err != nil {
+		if err := raw.replaceFile(gitDir, path, to); err != nil {
 			return state, err
 		}
 	}
-	if err := raw.absorbAlternates(git, dirs.common, to); err != nil {
+	if err := raw.copyAlternates(git, dirs.common, to); err != nil {
 		return state, err
 	}
 	// The copy keeps large files in its own .git, where a commit finds them.
@@ -183,8 +183,8 @@ func (c *cloner) clonePath(path string, to treeDir, toName string) error {
 	return c.cloneAll(src, dst)
 }
 
-// overlay copies one file of git's data, if there is one, making its folders.
-func (c *cloner) overlay(gitDir, path string, to treeDir) error {
+// replaceFile copies one file of git's data, if there is one, making its parent directories.
+func (c *cloner) replaceFile(gitDir, path string, to treeDir) error {
 	if !pathExists(gitDir + "/" + path) {
 		return nil
 	}
@@ -199,8 +199,8 @@ func (c *cloner) overlay(gitDir, path string, to treeDir) error {
 	})
 }
 
-// absorbAlternates copies the stores that the repository borrows objects from, since a sandbox cannot see them.
-func (c *cloner) absorbAlternates(git gitRunner, common string, to treeDir) error {
+// copyAlternates copies the stores that the repository borrows objects from, since a sandbox cannot see them.
+func (c *cloner) copyAlternates(git gitRunner, common string, to treeDir) error {
 	if !pathExists(common + "/objects/info/alternates") {
 		return nil
 	}

@@ -15,7 +15,7 @@ var isolationCommands = []command{{
 	example: "kule isolation --self-test",
 	declare: func(f *flagSet) action {
 		accept := f.String("accept-weaker", "", "`on|off`: run without namespaces where this computer gives none")
-		selfTest := f.Bool("self-test", false, "try the walls, on scratch files and kule's own servers")
+		selfTest := f.Bool("self-test", false, "test the sandbox, on scratch files and kule's own servers")
 		profile := f.Bool("apparmor-profile", false, "print an AppArmor profile that lets this kule use namespaces")
 		show := inHome(0, 0, func(h *home, _ arguments) error {
 			if f.given("accept-weaker") {

@@ -1,4 +1,4 @@
-// What a run needs to know of this computer: which of its paths kule grants by itself, and which it keeps closed.
+// Looking at this computer for a run: which paths kule grants automatically, and which it hides.
 
 package main
 
@@ -17,17 +17,17 @@ type survey struct {
 	hostPaths
 	proposal
 	environ  []string // the user's variables
-	passed   []string // those that the user hands on
+	passed   []string // those that --pass-env or a rule lets in
 	prefixes []string // toolchains already looked at
-	programs []string // where PATH leads
+	programs []string // the directories and programs on PATH, with links resolved
 	named    []string // paths that the user has opened
-	closed   []grant  // what kule itself would keep closed
-	notes    []string // each widening, to be said
+	closed   []grant  // paths to hide unless the user has opened them
+	notes    []string // printed before the command starts
 
 	private <-chan []grant // from findPrivateSettings
 }
 
-// findHostPaths leaves the credentials to findCredentialPlaces, which takes longer.
+// findHostPaths fills in all but the credentials, which take longer to find.
 func findHostPaths(t *task) (hostPaths, error) {
 	user, err := userHome()
 	if user == "/" {
@@ -70,8 +70,8 @@ func surveyHost(h *home, paths hostPaths, program string) *survey {
 	return s
 }
 
-// follow resolves path and lists the links on the way. It gives up at the
-// folder and at kule's home, since a task may have made the links there.
+// follow resolves path and lists the links on the way. ok is false if path is missing, or leads into the folder
+// or kule's home, where a task may have made the links.
 func (h hostPaths) follow(path string) (real string, links []hostLink, ok bool) {
 	const maxLinks = 40
 	real = "/"
@@ -152,7 +152,8 @@ func (s *survey) visible(path string) bool {
 	return ok && (!within(path, s.home) || within(g.Path, s.home))
 }
 
-// keepClosed hides what kule found to close, except where the user has named it. Naming a directory above does not open it.
+// keepClosed hides the credentials and private files that a grant would show, except those that the user has opened
+// by their own name. Opening a directory above one is not enough.
 func (s *survey) keepClosed() error {
 	for _, c := range s.credentials {
 		if g, _ := deepestGrant(s.grants, c.path); g.Origin == automatic && s.visible(c.path) && !within(c.path, s.folder) {

@@ -22,7 +22,7 @@ var systemDevices = []string{
 
 func (s *survey) addPlatform(p *plan) {
 	s.addLinks([]hostLink{{"/dev/stdin", "fd/0"}, {"/dev/stdout", "fd/1"}, {"/dev/stderr", "fd/2"}})
-	// Apple's git, make and cc only find the real ones, which lie in whichever Xcode is chosen.
+	// Apple's git, make and cc are launchers for the real programs, which lie in the selected Xcode.
 	chosen, _ := lookupVariable(s.environ, "DEVELOPER_DIR")
 	for _, path := range []string{chosen, "/var/select/developer_dir", "/var/db/xcode_select_link", "/Applications/Xcode.app"} {
 		if real, links, ok := s.follow(path); ok {

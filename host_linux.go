@@ -39,7 +39,7 @@ func (s *survey) addPlatform(p *plan) {
 		}
 		return
 	}
-	s.hideChannels(p.ABI < abiResolveUnix)
+	s.hideSocketsAndFIFOs(p.ABI < abiResolveUnix)
 	if p.ABI < abiResolveUnix {
 		s.hideListedSockets()
 	}
@@ -50,7 +50,7 @@ func (s *survey) addPlatform(p *plan) {
 		cover("/etc/passwd", passwd)
 	}
 	if os.Geteuid() != 0 {
-		s.adoptSSHIncludes("/etc/ssh/ssh_config", 0)
+		s.copySSHIncludes("/etc/ssh/ssh_config", 0)
 	}
 	if p.Network == openNetwork {
 		// It is often a link into /run.
@@ -65,7 +65,7 @@ func (s *survey) addPlatform(p *plan) {
 }
 
 // passwdWithUser makes sure that the user has an entry and that it names home.
-// ssh and Java ask there, and the directory service of a company login is out of reach.
+// ssh and Java look the user up, and a task cannot reach a directory service such as LDAP.
 func passwdWithUser(home string) (passwd []byte, changed bool) {
 	data, _ := os.ReadFile("/etc/passwd")
 	uid, name := strconv.Itoa(os.Geteuid()), os.Getenv("USER")
@@ -83,9 +83,9 @@ func passwdWithUser(home string) (passwd []byte, changed bool) {
 	return append(entry, passwd...), !strings.ContainsAny(home, ":\n")
 }
 
-// adoptSSHIncludes puts a copy over each file that ssh's settings include. ssh stops at one
+// copySSHIncludes puts a copy over each file that ssh's settings include. ssh stops at one
 // that belongs to neither root nor the user, and in the user's namespace root's are nobody's.
-func (s *survey) adoptSSHIncludes(file string, depth int) {
+func (s *survey) copySSHIncludes(file string, depth int) {
 	const maxDepth = 4
 	real, _, _ := s.follow(file)
 	hidden := slices.ContainsFunc(s.hidden, func(h grant) bool { return within(real, h.Host) })
@@ -104,15 +104,15 @@ func (s *survey) adoptSSHIncludes(file string, depth int) {
 		for _, pattern := range words[1:] {
 			included, _ := filepath.Glob(s.userPath(strings.Trim(pattern, `"`), "/etc/ssh"))
 			for _, file := range included {
-				s.adoptSSHIncludes(file, depth+1)
+				s.copySSHIncludes(file, depth+1)
 			}
 		}
 	}
 }
 
-// hideChannels covers what leads to the host's programs from the directories that the user opened, as far as a short walk
-// finds it: FIFOs, which a read-only mount leaves writable, and sockets where Landlock cannot keep them out of reach.
-func (s *survey) hideChannels(sockets bool) {
+// hideSocketsAndFIFOs hides those in the directories that the user opened, since they lead to the host's programs.
+// A read-only mount leaves a FIFO writable. sockets is set where Landlock cannot refuse them. The search is bounded.
+func (s *survey) hideSocketsAndFIFOs(sockets bool) {
 	const maxWalked = 5000
 	for dirs, walked := slices.Clone(s.named), 0; len(dirs) > 0 && walked < maxWalked; dirs = dirs[1:] {
 		entries, _ := os.ReadDir(dirs[0])
@@ -133,7 +133,8 @@ func (s *survey) hideChannels(sockets bool) {
 	}
 }
 
-// hideListedSockets covers the sockets in any granted directory. The kernel's list spares a walk, but has only the names that they were bound by.
+// hideListedSockets hides the sockets in any granted directory. It reads the kernel's list, which is faster than a
+// search, but misses a socket that was renamed.
 func (s *survey) hideListedSockets() {
 	table, _ := os.ReadFile("/proc/net/unix")
 	var seen []string

@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-// userPath reads a path that the user wrote.
+// userPath makes a path that the user wrote absolute. It may start with ~, or be relative to base.
 func (h hostPaths) userPath(path, base string) string { return resolvePath(path, h.home, base) }
 
 // open grants a path that the user has named. by is the flag or rule that asked.
@@ -76,7 +76,7 @@ type accessRequest struct {
 	fromFlag    bool
 }
 
-// accessRequests gives the lasting ones of the policy files, then this run's. What closes comes last, and so wins.
+// accessRequests lists those of the policy files, then those of the flags. Denials are sorted last, so they win.
 func accessRequests(p *policy, o runOptions) (requests []accessRequest) {
 	for _, r := range slices.Concat(p.user, p.folder) {
 		for _, operand := range r.operands {
@@ -114,7 +114,7 @@ func (s *survey) applyRequests(requests []accessRequest, copyDir string) error {
 		default:
 			err = s.open(path, accessWrite, r.by)
 		}
-		// A lasting rule may name what is only sometimes there.
+		// A rule, unlike a flag, may name a path that does not exist.
 		if err != nil && (r.fromFlag || !isMissing(err) && !within(path, s.folder)) {
 			return err
 		}

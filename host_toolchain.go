@@ -25,14 +25,14 @@ const toolchainCaches = `pkg/mod packages/pkg/mod installs/*/*/packages/pkg/mod 
 func (s *survey) findToolchains(program string) {
 	for name := range strings.FieldsSeq(toolchainVariables) {
 		if value := os.Getenv(name); value != "" {
-			if real, ok := s.addWhole(value, "toolchain named by "+name); ok {
+			if real, ok := s.addToolchain(value, "toolchain named by "+name); ok {
 				s.env = append(s.env, name+"="+real)
 			}
 		}
 	}
 	// rustup's and uv's programs find these through HOME, and virtualenvs in the folder link to uv's.
 	if os.Getenv("RUSTUP_HOME") == "" {
-		if real, ok := s.addWhole(s.home+"/.rustup", "rustup's toolchains"); ok {
+		if real, ok := s.addToolchain(s.home+"/.rustup", "rustup's toolchains"); ok {
 			s.env = append(s.env, "RUSTUP_HOME="+real)
 		}
 	}
@@ -41,14 +41,11 @@ func (s *survey) findToolchains(program string) {
 		s.addPathEntry(venv + "/bin")
 	}
 
-	found := strings.Contains(program, "/")
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
 		s.addPathEntry(dir)
-		if !found && isExecutable(dir+"/"+program) {
-			program, found = dir+"/"+program, true
-		}
 	}
-	// System directories are too big to search for links, so the command's own is followed here.
+	// System directories are too big to search for links, so only the command's own link is followed.
+	program, _ = lookPath(os.Getenv("PATH"), program, ".", filepath.IsAbs)
 	if dir, _, ok := s.follow(filepath.Dir(program)); ok && s.visible(dir) {
 		s.addProgram(program)
 	}
@@ -79,8 +76,8 @@ func (s *survey) closeCaches() {
 	}
 }
 
-// addWhole grants a directory that is one toolchain, without its credential files.
-func (s *survey) addWhole(dir, why string) (string, bool) {
+// addToolchain grants a directory that is one toolchain, without its credential files.
+func (s *survey) addToolchain(dir, why string) (string, bool) {
 	real, ok := s.add(dir, accessRead, why)
 	if ok && !slices.Contains(s.prefixes, real) {
 		s.prefixes = append(s.prefixes, real)
@@ -107,7 +104,7 @@ func (s *survey) addPathEntry(entry string) {
 	case s.visible(dir):
 	case isProgramDir(dir):
 		s.addPrefix(dir)
-	default: // anything may be in it, so it gives only its programs
+	default: // it may hold any of the user's files, so only its programs are granted
 		s.addPrograms(dir, fs.ModeSymlink, 0)
 	}
 }
@@ -128,11 +125,11 @@ func (s *survey) addPrefix(bin string) {
 	// A version manager, Go, a JDK, conda, Homebrew, Volta, Flutter, npm's packages.
 	if shims && (has("versions") || has("installs")) || has("pkg/tool") || has("lib/modules") && has("release") ||
 		has("conda-meta") || has("Cellar") || has("tools/image") || has("bin/cache/dart-sdk") || filepath.Base(prefix) == "node_modules" {
-		if _, ok := s.addWhole(prefix, why); ok {
+		if _, ok := s.addToolchain(prefix, why); ok {
 			return
 		}
 	}
-	if _, ok := s.addWhole(bin, why); !ok {
+	if _, ok := s.addToolchain(bin, why); !ok {
 		return
 	}
 	switch {
@@ -178,11 +175,11 @@ func (s *survey) addProgram(path string) {
 	switch {
 	case s.visible(real):
 	case inPackage:
-		s.addWhole(packages+"/node_modules", why)
+		s.addToolchain(packages+"/node_modules", why)
 	case isProgramDir(dir):
 		s.addPrefix(dir)
 	case within(dir, "/opt") && len(links) > 0:
-		s.addWhole(dir, why)
+		s.addToolchain(dir, why)
 	}
 	s.add(real, accessRead, why)
 }

@@ -22,7 +22,7 @@ const maxGitOutput = 256 << 20
 type gitRunner func(stdin io.Reader, stdout io.Writer, args ...string) error
 
 // inertGit and inertGitEnv keep git from starting other programs, and from fetching what a partial clone lacks.
-// A sparse index is taken whole, since diff-index would misread it and update-index damage it.
+// A sparse index is expanded, since diff-index would misread it and update-index damage it.
 func inertGit(args []string) []string {
 	return append([]string{"-c", "core.fsmonitor=false", "-c", "index.sparse=false"}, args...)
 }
@@ -37,7 +37,7 @@ func (g gitRunner) with(options ...string) gitRunner {
 	}
 }
 
-// writing is for the commands that write refs or the index. They run no hook, from a file or from the settings.
+// writing returns a runner for the commands that write refs or the index. They run no hook, from a file or from the settings.
 func (g gitRunner) writing() gitRunner {
 	return g.with("-c", "core.hooksPath=/dev/null", "-c", "hook.reference-transaction.enabled=false",
 		"-c", "hook.post-index-change.enabled=false", "-c", "core.fsync=all")
@@ -103,7 +103,8 @@ func (g hostGit) command(dir string, env, args []string) (*exec.Cmd, error) {
 	return cmd, nil
 }
 
-// becomeOwner has root run git as the repository's owner, who then owns what it writes and gains nothing by its settings.
+// becomeOwner makes root run git as the repository's owner. New files then belong to the owner, and the
+// repository's settings cannot run anything as root.
 func becomeOwner(cmd *exec.Cmd, dir string) {
 	info, err := os.Lstat(dir + "/.git")
 	if err != nil || os.Geteuid() != 0 {

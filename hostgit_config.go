@@ -1,4 +1,4 @@
-// Git's settings: reading them, what they make git run or obey, and the copy's, without credentials.
+// Git's settings: reading them, finding the files that they make git run or obey, and removing credentials from them.
 
 package main
 
@@ -17,7 +17,7 @@ type gitSetting struct {
 	file       string // that sets it, or ""
 }
 
-// parts leaves out the subsection.
+// parts splits the key, and leaves out the subsection.
 func (s gitSetting) parts() (section, name string) {
 	section, _, _ = strings.Cut(s.key, ".")
 	return section, s.key[strings.LastIndexByte(s.key, '.')+1:]
@@ -93,7 +93,7 @@ func (settings gitSettings) obeyedPaths(top, gitDir string) (paths []string) {
 			add(s.value, filepath.Dir(configPath(s.file, top)))
 		case slices.Contains(strings.Fields(gitCommandKeys), section+"."+name):
 			words := strings.FieldsFunc(s.value, func(r rune) bool { return strings.ContainsRune(" \t\n\"';&|()", r) })
-			// Any word may be a script. A folder is only something to work on.
+			// Any word may be a script. A directory cannot be one.
 			for _, word := range append(words, s.value) {
 				if info, err := os.Stat(configPath(word, top)); err != nil || !info.IsDir() {
 					add(word, top)
@@ -104,7 +104,7 @@ func (settings gitSettings) obeyedPaths(top, gitDir string) (paths []string) {
 	return paths
 }
 
-// scrubbed drops credentials, and what ties the settings to the folder's place.
+// scrubbed returns the settings for the copy: without credentials, and without those that depend on where the folder is.
 func (settings gitSettings) scrubbed() (kept gitSettings) {
 	for _, s := range settings {
 		section, name := s.parts()
@@ -129,7 +129,7 @@ func maskGitValue(section, name, value string) string {
 	if len(words) == 1 && strings.HasPrefix(strings.TrimPrefix(value, "+"), "refs/") {
 		return value // the task has the refs anyway
 	}
-	// A signing key, and an address that looks random, are public. Some names say nothing of their value.
+	// A signing key's id and an email address are public, even if they look random. An alias called "token" is no secret.
 	isPublic := slices.Contains([]string{"user", "author", "committer"}, section)
 	isLabel := slices.Contains([]string{"alias", "pretty", "trailer", "format", "color"}, section) || name == "key" && len(words) > 1
 	if !isPublic && !isLabel && isSecretKey(name, value) && !isHarmlessValue(value) {

@@ -28,7 +28,7 @@ func probeIsolation(h *home) (isolationReport, error) {
 		landlock.Detail += " (held down by " + abiCapVariable + ")"
 	}
 
-	filter := presentLayer("seccomp", "system calls that reach past the walls are closed")
+	filter := presentLayer("seccomp", "system calls that could get around the other layers are refused")
 	if err := trySeccomp(); err != nil {
 		filter = missingLayer(filter.Name, err.Error()+", so kule runs nothing", "use an x86-64 or arm64 kernel built with CONFIG_SECCOMP_FILTER")
 	}

@@ -1,5 +1,5 @@
 // kule isolation --self-test: the main confinement checks, on scratch files and kule's own loopback servers.
-// Each runs outside the sandbox first, so that a check which cannot succeed anywhere proves nothing.
+// Each forbidden action is first tried outside the sandbox, since it proves nothing if it fails there too.
 
 package main
 
@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// probeArgument makes kule one attempt at something, and is followed by its name and operand.
+// probeArgument makes kule attempt one action and exit. The action's name and operand follow it.
 const probeArgument = "--self-test-probe"
 
 type selfCheck struct {

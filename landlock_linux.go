@@ -1,4 +1,4 @@
-// Landlock: the second wall behind the mounts, and the first where there are none.
+// Landlock. It repeats what the mounts enforce, and in weaker isolation it alone confines file access.
 
 package main
 
@@ -61,7 +61,7 @@ func landlockRuleset(p *plan) (ruleset, error) {
 	}
 	if r.mounts {
 		for _, f := range p.Files {
-			if f.Over != "" { // it may stand over a link, which a rule that goes around a gap passes over
+			if f.Over != "" { // it may be mounted over a link, and allowAround skips links
 				r.allowAround(mountedFilesDir+"/"+f.Name, landlockReadFile, nil, false)
 			}
 		}
@@ -84,7 +84,7 @@ func (r ruleset) allowAround(path string, rights uint64, gaps []string, named bo
 	if slices.Contains(gaps, path) {
 		return nil
 	}
-	fd, err := openPlace(unix.AT_FDCWD, path)
+	fd, err := openNoLinks(unix.AT_FDCWD, path)
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (r ruleset) allowAround(path string, rights uint64, gaps []string, named bo
 	case len(gaps) == 0:
 		return r.allow(fd, rights)
 	}
-	// Listing is inherited, so it would show the names in a hidden folder that no mount covers.
+	// Listing is inherited, so it would show the names in a hidden directory that no mount covers.
 	if !slices.ContainsFunc(gaps, func(gap string) bool { info, err := os.Lstat(gap); return err == nil && info.IsDir() }) {
 		err = r.allow(fd, landlockReadDir)
 	}
@@ -120,7 +120,7 @@ func (r ruleset) allowAround(path string, rights uint64, gaps []string, named bo
 }
 
 func (r ruleset) allowEntry(dir int, name string, rights uint64) {
-	if fd, err := openPlace(dir, name); err == nil {
+	if fd, err := openNoLinks(dir, name); err == nil {
 		r.allow(fd, rights)
 		unix.Close(fd)
 	}

@@ -1,4 +1,4 @@
-// Linux's walls, in order: namespaces, the root (ns_mount_linux.go), then on the
+// Confinement on Linux, in order: namespaces, the root (ns_mount_linux.go), then on the
 // thread that starts the command no privileges, seccomp and Landlock.
 
 package main
@@ -29,14 +29,14 @@ func supervisorProcess(i isolation, network networkMode) (self string, attr *sys
 	attr = &syscall.SysProcAttr{Setsid: true}
 	if i.mounts() {
 		attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
-		// Go starts every other program so. It copies kule's memory for a user namespace only to write the ids, which mapUser does.
+		// vfork is faster. Go avoids it for a user namespace only so that it can write the id maps, and mapUser does that here.
 		attr.Cloneflags |= unix.CLONE_VM | unix.CLONE_VFORK
 		if network != openNetwork {
 			attr.Cloneflags |= unix.CLONE_NEWNET
 		}
-		// They would be lost at exec.
+		// Without this, exec would drop the capabilities that the new namespace gives.
 		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_NET_BIND_SERVICE}
-		if os.Geteuid() == 0 { // to make mount points in its own folders, whatever their mode
+		if os.Geteuid() == 0 { // to make mount points in its own directories, whatever their mode
 			attr.AmbientCaps = append(attr.AmbientCaps, unix.CAP_DAC_OVERRIDE)
 		}
 	}
@@ -65,6 +65,7 @@ func writeSetting(path, value string) error {
 	return err
 }
 
+// walls confine one run: its root and its Landlock rules.
 type walls struct {
 	isolation isolation
 	root      *taskRoot
@@ -179,7 +180,7 @@ func (w *walls) mountGrants(p *plan) error {
 // build completes the walls, once kule has written the plan's files.
 func (w *walls) build(p *plan) (err error) {
 	if p.Isolation.mounts() {
-		if err := w.root.mountCovers(); err != nil {
+		if err := w.root.mountFiles(); err != nil {
 			return err
 		}
 		if err := w.root.leaveHost(); err != nil {
@@ -243,7 +244,7 @@ func emptyBoundingSet() error {
 	}
 }
 
-// started moves the last of the process limit from the command to the supervisor.
+// started lowers the command's process limit, so that the supervisor can still make threads when the command has reached it.
 func (w *walls) started(command int) {
 	var limit unix.Rlimit
 	if w.isolation.mounts() && unix.Getrlimit(unix.RLIMIT_NPROC, &limit) == nil {

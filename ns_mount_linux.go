@@ -20,7 +20,7 @@ const (
 	// A device can still be written to. Its owner and mode cannot.
 	deviceMount = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC | unix.MOUNT_ATTR_RDONLY
 
-	// What stands over a hidden path: empty, mode 000 and read-only.
+	// What is mounted over a hidden path: empty, mode 000 and read-only.
 	closedFile, closedDir = mountedFilesDir + "/.closed", mountedFilesDir + "/.closed.d"
 )
 
@@ -87,8 +87,8 @@ func (r *taskRoot) fill(p *plan) error {
 	return stepError("mount /dev/pts", err)
 }
 
-// mountCovers puts the plan's files over the system's.
-func (r *taskRoot) mountCovers() error {
+// mountFiles puts the plan's files over the system's.
+func (r *taskRoot) mountFiles() error {
 	for _, f := range r.plan.Files {
 		if f.Over == "" {
 			continue
@@ -103,13 +103,13 @@ func (r *taskRoot) mountCovers() error {
 	return nil
 }
 
-// makeFilesDir opens the folder that kule fills with the plan's files.
+// makeFilesDir opens the directory that kule fills with the plan's files.
 func (r *taskRoot) makeFilesDir() (int, error) {
 	if err := errors.Join(unix.Mkdirat(r.fd, "."+mountedFilesDir, 0o755), unix.Mkdirat(r.fd, "."+closedDir, 0),
 		unix.Mknodat(r.fd, "."+closedFile, unix.S_IFREG, 0)); err != nil {
 		return -1, err
 	}
-	return openPlace(r.fd, "."+mountedFilesDir)
+	return openNoLinks(r.fd, "."+mountedFilesDir)
 }
 
 func (r *taskRoot) mountGrant(g grant) error {
@@ -125,9 +125,9 @@ func (r *taskRoot) mountGrant(g grant) error {
 	case accessDevice:
 		mount, err = bindOf(r.host, "."+g.Host, deviceMount)
 	default:
-		if gaps := r.plan.gaps(g); len(gaps) > 0 && r.plan.inheritsAccess(g) {
-			if folder, ok := r.openHostDir(g.Host, g.Path); ok {
-				return r.mountAround(folder, gaps)
+		if gaps := r.plan.gaps(g); len(gaps) > 0 && r.plan.belowWritable(g) {
+			if dir, ok := r.openHostDir(g.Host, g.Path); ok {
+				return r.mountAround(dir, gaps)
 			}
 		}
 		mount, err = bindOf(r.host, "."+g.Host, readOnlyMount)
@@ -142,8 +142,8 @@ func makeReadOnly(mount int) error {
 	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 }
 
-// openPlace opens a path that has no link on the way. A link at its end is opened itself.
-func openPlace(dir int, name string) (int, error) {
+// openNoLinks opens a path that has no link on the way. A link at its end is opened itself.
+func openNoLinks(dir int, name string) (int, error) {
 	return unix.Openat2(dir, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
@@ -155,7 +155,7 @@ func fileType(fd int) uint32 {
 
 // bindOf makes an unattached bind mount of a path and of all that is mounted below it.
 func bindOf(dir int, name string, attr uint64) (int, error) {
-	source, err := openPlace(dir, name)
+	source, err := openNoLinks(dir, name)
 	if err != nil {
 		return -1, err
 	}
@@ -185,9 +185,9 @@ func (r *taskRoot) attach(mount int, taskPath string) error {
 	return moveMount(mount, point)
 }
 
-// cover puts one of the root's own files over something that exists, or closedDir over a folder.
+// cover puts one of the root's own files over something that exists, or closedDir over a directory.
 func (r *taskRoot) cover(taskPath, with string) error {
-	point, err := openPlace(r.fd, "."+taskPath)
+	point, err := openNoLinks(r.fd, "."+taskPath)
 	if err != nil {
 		return err
 	}
@@ -201,9 +201,9 @@ func (r *taskRoot) cover(taskPath, with string) error {
 	return moveMount(mount, point)
 }
 
-// mountPoint opens a folder or a file at taskPath, making it and its parents where they are missing.
+// mountPoint opens a directory or a file at taskPath, making it and its parents where they are missing.
 func (r *taskRoot) mountPoint(taskPath string, wantDir bool) (int, error) {
-	point, err := openPlace(r.fd, "."+taskPath)
+	point, err := openNoLinks(r.fd, "."+taskPath)
 	if err == nil {
 		if kind := fileType(point); kind != unix.S_IFLNK && (kind == unix.S_IFDIR) == wantDir {
 			return point, nil
@@ -221,7 +221,7 @@ func (r *taskRoot) mountPoint(taskPath string, wantDir bool) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	return openPlace(r.fd, "."+taskPath)
+	return openNoLinks(r.fd, "."+taskPath)
 }
 
 func (r *taskRoot) link(l hostLink) error {
@@ -257,7 +257,7 @@ func (r *taskRoot) create(taskPath string, make func(dir int, name string) error
 	return make(dir, name)
 }
 
-// atimeOf gives a mount's way with access times. A user namespace may mount /proc only as the host has.
+// atimeOf gives a mount's access-time options. A user namespace may mount /proc only with the same ones as the host.
 func atimeOf(path string) (attr int) {
 	var st unix.Statfs_t
 	if unix.Statfs(path, &st) != nil {
@@ -312,10 +312,10 @@ func (r *taskRoot) mountProc() error {
 	return errors.Join(err, r.cover(staging, closedDir))
 }
 
-// enter needs no plan, so it comes early, while a failure can still mean that this computer gives no namespaces.
+// enter switches to the new root. It comes before the plan, so that a failure is reported as missing namespaces.
 // The old root then lies on top of the new one, out of the way of lookups.
 func (r *taskRoot) enter() (err error) {
-	if r.host, err = openPlace(unix.AT_FDCWD, "/"); err != nil {
+	if r.host, err = openNoLinks(unix.AT_FDCWD, "/"); err != nil {
 		return err
 	}
 	if err := unix.Fchdir(r.fd); err != nil {
@@ -334,10 +334,10 @@ func (r *taskRoot) leaveHost() error {
 	return unix.Unmount(".", unix.MNT_DETACH)
 }
 
-// maxRebuiltEntries bounds the mounts that one folder costs at every start.
+// maxRebuiltEntries bounds the mounts that one directory costs at every start.
 const maxRebuiltEntries = 2000
 
-// A hostDir is open and listed.
+// A hostDir is an open directory of the host's, with its entries.
 type hostDir struct {
 	dir            treeDir
 	names          []string
@@ -346,7 +346,7 @@ type hostDir struct {
 
 // openHostDir reports false for one that cannot be listed, or is too full. That is bound whole, and only covered.
 func (r *taskRoot) openHostDir(host, taskPath string) (hostDir, bool) {
-	place, _ := openPlace(r.host, "."+host) // the folders above may not be readable
+	place, _ := openNoLinks(r.host, "."+host) // the directories above may not be readable
 	defer unix.Close(place)
 	dir, _ := treeOf(place).sub("")
 	names, err := dir.names()
@@ -357,6 +357,7 @@ func (r *taskRoot) openHostDir(host, taskPath string) (hostDir, bool) {
 	return hostDir{dir, names, host, taskPath}, true
 }
 
+// mountAround rebuilds a directory from a mount of each entry, with empty files in place of the hidden ones.
 func (r *taskRoot) mountAround(f hostDir, gaps []string) error {
 	mount, err := newFilesystem("tmpfs", writableMount, "mode", "755")
 	if err == nil {
@@ -365,7 +366,7 @@ func (r *taskRoot) mountAround(f hostDir, gaps []string) error {
 	if err != nil {
 		return err
 	}
-	top, err := openPlace(r.fd, "."+f.taskPath)
+	top, err := openNoLinks(r.fd, "."+f.taskPath)
 	if err != nil {
 		return err
 	}
@@ -376,7 +377,7 @@ func (r *taskRoot) mountAround(f hostDir, gaps []string) error {
 	return makeReadOnly(top)
 }
 
-// bindEntries closes f.
+// bindEntries mounts each entry of f, and closes f.
 func (r *taskRoot) bindEntries(f hostDir, gaps []string) error {
 	defer f.dir.close()
 	for _, name := range f.names {

@@ -67,8 +67,8 @@ type hostLink struct{ Path, Target string }
 type planFile struct {
 	Name     string
 	Data     []byte
-	Over     string // with mounts, a system file that it covers
-	Variable string // one that is set to its path
+	Over     string // with mounts, the system file that it replaces
+	Variable string // if not empty, this variable is set to the file's path
 }
 
 // mountedFilesDir is FilesDir where there are mounts.
@@ -102,10 +102,10 @@ type plan struct {
 type layout struct {
 	isolation              isolation
 	copy, home, tmp, files string  // as the task sees them
-	grants                 []grant // for those four
+	grants                 []grant // the grants of those directories
 }
 
-// layOut places the task's directories. A run that is not to keep its home and tmp gets empty ones.
+// layOut decides where a run sees the task's directories. Unless keeps is set, it gets an empty home and tmp.
 // Without mounts, those and the run's files lie in runDir.
 func layOut(i isolation, host hostPaths, runDir string, keeps bool) layout {
 	copyDir, home, tmp := host.taskDir+"/copy", host.taskDir+"/home", host.taskDir+"/tmp"
@@ -191,7 +191,7 @@ func (p *plan) setGrants(host hostPaths, proposed proposal) error {
 	sortGrants(p.Grants)
 	p.dropRepeats()
 	if p.Isolation.mounts() {
-		p.pinHidden()
+		p.preventRenames()
 	}
 	p.Links = slices.DeleteFunc(slices.Clone(proposed.links), func(l hostLink) bool {
 		above, ok := deepestGrant(p.Grants, l.Path)
@@ -219,7 +219,7 @@ func (p *plan) hide(h grant) {
 	p.cover(h)
 }
 
-// cover closes a host path wherever a grant above would show it.
+// cover adds a hidden grant for a host path wherever a grant above would show it.
 func (p *plan) cover(h grant) {
 	for _, g := range p.Grants {
 		if g.own() || g.Access == accessHidden || !within(h.Host, g.Host) {
@@ -229,7 +229,7 @@ func (p *plan) cover(h grant) {
 		if above, _ := deepestGrant(p.Grants, cover.Path); above.own() || above.Access == accessHidden {
 			continue
 		}
-		// A hidden path can hold no mount points, so an empty directory covers one that has the task's own below it.
+		// Nothing can be mounted below a hidden path. If the task's own directories lie there, use an empty directory.
 		if p.Isolation.mounts() && slices.ContainsFunc(p.Grants, func(o grant) bool { return o.own() && within(o.Path, cover.Path) }) {
 			cover.Host, cover.Access, cover.Origin = "", accessScratch, taskOwn
 		}
@@ -237,9 +237,9 @@ func (p *plan) cover(h grant) {
 	}
 }
 
-// pinHidden makes a mount point of each writable directory above a hidden path.
+// preventRenames makes a mount point of each writable directory above a hidden path.
 // Otherwise one run could rename such a directory, and the next would hide nothing.
-func (p *plan) pinHidden() {
+func (p *plan) preventRenames() {
 	for _, h := range slices.Clone(p.Grants) {
 		for dir := path.Dir(h.Path); h.Access == accessHidden; dir = path.Dir(dir) {
 			above, _ := deepestGrant(p.Grants, dir)
@@ -268,9 +268,9 @@ func deepestGrant(grants []grant, taskPath string) (deepest grant, found bool) {
 	return deepest, found
 }
 
-// gaps lists the hidden paths below g. A mount covers each, but falls off when the host renames a new file over
-// it, as passwd does with /etc/shadow. So a read-only grant also goes around them: in its Landlock rules, or where
-// it inheritsAccess, in its mounts. An optional one, a socket or FIFO, is only covered.
+// gaps lists the hidden paths below g, except sockets and FIFOs. Each has a mount over it, but the kernel removes that
+// mount when the host replaces the file, as passwd does with /etc/shadow. So a read-only grant is also split into its
+// other entries: in its Landlock rules or, if it is belowWritable, in its mounts.
 func (p *plan) gaps(g grant) (gaps []string) {
 	for _, h := range p.Grants {
 		if h.Access == accessHidden && !h.Optional && h.own() == g.own() && within(h.Path, g.Path) {
@@ -290,14 +290,14 @@ func (p *plan) hiddenInCopy() (paths []storedPath) {
 	return paths
 }
 
-// inheritsAccess reports whether g is mounted below a writable grant, such as the task's home, whose Landlock rule covers it too.
-func (p *plan) inheritsAccess(g grant) bool {
+// belowWritable reports whether g is mounted below a writable grant, such as the task's home, whose Landlock rule covers it too.
+func (p *plan) belowWritable(g grant) bool {
 	return slices.ContainsFunc(p.Grants, func(above grant) bool {
 		return (above.Access == accessWrite || above.Access == accessScratch) && within(g.Path, above.Path)
 	})
 }
 
-// closesUnixSockets reports whether nothing short of refusing them keeps the host's Unix sockets out of reach.
+// closesUnixSockets reports whether the task must be refused all Unix sockets, since this kernel cannot refuse only the host's.
 func (p *plan) closesUnixSockets() bool {
 	if p.Isolation == weakerIsolation {
 		return p.ABI < abiResolveUnix

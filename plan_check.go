@@ -64,7 +64,7 @@ func (p *plan) wronglyOpened(g grant, host hostPaths) string {
 	return ""
 }
 
-// isTasksOwn knows the parts of kule's home that hold nothing but a task's own files.
+// isTasksOwn reports whether g lies in a part of kule's home that holds only this task's own files.
 func (h hostPaths) isTasksOwn(g grant) bool {
 	below := func(top string, patterns ...string) bool {
 		for dir, inside := strings.CutPrefix(g.Host, top+"/"); inside && dir != "."; dir = path.Dir(dir) {
@@ -84,7 +84,7 @@ func (c credentialPlace) holds(name string) bool {
 	return within(name, c.path) && (programs == "" || !within(name, c.path+programs))
 }
 
-// checkOpenable says why no option or rule opens a path, so that the user learns it before check refuses the plan.
+// checkOpenable refuses a path that no option or rule may open, with a more helpful message than check's.
 func (h hostPaths) checkOpenable(real string, a access) error {
 	switch {
 	case within(real, h.kuleHome), a == accessWrite && within(h.kuleHome, real) && !within(h.home, real):
@@ -92,7 +92,7 @@ func (h hostPaths) checkOpenable(real string, a access) error {
 	case within(real, h.folder):
 		return withHint(errors.New("that lies in the task's folder, of which the task has its own copy"), "for a link that leads out of the folder, name where it leads")
 	case within(h.home, real), real == "/tmp", real == "/dev", within(real, "/proc"):
-		return withHint(errors.New("the task has its own there, and the whole of yours is never opened"), "name the files or directories in it that are needed")
+		return withHint(errors.New("the task has its own directory at that path, and the whole of yours is never opened"), "name the files or directories in it that are needed")
 	}
 	return nil
 }
@@ -105,7 +105,7 @@ const credentialPlaces = `.ssh ssh  .gnupg gnupg  .aws aws  .azure azure  .confi
 	.local/share/keyrings keyring  Library/Keychains keychain  .mozilla browser  .config/google-chrome browser
 	.config/chromium browser  .claude agent  .claude.json agent  .codex agent  .gemini agent  .local/share/opencode agent`
 
-// findCredentials gives the word for the first known place that match accepts.
+// findCredentials gives the kind of the first of credentialPlaces that match accepts, or "".
 func findCredentials(home string, match func(place string) bool) string {
 	for pair := range slices.Chunk(strings.Fields(credentialPlaces), 2) {
 		if match(path.Join(home, pair[0])) {

@@ -111,7 +111,7 @@ func (p *plan) useProxy(password string) {
 	}
 }
 
-// useHostProxy hands an open network the user's own proxy settings, without their password.
+// useHostProxy gives a run with an open network the user's own proxy settings, without their password.
 func (p *plan) useHostProxy(environ []string) {
 	for _, name := range slices.Concat(proxyVariables, []string{"NO_PROXY", "no_proxy"}) {
 		value, ok := lookupVariable(environ, name)

@@ -11,7 +11,7 @@ import (
 	"text/tabwriter"
 )
 
-// explain prints the plan. Variables are only named, since one handed on may be a secret.
+// explain prints the plan. Variables are only named, since a value from --pass-env may be a secret.
 func (p *plan) explain(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "isolation: %s", p.Isolation)
@@ -60,7 +60,7 @@ func (p *plan) filePath(f planFile) string {
 // A reach says what a task can do with one of the host's paths.
 type reach struct {
 	allowed bool
-	own     bool   // the task has a path of its own there, and the host's is not it
+	own     bool   // at that path the task sees a file of its own, and not the host's
 	why     string // the grant's reason, or a word for what is kept closed
 	flag    string // the option that would open it, if any can
 }

@@ -83,7 +83,7 @@ func (a access) landlockGranted() uint64 {
 
 // landlockGaps lists the hidden paths that g's rule must go around, since Landlock cannot subtract.
 func (p *plan) landlockGaps(g grant) []string {
-	if p.Isolation.mounts() && (g.Access != accessRead || p.inheritsAccess(g)) {
+	if p.Isolation.mounts() && (g.Access != accessRead || p.belowWritable(g)) {
 		return nil
 	}
 	return p.gaps(g)

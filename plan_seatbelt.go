@@ -119,7 +119,7 @@ func (p *plan) seatbelt(terminal string) seatbeltProfile {
 	if terminal != "" {
 		s.grant(grant{Path: terminal, Access: accessDevice}, grant{})
 	}
-	p.seatbeltWays(&s)
+	p.seatbeltAncestors(&s)
 	s.text = strings.ReplaceAll(s.text+seatbeltEnd, "TAG)", `(with message "`+p.Tag+`"))`)
 	return s
 }
@@ -175,18 +175,18 @@ func (s *seatbeltProfile) grant(g, above grant) {
 	}
 }
 
-// seatbeltWays lets the task follow the directories and links that lead to its grants. It also holds the grants and
-// those directories in place: rules go by path, so renaming one would take a hidden file out from under its rule.
-func (p *plan) seatbeltWays(s *seatbeltProfile) {
+// seatbeltAncestors lets the task pass through the directories and links that lead to its grants. It also forbids
+// renaming the grants and those directories: rules match paths, so a hidden file would escape its rule.
+func (p *plan) seatbeltAncestors(s *seatbeltProfile) {
 	var ways, fixed []string
 	for _, g := range p.Grants {
-		fixed = appendWay(fixed, g.Path)
+		fixed = appendAncestors(fixed, g.Path)
 		if g.Access != accessHidden {
-			ways = appendWay(ways, path.Dir(g.Path))
+			ways = appendAncestors(ways, path.Dir(g.Path))
 		}
 	}
 	for _, l := range p.Links {
-		ways = appendWay(ways, l.Path)
+		ways = appendAncestors(ways, l.Path)
 	}
 	s.add("; The ways to them can be followed, and neither listed nor moved.")
 	for _, way := range ways {
@@ -199,8 +199,8 @@ func (p *plan) seatbeltWays(s *seatbeltProfile) {
 	}
 }
 
-// appendWay adds name and the directories above it, each once.
-func appendWay(list []string, name string) []string {
+// appendAncestors adds name and the directories above it, each once.
+func appendAncestors(list []string, name string) []string {
 	for ; name != path.Dir(name) && !slices.Contains(list, name); name = path.Dir(name) {
 		list = append(list, name)
 	}

@@ -1,4 +1,4 @@
-// The plan as a seccomp program: the system calls that reach past the other walls.
+// The plan as a seccomp program: it refuses the system calls that namespaces and Landlock do not confine.
 // The numbers are Linux's, written out so that both architectures' programs are built and tested anywhere.
 
 package main
@@ -34,10 +34,10 @@ func (c sysCall) number(arch string) int {
 	return c.amd64
 }
 
-// lastKnownCall is the last that these lists have considered. Later ones, and so x32's, are absent, as on an older kernel.
+// lastKnownCall is the highest number that was reviewed for these lists. Higher ones, x32's among them, fail with ENOSYS.
 const lastKnownCall = 467
 
-// absentCalls do their work where seccomp cannot see it, or share state across namespaces.
+// absentCalls fail with ENOSYS. They do their work where seccomp cannot see it, or share state across namespaces.
 var absentCalls = []sysCall{
 	{"io_uring_setup", 425, 425}, {"io_uring_enter", 426, 426}, {"io_uring_register", 427, 427},
 	{"add_key", 248, 217}, {"request_key", 249, 218}, {"keyctl", 250, 219},
@@ -145,7 +145,7 @@ func (p *plan) seccompRules() (rules []seccompRule) {
 	socketType := func(t uint32) argTest { return argTest{1, 0xf, t} }
 	weaker := p.Isolation == weakerIsolation
 
-	// First, since calls that need their arguments read are the only ones that run the program each time.
+	// These come first for speed: the kernel caches the verdict on every call whose arguments are not tested.
 	add(refuse, sysIoctl, argIs(1, tiocsti)) // types into a terminal
 	add(refuse, sysIoctl, argIs(1, tioclinux))
 	add(refuse, sysClone, argHas(0, newUser)) // a user namespace comes with every capability

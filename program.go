@@ -28,15 +28,42 @@ func leadsInto(path string, dirs []string) bool {
 	})
 }
 
-// findHostProgram looks name up on the trusted PATH. Callers pass the folder and kule's home as untrusted.
-func findHostProgram(name string, untrusted ...string) (string, error) {
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		path := filepath.Join(dir, name)
-		if filepath.IsAbs(dir) && isExecutable(path) && !leadsInto(dir, untrusted) && !leadsInto(path, untrusted) {
+// lookPath finds a program in a PATH-like list as execvp does, among the paths that accept allows. A name with a slash
+// is the only candidate. Relative paths start from dir. The error is EACCES if a file was found but cannot be run.
+func lookPath(list, name, dir string, accept func(path string) bool) (string, error) {
+	entries := filepath.SplitList(list)
+	if strings.Contains(name, "/") {
+		entries = []string{""}
+	}
+	err := unix.ENOENT
+	for _, entry := range entries {
+		path := name
+		if entry != "" {
+			path = filepath.Join(entry, name)
+		}
+		if !filepath.IsAbs(path) {
+			path = dir + "/" + path
+		}
+		if info, statErr := os.Stat(path); statErr != nil || info.IsDir() && !strings.Contains(name, "/") || !accept(path) {
+			continue
+		}
+		if isExecutable(path) {
 			return path, nil
 		}
+		err = unix.EACCES
 	}
-	return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
+	return "", err
+}
+
+// findHostProgram looks name up on the trusted PATH. Callers pass the folder and kule's home as untrusted.
+func findHostProgram(name string, untrusted ...string) (string, error) {
+	path, err := lookPath(os.Getenv("PATH"), name, ".", func(path string) bool {
+		return filepath.IsAbs(path) && !leadsInto(filepath.Dir(path), untrusted) && !leadsInto(path, untrusted)
+	})
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
+	}
+	return path, nil
 }
 
 func isExecutable(path string) bool {

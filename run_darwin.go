@@ -21,7 +21,7 @@ func (r *run) checkPlatform() error { return nil }
 
 func explainSandboxError(_ isolation, cause error) error { return cause }
 
-// planPlatform comes after the variables that the user hands on, since it adds to some of them.
+// planPlatform comes after the variables that the user passes in, since it adds to some of them.
 func (r *run) planPlatform() error {
 	p, n := r.plan, &r.network
 	p.Tag = newRunTag()

@@ -33,7 +33,7 @@ func (r *run) writeFiles() (err error) {
 	return err
 }
 
-// guardStream looks after one of the command's standard descriptors, which lead out of the task's root.
+// guardStream checks one of the command's standard descriptors, which lead out of the sandbox. restore undoes a chmod on it.
 func guardStream(f *os.File, notes io.Writer) (restore func(), err error) {
 	before, err := f.Stat()
 	if err != nil || isTerminal(f) {
@@ -42,7 +42,7 @@ func guardStream(f *os.File, notes io.Writer) (restore func(), err error) {
 	if before.IsDir() { // paths would be looked up from it
 		return nil, errors.New("a directory cannot be the command's input or output")
 	}
-	// No wall stops chmod on a descriptor. A file's mode is only narrowed, since the user or the kernel may have done so too.
+	// The sandbox cannot refuse chmod on a descriptor. A file's removed permissions stay removed: the user may have done that.
 	return func() {
 		now, err := f.Stat()
 		if err != nil {
@@ -58,8 +58,8 @@ func guardStream(f *os.File, notes io.Writer) (restore func(), err error) {
 	}, nil
 }
 
-// removeMountPoints clears away the empty files and directories that revealed ones were mounted on, which
-// a later run would take for the user's. Another run's mount would go with them.
+// removeMountPoints removes the empty files and directories that revealed ones were mounted on, which a later run
+// would mistake for the user's. It does nothing while another run may have a mount on them.
 func removeMountPoints(t *task, p *plan, revealed []string) {
 	if len(revealed) == 0 || !p.Isolation.mounts() || len(listRuns(t)) > 1 {
 		return

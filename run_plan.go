@@ -41,7 +41,7 @@ func (r *run) readHost() error {
 }
 
 // makePlan sets the variables in the order in which they replace each other: the harmless ones of the user's, the
-// toolchains', the network's, those that the user hands on, the secrets' placeholders, and the caller's.
+// toolchains', the network's, those that the user passes in, the secrets' placeholders, and the caller's.
 func (r *run) makePlan() error {
 	p, s, extra := r.plan, r.survey, r.extra
 	p.GPU, p.Trace, p.Argv, p.Dir = r.options.gpu, r.options.trace, r.argv, filepath.Join(p.Copy, r.dir)

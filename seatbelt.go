@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // A macSystem is all that kule takes from macOS to run a command. Programs go by their full paths.
@@ -32,27 +30,11 @@ func (m macSystem) confinedArgv(p *plan, terminal string) ([]string, error) {
 
 // checkCommand gives the error that exec would give inside the sandbox, where sandbox-exec turns every one into exit 71.
 func (p *plan) checkCommand() error {
-	name := p.Argv[0]
-	places := []string{name}
-	if !strings.Contains(name, "/") {
-		places = nil
-		for _, dir := range filepath.SplitList(p.getenv("PATH")) {
-			places = append(places, filepath.Join(dir, name))
-		}
-	}
-	err := unix.ENOENT
-	for _, place := range places {
-		if !filepath.IsAbs(place) {
-			place = p.Dir + "/" + place
-		}
-		real, _ := filepath.EvalSymlinks(place)
-		if g, granted := p.grantAt(real); !granted || g.Access == accessHidden {
-			continue
-		} else if isExecutable(real) {
-			return nil
-		}
-		err = unix.EACCES
-	}
+	_, err := lookPath(p.getenv("PATH"), p.Argv[0], p.Dir, func(path string) bool {
+		real, _ := filepath.EvalSymlinks(path)
+		g, granted := p.grantAt(real)
+		return granted && g.Access != accessHidden
+	})
 	return err
 }
 

@@ -1,4 +1,4 @@
-// macOS's walls: the supervisor starts the command through sandbox-exec, and watches what it leaves running.
+// Confinement on macOS: the supervisor starts the command through sandbox-exec, and watches what it leaves running.
 // The profile is plan_seatbelt.go's. The other seatbelt*.go files build and are tested on any system.
 
 package main
@@ -25,12 +25,12 @@ func supervisorProcess(isolation, networkMode) (self string, attr *syscall.SysPr
 }
 
 type walls struct {
-	family  processFamily
-	reports int // a pipe to kule where the task may listen, or -1
+	processes runProcesses
+	reports   int // a pipe to kule where the task may listen, or -1
 }
 
 func prepareWalls(isolation, networkMode) (*walls, []int, error) {
-	return &walls{family: processFamily{system: thisMac(), root: os.Getpid()}, reports: -1}, nil, nil
+	return &walls{processes: runProcesses{system: thisMac(), root: os.Getpid()}, reports: -1}, nil, nil
 }
 
 func (socketKind) open() (int, error) { return -1, errors.ErrUnsupported }
@@ -38,7 +38,7 @@ func (socketKind) open() (int, error) { return -1, errors.ErrUnsupported }
 func (w *walls) mountGrants(*plan) error { return nil }
 
 func (w *walls) build(p *plan) error {
-	w.family.tag = p.Tag
+	w.processes.tag = p.Tag
 	return nil
 }
 
@@ -65,9 +65,9 @@ func (w *walls) confine(p *plan) (argv []string, err error) {
 			terminal = fmt.Sprintf("/dev/ttys%03d", unix.Minor(uint64(st.Rdev)))
 		}
 	}
-	return w.family.system.confinedArgv(p, terminal)
+	return w.processes.system.confinedArgv(p, terminal)
 }
 
-func (w *walls) started(command int)                       { go w.family.watch(command, w.reports) }
-func (w *walls) signalAll(command int, sig syscall.Signal) { w.family.signal(command, sig) }
-func (w *walls) endAll(command int)                        { w.family.end(command) }
+func (w *walls) started(command int)                       { go w.processes.watch(command, w.reports) }
+func (w *walls) signalAll(command int, sig syscall.Signal) { w.processes.signal(command, sig) }
+func (w *walls) endAll(command int)                        { w.processes.end(command) }

@@ -1,5 +1,5 @@
-// kule's macOS code, run on Linux: built in place of the Linux sandbox, with stand-ins for Apple's programs.
-// The stand-in for sandbox-exec confines nothing. It keeps its arguments, which the tests read as a profile.
+// kule's macOS code, run on Linux: built in place of the Linux sandbox, with fakes of Apple's programs.
+// The fake sandbox-exec confines nothing. It keeps its arguments, which the tests read as a profile.
 
 package main
 
@@ -17,11 +17,11 @@ import (
 )
 
 // Only macOS's own files call these.
-var _, _, _ = serverList.followMac, (*sandboxRefusal).explainOnMac, (*processFamily).watch
+var _, _, _ = serverList.followMac, (*sandboxRefusal).explainOnMac, (*runProcesses).watch
 var _, _ = macSystem.confinedArgv, macSystem.followRefusals
 var _, _ = (*plan).useMacProxy, (*plan).pointServersAtLoopback
 
-var standInBinary = sync.OnceValues(func() (string, error) {
+var fakeMacBinary = sync.OnceValues(func() (string, error) {
 	replace := map[string]string{}
 	linux, _ := filepath.Glob("*_linux.go")
 	for _, file := range linux {
@@ -45,17 +45,17 @@ var standInBinary = sync.OnceValues(func() (string, error) {
 	return binary, nil
 })
 
-type standInMac struct {
+type fakeMac struct {
 	*world
 	bin string
 }
 
-func newStandInMac(t *testing.T) standInMac {
+func newFakeMac(t *testing.T) fakeMac {
 	t.Parallel()
-	binary, err := standInBinary()
+	binary, err := fakeMacBinary()
 	must(t, err)
 	w := newUserWorld(t)
-	m := standInMac{w, w.root + "/mac"}
+	m := fakeMac{w, w.root + "/mac"}
 	m.write(m.bin+"/sandbox-exec", "#!/bin/sh\nprintf '%s\\0' \"$@\" >\"$0.args\"\nwhile [ \"$1\" != -- ]; do shift; done\nshift\nexec \"$@\"\n")
 	m.write(m.bin+"/log", "#!/bin/sh\n")
 	m.write(m.bin+"/lsof", "#!/bin/sh\nexit 1\n")
@@ -64,26 +64,26 @@ func newStandInMac(t *testing.T) standInMac {
 }
 
 // useLsof gives it Linux's lsof, which is the same program as macOS's.
-func (m standInMac) useLsof() {
+func (m fakeMac) useLsof() {
 	m.write(m.bin+"/lsof", "#!/bin/sh\nexec "+needTool(m.t, "lsof")+" \"$@\"\n")
 }
 
-func (m standInMac) kule(args ...string) ran {
+func (m fakeMac) kule(args ...string) ran {
 	m.t.Helper()
 	return m.run(m.command(m.bin+"/kule", args...))
 }
 
-func (m standInMac) exec(script string, options ...string) ran {
+func (m fakeMac) exec(script string, options ...string) ran {
 	m.t.Helper()
 	return m.kule(append(append([]string{"exec", "--no-publish"}, options...), "--", "sh", "-ec", script)...)
 }
 
-func (m standInMac) profile() sbProfile {
+func (m fakeMac) profile() sbProfile {
 	return readSeatbelt(m.t, strings.Split(m.read(m.bin+"/sandbox-exec.args"), "\x00"))
 }
 
 func TestMacLaunch(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	m.folder = m.home + "/a \"b\" (c)\n-d"
 	m.dir = m.folder
 	m.write("plain", "text")
@@ -113,8 +113,8 @@ func TestMacLaunch(t *testing.T) {
 	m.kule("isolation").says("isolation: none", "they do not nest")
 }
 
-func TestMacCommitsThroughASealedGit(t *testing.T) {
-	m := newStandInMac(t)
+func TestMacCommitsThroughASandboxedGit(t *testing.T) {
+	m := newFakeMac(t)
 	m.sh(firstCommit).ok()
 	m.exec("echo task >a; git commit -qam two", "--quiet").ok()
 	m.kule("commit").ok()
@@ -123,7 +123,7 @@ func TestMacCommitsThroughASealedGit(t *testing.T) {
 }
 
 func TestMacGivesOnlyTheRunsOwnTerminal(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	number, err := strconv.Atoi(strings.TrimSpace(m.openTerminal().typeUntil(m.bin+"/kule exec --quiet -- tty; exit\n", "/dev/pts/")))
 	must(t, err)
 	m.profile().want(true, "file-write-data file-ioctl", fmt.Sprintf("/dev/ttys%03d", number))
@@ -131,13 +131,13 @@ func TestMacGivesOnlyTheRunsOwnTerminal(t *testing.T) {
 }
 
 func TestMacSelfTestNoticesASandboxThatDoesNothing(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	m.kule("isolation", "--self-test").exits(exitMisuse).says("ok     it can reach its proxy", "FAILED it cannot read a file outside: it could")
 }
 
 func TestMacTellsMavenOfTheProxy(t *testing.T) {
 	fullOnly(t)
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	m.useTool("mvn")
 	m.trustInternet()
 	const parent = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>"
@@ -150,7 +150,7 @@ func TestMacTellsMavenOfTheProxy(t *testing.T) {
 }
 
 func TestMacRefusals(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	var log string
 	for _, refused := range []string{"file-read-data /Volumes/a\x1b[2J", "file-read-data /Volumes/a\x1b[2J", "file-write-create " + m.folder + "/x",
 		"network-bind local:*:3000", "iokit-open-user-client AGXDeviceUserClient", "mach-lookup com.apple.SecurityServer", "sysctl-read kern.bootargs"} {
@@ -171,7 +171,7 @@ func TestMacRefusals(t *testing.T) {
 }
 
 func TestMacEndsLeftovers(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	// Each leftover holds the lock and keeps one tie to the run: its session, or the variable.
 	m.exec(`exec 9>lock >/dev/null 2>&1; flock 9
 		(env -i sh -c ': >a; exec sleep 60' &); (setsid sh -c ': >b; exec sleep 60' &)
@@ -180,7 +180,7 @@ func TestMacEndsLeftovers(t *testing.T) {
 }
 
 func TestMacProxyNeedsItsPassword(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	needTool(t, "curl")
 	newSite(t, "mac.example.test").https(443, replyWith("reached"))
 	m.trustInternet()
@@ -189,7 +189,7 @@ func TestMacProxyNeedsItsPassword(t *testing.T) {
 }
 
 func TestMacLeavesSomeRegistriesUnseen(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	needTool(t, "curl")
 	newSite(t, "globalcdn.nuget.org").https(443, replyWith("reached"))
 	newSite(t, "index.rubygems.org").https(443, replyWith("reached"))
@@ -200,7 +200,7 @@ func TestMacLeavesSomeRegistriesUnseen(t *testing.T) {
 }
 
 func TestMacHoldsServersToLoopback(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	needInternet(t) // so that "every address" is not the real computer's
 	needTool(t, "perl")
 	listen := func(address string) []string {
@@ -235,7 +235,7 @@ func TestMacPointsServersAtLoopback(t *testing.T) {
 		"ruby's Socket":  {"ruby", "-rsocket", "-e", `puts Socket.tcp_server_sockets("0.0.0.0", 0)[0].local_address.ip_address`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := newStandInMac(t)
+			m := newFakeMac(t)
 			needInternet(t)
 			m.useLsof()
 			argv[0] = needTool(t, argv[0])
@@ -249,7 +249,7 @@ func TestMacPointsServersAtLoopback(t *testing.T) {
 }
 
 func TestMacKeepsPythonsOwnStartUp(t *testing.T) {
-	m := newStandInMac(t)
+	m := newFakeMac(t)
 	m.useLsof()
 	m.write("lib/sitecustomize.py", "print('own')\n")
 	m.setenv("PYTHONPATH", "lib")

@@ -118,7 +118,7 @@ func parseSeatbeltReport(line []byte, tag string) (r sandboxRefusal, ok bool) {
 	return r, true
 }
 
-// isSeatbeltNoise knows what nearly every program tries, and does without.
+// isSeatbeltNoise reports whether a refusal is one that nearly every program meets and ignores.
 func isSeatbeltNoise(operation, subject string) bool {
 	const operations = "sysctl-read system-info iokit-get-properties user-preference-read"
 	const subjects = `com.apple.logd com.apple.diagnosticd com.apple.analyticsd com.apple.bsd.dirhelper com.apple.system.logger

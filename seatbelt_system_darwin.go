@@ -1,4 +1,4 @@
-// The calls that only macOS has. Tests on Linux run all the rest with a stand-in for this one file.
+// The calls that only macOS has. Tests on Linux run all the rest with a fake in place of this one file.
 
 package main
 

@@ -218,7 +218,7 @@ func TestSeatbeltFamilyIsTheRunAndNothingElse(t *testing.T) {
 		{106, 1, 106, 16},                    // a daemon with the variable
 		{107, 1, 107, 17}, {108, 50, 50, 18}, // another run's daemon, and kule's own child
 	}
-	f := processFamily{root: 100, tag: "T", system: macSystem{
+	f := runProcesses{root: 100, tag: "T", system: macSystem{
 		processes: func() ([]macProcess, error) { return slices.Clone(table), nil },
 		startBlock: func(pid int) []byte {
 			return []byte(map[int]string{106: "d\x00KULE_RUN=T\x00", 107: "d\x00KULE_RUN=TT\x00"}[pid])
@@ -245,7 +245,7 @@ func TestSeatbeltStopsAServerOnlyIfItIsStillTheRuns(t *testing.T) {
 		pid := server.Process.Pid
 		w.write("lsof", fmt.Sprintf("#!/bin/sh\n%s \"$@\"\nprintf 'p%d\\nn*:3000\\n'\n", lsof, pid))
 		process := macProcess{pid: pid, parent: -1, started: 1}
-		f := processFamily{root: -1, system: macSystem{
+		f := runProcesses{root: -1, system: macSystem{
 			lsof:       w.path("lsof"),
 			processes:  func() ([]macProcess, error) { return []macProcess{process}, nil },
 			startBlock: func(int) []byte { return nil },

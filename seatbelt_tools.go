@@ -82,7 +82,7 @@ if (getServer) cluster._getServer = (owner, query, done) =>
   getServer(owner, query.port >= 0 && query.port !== null && narrow(query.address) ? {...query, address: "127.0.0.1", addressType: 4} : query, done);
 `
 
-// It hands over to the sitecustomize that it stands in front of, on which Homebrew's Python depends.
+// It then imports the sitecustomize that it shadows, on which Homebrew's Python depends.
 const pythonLoopback = `def _kule():
     import os, socket, sys
     bind = socket.socket.bind

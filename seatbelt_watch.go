@@ -35,8 +35,8 @@ type macProcess struct {
 	started              int64 // with pid, it names one process for good
 }
 
-// A processFamily is the processes of one run. root is the supervisor, which leads their session and is not one of them.
-type processFamily struct {
+// runProcesses are the processes of one run. root is the supervisor, which leads their session and is not one of them.
+type runProcesses struct {
 	system macSystem
 	root   int
 	tag    string
@@ -46,7 +46,7 @@ type processFamily struct {
 }
 
 // members gives those alive now. One that loses its parent, its session and the variable between two calls is missed.
-func (f *processFamily) members() ([]int, error) {
+func (f *runProcesses) members() ([]int, error) {
 	all, err := f.system.processes()
 	if err != nil {
 		return nil, fmt.Errorf("cannot list processes: %w", err)
@@ -76,8 +76,8 @@ func (f *processFamily) members() ([]int, error) {
 	return pids, nil
 }
 
-// signal reports whether any member was left to signal. If they cannot be listed, the command's group stands for them.
-func (f *processFamily) signal(command int, sig syscall.Signal) bool {
+// signal reports whether any member was left to signal. If they cannot be listed, it signals the command's process group.
+func (f *runProcesses) signal(command int, sig syscall.Signal) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	pids, err := f.members()
@@ -90,7 +90,7 @@ func (f *processFamily) signal(command int, sig syscall.Signal) bool {
 	return len(pids) > 0
 }
 
-func (f *processFamily) end(command int) {
+func (f *runProcesses) end(command int) {
 	const maxRounds = 200 // a process can be stuck in the kernel
 	for i := 0; i < maxRounds && f.signal(command, unix.SIGKILL); i++ {
 		time.Sleep(5 * time.Millisecond)
@@ -158,9 +158,9 @@ type serverReport struct {
 	Failure   string // why the whole run has been stopped
 }
 
-// watch keeps track of the family for as long as the supervisor lives. Unless reports is -1, it holds servers to loopback too.
+// watch keeps track of the run's processes for as long as the supervisor lives. Unless reports is -1, it holds servers to loopback too.
 // reports must not block: kule may be suspended.
-func (f *processFamily) watch(command, reports int) {
+func (f *runProcesses) watch(command, reports int) {
 	var last serverReport
 	for range time.Tick(macWatchInterval) {
 		f.mu.Lock()
@@ -181,7 +181,7 @@ func (f *processFamily) watch(command, reports int) {
 	}
 }
 
-func (f *processFamily) stopWideServers(pids []int, err error) (report serverReport) {
+func (f *runProcesses) stopWideServers(pids []int, err error) (report serverReport) {
 	if err == nil {
 		report.Listeners, err = f.system.listeners(pids)
 	}

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// seccompRestrict filters the calling thread. Where kule is to hear of calls it gives the listener, else -1.
+// seccompRestrict filters the calling thread. It returns a listener for the calls that kule answers, or -1 if there are none.
 func seccompRestrict(p *plan) (listener int, err error) {
-	// Without it some kernels slow the whole run to guard it from itself.
+	// Without this flag, some kernels turn on slow Spectre mitigations for the whole run.
 	flags := uintptr(unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW)
 	watched := p.Trace || p.Brokered
 	if watched {
@@ -24,7 +24,7 @@ func seccompRestrict(p *plan) (listener int, err error) {
 		listener = -1
 	}
 	if err == unix.EBUSY {
-		err = withHint(errors.New("another program already hears this one's system calls, and Linux allows only one"),
+		err = withHint(errors.New("another program already intercepts this one's system calls, and Linux allows only one"),
 			"--trace and weaker isolation's proxy do not work below such a program: a container's runtime, or WSL's mirrored networking")
 	}
 	return listener, err
@@ -117,7 +117,7 @@ func (n notice) stillWaiting() bool {
 	return ioctlPointer(n.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &n.id) == nil
 }
 
-// proceed leaves the call to the kernel and the other walls.
+// proceed leaves the call to the kernel, where namespaces and Landlock still apply.
 func (n notice) proceed() { n.reply(0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE) }
 
 // finish ends the call with err, in the kernel's place.
