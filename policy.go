@@ -7,9 +7,10 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 )
 
-// A verdict is ordered by strictness. The zero value is none, so that a forgotten one lets nothing pass.
+// Verdicts are ordered by strictness. The zero value is not pass, so a verdict that was never set lets nothing through.
 type verdict int
 
 const (
@@ -33,7 +34,7 @@ const (
 	gitConfig  effectKind = "git.config"
 	gitHook    effectKind = "git.hook"
 
-	// These three are settled before a run, in its plan, and are never judged.
+	// Rules of these kinds are read when a run is planned. judge never sees them.
 	fsRead  effectKind = "fs.read"
 	fsWrite effectKind = "fs.write"
 	envPass effectKind = "env"
@@ -75,8 +76,9 @@ type rule struct {
 	kinds    []effectKind
 	hosts    []hostPattern
 	paths    []pathPattern
-	operands []string // of fs.read, fs.write and env, as written
-	traits   trait    // the effect must have all of these
+	accented []pathPattern // those paths of an ask or a deny that have accents, after blurAccents
+	operands []string      // of fs.read, fs.write and env, as written
+	traits   trait         // the effect must have all of these
 }
 
 // A policy is four lists of rules. In each, the first match decides.
@@ -221,7 +223,29 @@ func (r *rule) matches(e effect, parts []string) bool {
 	if e.kind == netConnect {
 		return slices.ContainsFunc(r.hosts, func(h hostPattern) bool { return h.matches(e.target) })
 	}
-	return slices.ContainsFunc(r.paths, func(p pathPattern) bool { return p.matches(parts) })
+	return slices.ContainsFunc(r.paths, func(p pathPattern) bool { return p.matches(parts) }) ||
+		slices.ContainsFunc(r.accented, func(p pathPattern) bool { return p.matches(blurAccents(parts)) })
+}
+
+// blurAccents makes all accented Latin letters alike. An é is stored as one character or, often on macOS, as an e and
+// an accent. Matching the two exactly would need Unicode's tables, so a rule that asks or denies matches a little more.
+func blurAccents(parts []string) (blurred []string) {
+	const accented = 'é'
+	for _, part := range parts {
+		var letters []rune
+		for _, c := range part {
+			switch last := len(letters) - 1; {
+			case last >= 0 && unicode.Is(unicode.Mn, c) && unicode.Is(unicode.Latin, letters[last]):
+				letters[last] = accented
+			case c > unicode.MaxASCII && unicode.Is(unicode.Latin, c):
+				letters = append(letters, accented)
+			default:
+				letters = append(letters, c)
+			}
+		}
+		blurred = append(blurred, string(letters))
+	}
+	return blurred
 }
 
 // A hostPattern is one host, every name below one, or (with below and no host) anything.

@@ -15,8 +15,8 @@ type changeFacts struct {
 	staysIn       string   // it is deleted, and its contents are in this place, from which a commit takes nothing
 }
 
-// judgeChange gives the strictest verdict among a path's names. What they all pass, the first hold that applies makes wait.
-// No rule lifts a hold, since whoever wrote the rule could not see from a path that it applies.
+// judgeChange gives the strictest verdict among a path's names. If that is pass, one of the facts can still turn it
+// into ask. No rule overrides those, since a rule's author sees only paths.
 func (p *policy) judgeChange(e effect, f changeFacts) decision {
 	strictest := p.judge(e)
 	for _, e.path = range f.aliases {

@@ -204,6 +204,9 @@ func (r *rule) addPattern(word string) error {
 	}
 	p, err := parsePathPattern(word)
 	r.paths = append(r.paths, p)
+	if r.verdict != pass && utf8.RuneCountInString(word) < len(word) {
+		r.accented = append(r.accented, blurAccents(p))
+	}
 	return err
 }
 

@@ -119,6 +119,19 @@ func TestPatterns(t *testing.T) {
 	}
 }
 
+func TestARuleHoldsHoweverAnAccentIsStored(t *testing.T) {
+	t.Parallel()
+	spellings := []string{"Café/việt", "cafe\u0301/vie\u0323\u0302t"}
+	for _, pattern := range spellings {
+		p := policyOf(t, "pass fs.change *", "deny fs.change "+pattern, "", "")
+		for path, want := range map[string]verdict{spellings[0]: deny, spellings[1]: deny, "cafe/viet": pass} {
+			if got := p.judge(effect{kind: fsModify, path: path}).verdict; got != want {
+				t.Errorf("deny %+q on %+q: %v", pattern, path, got)
+			}
+		}
+	}
+}
+
 func TestAPolicyReadsTheSameHoweverItWasSaved(t *testing.T) {
 	t.Parallel()
 	const clean = "# mine\npass net.connect a.example:8443 --read-only\nask fs.change docs --why \"two words\" # why\n"
