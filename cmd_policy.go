@@ -76,7 +76,7 @@ func choosePolicy(h *home, a arguments) error {
 	return err
 }
 
-// policyHere reads the policy of the folder that the user stands in.
+// policyHere reads the policy of the current folder.
 func policyHere(h *home) (folder string, texts policyTexts, p *policy, err error) {
 	folder, err = folderFor(h)
 	if err != nil {

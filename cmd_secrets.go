@@ -51,7 +51,7 @@ credential headers of HTTPS requests to the secret's hosts, and nowhere else.`,
 	},
 }}
 
-// secretScope is the folder that the user stands in, or "" for everywhere.
+// secretScope is the current folder, or "" for everywhere.
 func secretScope(h *home, everywhere bool) (storedPath, error) {
 	if everywhere {
 		return "", nil
@@ -60,7 +60,7 @@ func secretScope(h *home, everywhere bool) (storedPath, error) {
 	return storedPath(folder), err
 }
 
-// parseSecretLabel repeats no argument that could be a value typed in the wrong place.
+// parseSecretLabel reads the arguments of add. Its errors quote none that could be the secret, typed there by mistake.
 func parseSecretLabel(a arguments, hosts []string, header string) (secretLabel, error) {
 	label := secretLabel{Name: a.word(1), Header: textproto.CanonicalMIMEHeaderKey(header)}
 	misplaced := withHint(errors.New("the value is never an argument, since other users can read those"),
@@ -137,7 +137,7 @@ func noteClosedHosts(h *home, label secretLabel) {
 			continue
 		}
 		printNote(os.Stderr, fmt.Sprintf("a secret does not let its host pass, and no rule lets %s pass yet", host))
-		rule := "kule rules allow " + shellQuote(host.String())
+		rule := allowCommand(host, decision{})
 		if label.Folder == "" {
 			rule += " --everywhere"
 		}

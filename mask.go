@@ -79,7 +79,7 @@ func unmaskFile(relPath string, edited, original []byte) ([]byte, error) {
 	type slot struct{ key, masked string }
 	written := map[slot]string{}
 	for _, h := range before.maskedValues() {
-		// With its quotes, since other quotes would give the same bytes another meaning.
+		// The original quotes come back too, since other quotes could change what the value means.
 		written[slot{h.key, h.masked}] = before.text[h.start:h.end]
 	}
 	if len(written) == 0 {

@@ -69,6 +69,8 @@ type proxy struct {
 	mu     sync.Mutex // orders active.Add before close's Wait
 	active sync.WaitGroup
 	open   atomic.Int32
+
+	batchMemory atomic.Int64 // in use, of maxBatchMemory
 }
 
 func newProxy(config proxyConfig) (*proxy, error) {
@@ -185,7 +187,7 @@ func (p *proxy) serveProxied(c net.Conn) {
 		return
 	}
 	if string(method) != "CONNECT " {
-		if !p.inspector().serve(newHTTPConn(c, buffered(in), nil), false) {
+		if !p.inspector().serve(p.newHTTPConn(c, buffered(in), nil), false) {
 			p.unreadable("", errors.New(notHTTP))
 		}
 		return
@@ -235,8 +237,8 @@ type connection struct {
 	entry   *netEntry
 }
 
-// connect carries a client's stream to t, after early, which was already read
-// from it. It returns a refusal only if it has not written to the client.
+// connect carries a client's stream to t. early holds the bytes already read from the client, and established is the
+// reply that tells it to go ahead. connect returns a refusal only if it has not written to the client.
 func (p *proxy) connect(c net.Conn, early []byte, t target, established string) *refusal {
 	conn, r := p.admit(t, func() (left bool) {
 		early, left = readWaiting(c, early)

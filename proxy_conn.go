@@ -24,13 +24,11 @@ const (
 	maxBatchMemory = 12 << 20
 )
 
-var batchMemory atomic.Int64
-
-// A batchShare is one connection's part of batchMemory.
+// A batchShare is one connection's part of the proxy's memory for batches. The zero value never gets any.
 type batchShare struct {
-	mu       sync.Mutex
-	taken    int64
-	released bool
+	mu    sync.Mutex
+	total *atomic.Int64 // what all connections have taken; nil after release
+	taken int64
 }
 
 // grow gives a new buffer that is larger than old, or old itself if the limits leave no room.
@@ -39,11 +37,11 @@ func (s *batchShare) grow(old []byte) []byte {
 	more := int64(size - cap(old))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if more == 0 || s.released {
+	if more == 0 || s.total == nil {
 		return old
 	}
-	if batchMemory.Add(more) > maxBatchMemory {
-		batchMemory.Add(-more)
+	if s.total.Add(more) > maxBatchMemory {
+		s.total.Add(-more)
 		return old
 	}
 	s.taken += more
@@ -53,11 +51,14 @@ func (s *batchShare) grow(old []byte) []byte {
 func (s *batchShare) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	batchMemory.Add(-s.taken)
-	s.taken, s.released = 0, true
+	if s.total != nil {
+		s.total.Add(-s.taken)
+		s.total = nil
+	}
 }
 
-// A replayConn gives back bytes that were read ahead, and reads ahead itself by as much as the stream keeps up with.
+// A replayConn first gives the bytes that were already read from its connection. Once data arrives in bulk, it reads
+// ahead in batches, which grow while they come back full.
 type replayConn struct {
 	net.Conn
 	early []byte
@@ -112,8 +113,9 @@ type httpConn struct {
 	gathering bool   // a timer will send them
 }
 
-func newHTTPConn(client net.Conn, early []byte, admitted *connection) *httpConn {
+func (p *proxy) newHTTPConn(client net.Conn, early []byte, admitted *connection) *httpConn {
 	c := &httpConn{replayConn: replayConn{Conn: client, early: early}, admitted: admitted}
+	c.share.total = &p.batchMemory
 	c.closed, c.close = context.WithCancel(context.Background())
 	return c
 }
@@ -220,8 +222,8 @@ var (
 	splices      atomic.Int32
 )
 
-// A relay passes on each side's end as it was: a half-close as one, and a reset as one unless
-// that would lose bytes. Its maker closes both connections.
+// A relay copies bytes between the task (near) and a host (far). It passes on a half-close, and also a reset unless
+// that would lose bytes. The caller closes both connections.
 type relay struct {
 	near, far net.Conn
 	broken    atomic.Bool

@@ -112,7 +112,7 @@ func matchesNoProxy(list string, t target) bool {
 		name := strings.TrimLeft(entry, "*.")
 		other, err := parseTarget(name, t.port)
 		if err != nil {
-			other.host, err = parseHost(name)
+			other.host, err = parseHost(name) // an IPv6 address without brackets
 			other.port = t.port
 		}
 		if entry == "*" || err == nil && other.port == t.port && strings.HasSuffix("."+t.host, "."+other.host) {
@@ -241,7 +241,7 @@ func basicCredentials(user, password string) string {
 	return base64.StdEncoding.EncodeToString([]byte(user + ":" + password))
 }
 
-// Documentation and benchmarking ranges are absent on purpose: VPN clients hand them out for public names.
+// privateRanges leave out the documentation and benchmarking ranges: VPN clients hand them out for public names.
 var privateRanges = sync.OnceValue(func() (ranges []netip.Prefix) {
 	for _, s := range []string{
 		"0.0.0.0/8", "127.0.0.0/8", // this computer

@@ -70,7 +70,7 @@ func (p *proxy) inspect(client net.Conn, early []byte, conn *connection, establi
 	if err != nil {
 		return
 	}
-	c := newHTTPConn(client, early, conn)
+	c := p.newHTTPConn(client, early, conn)
 	if !p.inspector().serve(c, early[0] == tlsHandshakeRecord) {
 		r := cutRefusal("only HTTP can go to a host that is read-only or has a secret")
 		r.hint = notHTTP
@@ -235,7 +235,7 @@ func (w *inspector) newTransport(private bool) *http.Transport {
 			if err != nil {
 				return nil, err
 			}
-			return &replayConn{Conn: c}, nil
+			return &replayConn{Conn: c, share: batchShare{total: &p.batchMemory}}, nil
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: p.dialer.roots(), ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		TLSHandshakeTimeout:    dialTimeout,
@@ -345,8 +345,8 @@ func (b backgroundCloser) Close() error {
 	return nil
 }
 
-// outlastHalfClose lets a request go on for a while after the client's end, which net/http takes
-// for its leaving. One that wants no more requests may only have closed its half.
+// outlastHalfClose lets a request go on for a while after the client has stopped sending. net/http would cancel it,
+// but a client that has sent its last request may have closed only its sending half, and still wait for the response.
 func (w *inspector) outlastHalfClose(req *http.Request) (_ *http.Request, done func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(req.Context()))
 	context.AfterFunc(req.Context(), func() {

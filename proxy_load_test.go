@@ -4,7 +4,9 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -128,52 +130,80 @@ func TestProxyKeepsNothingOfPastConnections(t *testing.T) {
 	}
 }
 
-// It is not parallel, since it counts what the whole process holds: kule's memory, and the clients' and the host's too.
+// A windowListener ends TLS, and records on each HTTP/2 connection how much its client lets a response send unread.
+type windowListener struct{ net.Listener }
+
+type windowConn struct {
+	replayConn
+	window int64
+}
+
+func (l windowListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	conn := &windowConn{replayConn: replayConn{Conn: c}}
+	if secure := c.(*tls.Conn); secure.Handshake() == nil && secure.ConnectionState().NegotiatedProtocol == "h2" {
+		const preface, frameHead, initialWindowSize = 24, 9, 4
+		conn.early, _ = readAtLeast(c, nil, preface+frameHead)
+		end := preface + frameHead + int(conn.early[preface+2]) // of the first frame, which holds the settings
+		conn.early, _ = readAtLeast(c, conn.early, end)
+		for setting := range slices.Chunk(conn.early[preface+frameHead:end], 6) {
+			if setting[1] == initialWindowSize {
+				conn.window = int64(binary.BigEndian.Uint32(setting[2:]))
+			}
+		}
+	}
+	return conn, nil
+}
+
+// Of an unread download, kule holds the HTTP/2 window that it has offered the host, and its batches.
 func TestProxyHoldsLittleOfUnreadDownloads(t *testing.T) {
-	var sent atomic.Int64
-	block := make([]byte, 64<<10)
-	endless := func(w http.ResponseWriter, _ *http.Request) {
-		for err := error(nil); err == nil; sent.Add(1) {
-			_, err = w.Write(block)
+	t.Parallel()
+	s := newSite(t, "unread.memory.test")
+	for port, protocols := range map[uint16][]string{1: {"http/1.1"}, 2: {"h2", "http/1.1"}, 3: {"h2"}} {
+		var windows atomic.Int64
+		server := s.server(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			windows.Add(r.Context().Value(httpConnKey{}).(*windowConn).window)
+			for block, err := make([]byte, 64<<10), error(nil); err == nil; {
+				_, err = w.Write(block)
+			}
+		}))
+		server.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, httpConnKey{}, c) }
+		server.Protocols = new(http.Protocols)
+		server.Protocols.SetHTTP1(true)
+		server.Protocols.SetUnencryptedHTTP2(true)
+		config := s.tlsConfig()
+		config.NextProtos = protocols
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			if !slices.Contains(hello.SupportedProtos, protocols[len(protocols)-1]) {
+				return nil, errors.New("no protocol in common")
+			}
+			return nil, nil
 		}
-	}
-	s := newSite(t, "unread.memory.test").https1(1, endless).https(2, endless)
-	onlyHTTP2, config := s.server(http.HandlerFunc(endless)), s.tlsConfig()
-	config.NextProtos = []string{"h2"}
-	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if !slices.Contains(hello.SupportedProtos, "h2") {
-			return nil, errors.New("only HTTP/2")
-		}
-		return nil, nil
-	}
-	go onlyHTTP2.Serve(tls.NewListener(s.listen(3), config))
-	heap := func() int64 {
-		runtime.GC()
-		var m runtime.MemStats
-		runtime.ReadMemStats(&m)
-		return int64(m.HeapAlloc)
-	}
-	for port := 1; port <= 3; port++ {
+		go server.Serve(windowListener{tls.NewListener(s.listen(port), config)})
+
 		p := startProxy(t, "pass net.connect unread.memory.test:* --read-only", proxyConfig{})
-		before := heap()
 		var bodies []io.Closer
 		for range 40 {
 			res := p.do("GET", fmt.Sprintf("https://unread.memory.test:%d/", port), "")
-			if bodies = append(bodies, res.Body); res.StatusCode != http.StatusOK {
-				t.Fatalf("port %d: %s", port, res.Status)
+			bodies = append(bodies, res.Body)
+			if _, err := io.CopyN(io.Discard, res.Body, 1<<20); err != nil {
+				t.Fatalf("%v: %s, %v", protocols, res.Status, err)
 			}
 		}
-		for last := int64(-1); last != sent.Load(); time.Sleep(200 * time.Millisecond) {
-			last = sent.Load()
-		}
-		if held := heap() - before; held > 45<<20 {
-			t.Errorf("port %d: %s are held", port, humanSize(held))
+		// A batch that does not fit is counted for a moment, and then taken back.
+		eventually(t, "the batches to be within their limit", func() bool { return p.batchMemory.Load() <= 12<<20 })
+		if offered := windows.Load(); offered > 21<<20 || (offered > 0) != (protocols[0] == "h2") || p.batchMemory.Load() == 0 {
+			t.Errorf("%v: windows of %s, batches of %s", protocols, humanSize(offered), humanSize(p.batchMemory.Load()))
 		}
 		for _, body := range bodies {
 			body.Close()
 		}
+		server.Close()
 		p.close()
-		eventually(t, "the batches' memory to be given back", func() bool { return batchMemory.Load() == 0 })
+		eventually(t, "the batches' memory to be given back", func() bool { return p.batchMemory.Load() == 0 })
 	}
 }
 

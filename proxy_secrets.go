@@ -95,7 +95,7 @@ const maxCredentialLabel = 16
 // each of its bytes with a star.
 type secretFilter [][]byte
 
-// A shorter value turns up by chance, so it is looked for only as it is, and only where a request has failed.
+// A secret shorter than this turns up in responses by chance. So it is blanked only in error responses, and never in base64.
 const minDistinctLength = 8
 
 func newSecretFilter(secrets []secret) (e secretFilter) {

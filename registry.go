@@ -46,7 +46,7 @@ func learnRegistries(h *home, folder string) (registries, error) {
 	return r, nil
 }
 
-// addRules leaves out the public registries, whose own rules come later in the policy.
+// addRules adds a rule for each host, under a comment. It skips the public registries, which have built-in rules.
 func (r *registries) addRules(comment, format string, hosts []target) {
 	public, _ := parseRules("", []byte(registryRules), byUser)
 	hosts = slices.DeleteFunc(slices.Clone(hosts), func(t target) bool { return (&policy{builtin: public}).judgeConnection(t).verdict == pass })
@@ -162,7 +162,8 @@ func (r *registries) addPip(settings map[string]string) {
 	r.addCAFile(settings["cert"])
 }
 
-// addVenvSettings puts the indexes of the project's virtual environment in the variables, which would override them.
+// addVenvSettings sets pip's variables to the indexes of the project's virtual environment. The variables that kule
+// sets from the user's settings would otherwise override them.
 func (r *registries) addVenvSettings(folder string) (addresses []string) {
 	settings := readPipIndexes(folder, "venv/pip.conf .venv/pip.conf")
 	for _, key := range []string{"index-url", "extra-index-url"} {

@@ -136,7 +136,7 @@ func (r *registries) addNpmLogin(user npmSettings, scope string, t target) {
 
 // npmSecretName keeps the name of a token written as ${NAME}, which a project's .npmrc may use too.
 func npmSecretName(written, scope string) string {
-	if name := strings.Trim(written, "${}"); written == "${"+name+"}" && checkVariableName(name) == nil {
+	if name := strings.Trim(written, "${}"); written == "${"+name+"}" && isVariableName(name) {
 		return name
 	}
 	words := strings.FieldsFunc(scope, func(c rune) bool { return !isAlphanumeric(c) })
