@@ -27,7 +27,7 @@ executable, 127 not found.`,
 			if len(a.rest) == 0 {
 				return usageError("the command goes after --")
 			}
-			return execute(flags, a.rest, false)(a)
+			return execAction(flags, a.rest, false)(a)
 		}
 	},
 }, {
@@ -41,7 +41,7 @@ executable, 127 not found.`,
 		if !filepath.IsAbs(shell) || !isExecutable(shell) {
 			shell = "/bin/sh"
 		}
-		return execute(declareRunFlags(f, true), []string{shell}, true)
+		return execAction(declareRunFlags(f, true), []string{shell}, true)
 	},
 }}
 
@@ -67,17 +67,17 @@ func declareRunFlags(f *flagSet, publish bool) *runFlags {
 	})
 	f.list(&o.reveal, "reveal", "let this run read `PATH`")
 	f.list(&o.allowWrite, "allow-write", "let this run write to `PATH` itself, with no review")
-	f.list(&o.hide, "hide", "keep `PATH` from this run")
-	f.Func("pass-env", "hand the variable `NAME` on", func(name string) error {
+	f.list(&o.hide, "hide", "hide `PATH` from this run")
+	f.Func("pass-env", "pass your variable `NAME` to this run", func(name string) error {
 		o.passEnv = append(o.passEnv, name)
 		return checkVariableName(name)
 	})
 	f.BoolVar(&o.gpu, "gpu", false, "give the GPU's devices")
-	f.BoolVar(&o.ask, "ask", false, "put connections that no rule lets pass to you, instead of refusing them")
+	f.BoolVar(&o.ask, "ask", false, "ask you about connections that no rule allows, instead of refusing them")
 	o.wait = defaultWait
 	declareDuration(f, &o.wait, "wait", "wait `DURATION` for an answer: 1m to 8h, 15m by default; implies --ask")
 	f.BoolVar(&o.publish, "publish", publish, "let this computer's loopback reach the task's servers")
-	f.BoolVar(&o.noPublish, "no-publish", false, "keep the task's servers to itself")
+	f.BoolVar(&o.noPublish, "no-publish", false, "let only this run reach its servers")
 	declareDuration(f, &o.timeout, "timeout", "end the run after `DURATION`, with exit code 124")
 	f.BoolVar(&o.trace, "trace", false, "list what the sandbox refused")
 	f.BoolVar(&o.explain, "explain", false, "print the sandbox's plan and run nothing")
@@ -94,7 +94,7 @@ func declareDuration(f *flagSet, d *time.Duration, name, usage string) {
 	})
 }
 
-// check settles the options and refuses those that contradict each other.
+// check works out the network mode, and refuses options that contradict each other.
 func (o *runFlags) check(ref string) error {
 	o.network = proxiedNetwork
 	if o.noNetwork {
@@ -109,7 +109,7 @@ func (o *runFlags) check(ref string) error {
 	case o.noPublish && o.set.given("publish"):
 		return usageError("--publish and --no-publish contradict each other")
 	case o.network != proxiedNetwork && (len(o.allow) > 0 || o.ask):
-		return usageError("--allow and --ask need the proxy, which --no-network and --open-network do without")
+		return usageError("--allow and --ask need the proxy, which --no-network and --open-network turn off")
 	case o.openNetwork && o.noPublish:
 		return usageError("with --open-network the task's servers are this computer's, so --no-publish cannot hold")
 	case o.wait < minWait || o.wait > maxWait:
@@ -121,7 +121,7 @@ func (o *runFlags) check(ref string) error {
 	return nil
 }
 
-// spec gives the options, kule's own descriptors and the task, which it makes or syncs unless ref names one.
+// spec starts a runSpec with the options, kule's own stdio and the task. Unless ref names one, it makes or syncs the task.
 func (o *runFlags) spec(h *home, ref string) (spec runSpec, err error) {
 	if err := o.check(ref); err != nil {
 		return spec, err
@@ -142,7 +142,7 @@ func (o *runFlags) spec(h *home, ref string) (spec runSpec, err error) {
 	return spec, err
 }
 
-// taskToExplain copies nothing: where a task would be made, it gives one that does not exist.
+// taskToExplain returns the task that a run would use, and changes nothing. If that would be a new one, the result is not on disk.
 func taskToExplain(h *home, ref string, fresh bool) (*task, error) {
 	if t, err := findTask(h, ref); ref != "" || err == nil && !fresh {
 		return t, err
@@ -159,7 +159,7 @@ func explainRun(spec runSpec) error {
 	return p.explain(os.Stdout)
 }
 
-func execute(flags *runFlags, argv []string, isShell bool) action {
+func execAction(flags *runFlags, argv []string, isShell bool) action {
 	return inHome(0, 1, func(h *home, a arguments) error {
 		spec, err := flags.spec(h, a.word(0))
 		if err != nil {

@@ -34,7 +34,7 @@ failed, 127 the agent is not installed.`,
 		var req agentRequest
 		f.StringVar(&name, "agent", "", "run the agent `NAME`; by default the one last used, or else the first installed")
 		f.StringVar(&req.model, "model", "", "have the agent use the model `M`")
-		f.BoolVar(&req.resume, "continue", false, "go on with the task's last conversation")
+		f.BoolVar(&req.resume, "continue", false, "continue the task's last conversation")
 		flags := declareRunFlags(f, false)
 		return inHome(0, anyNumber, func(h *home, a arguments) error { return runAgentCommand(h, flags, a, name, req) })
 	},
@@ -162,18 +162,18 @@ func runAgentCommand(h *home, flags *runFlags, a arguments, name string, req age
 	}
 	req.prompt, req.extra, req.explain = prompt, a.rest, flags.explain
 	// Nothing is copied until the agent is known to be able to start.
-	future, err := taskToExplain(h, ref, flags.fresh)
+	planned, err := taskToExplain(h, ref, flags.fresh)
 	if err != nil {
 		return err
 	}
-	if req.resume && !pathExists(future.agentDir("")) {
+	if req.resume && !pathExists(planned.agentDir("")) {
 		return withHint(errors.New("there is no conversation to continue in this task"), "leave out --continue")
 	}
-	chosen, err := chooseAgent(h, future, name, req.resume)
+	chosen, err := chooseAgent(h, planned, name, req.resume)
 	if err != nil {
 		return err
 	}
-	r, err := newAgentRun(h, chosen, future.folder, flags.runOptions, req)
+	r, err := newAgentRun(h, chosen, planned.folder, flags.runOptions, req)
 	if err != nil {
 		return err
 	}
@@ -188,7 +188,7 @@ func runAgentCommand(h *home, flags *runFlags, a arguments, name string, req age
 		}
 		return explainRun(spec)
 	}
-	// A reader that leaves, as head does, costs only the output. Ignoring the signal would pass that on to the agent.
+	// Keep running if the reader of stdout exits, as head does. signal.Ignore would make the agent ignore SIGPIPE too.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	defer r.leave()
 	if err := r.enter(); err != nil {

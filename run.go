@@ -3,7 +3,7 @@
 //  1. prepare   choose the isolation and start the supervisor; meanwhile look at the host and start the proxy
 //  2. makePlan  gather all that is proposed into the plan, and check it (run_plan.go)
 //  3. register  let other kule processes see the run
-//  4. enforce   hand the supervisor the plan, write the run's files, and connect its network to the proxy
+//  4. enforce   send the supervisor the plan, write the run's files, and connect its network to the proxy
 //  5. execute   start the command, and pass signals on until it ends
 
 package main
@@ -105,7 +105,7 @@ func (r *run) runStages(ctx context.Context) (code int, err error) {
 	if !r.helper {
 		var release func()
 		ctx, release = catchSignals(ctx, signals, r.interruptStops)
-		defer func() { go release() }() // each signal is a round trip to another thread
+		defer func() { go release() }() // in the background, since it waits for another thread once for each signal
 	}
 	if err := r.awaitSandbox(); err != nil {
 		return 0, err
@@ -142,7 +142,7 @@ func (r *run) close() {
 	}
 }
 
-// prepare starts the supervisor early, so that its start-up passes while kule reads and plans.
+// prepare starts the supervisor first, so that it starts up while kule looks at the host and makes the plan.
 func (r *run) prepare() (err error) {
 	if r.notes == nil {
 		r.notes = os.Stderr
@@ -260,11 +260,11 @@ func (r *run) keepPolling(stop func()) {
 func (r *run) keepRefusals(found refusals) {
 	r.refusals = found
 	if err := found.save(r.task); err != nil {
-		printError(r.notes, fmt.Errorf("cannot keep the refusals: %w", err))
+		printError(r.notes, fmt.Errorf("cannot save the list of what the sandbox refused: %w", err))
 	}
 }
 
-// exit ends kule as the command ended.
+// exit returns the command's exit code as an error, or kills kule with SIGINT if Ctrl-C ended the command.
 func (res runResult) exit() error {
 	if res.code == 128+int(unix.SIGINT) {
 		res.tty.passOnInterrupt()

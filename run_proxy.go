@@ -1,4 +1,4 @@
-// A run's way out: its proxy, who answers its questions, and how the task's tools learn of it.
+// A run's network: its proxy, who answers its questions, and how the task's tools learn of it.
 
 package main
 
@@ -40,7 +40,7 @@ func (n *runNetwork) loadPolicy(spec runSpec) (_ *policy, err error) {
 // startProxy decrypts the run's secrets, and hands them to the proxy.
 func (n *runNetwork) startProxy(spec runSpec) error {
 	h, folder := spec.task.home, spec.task.folder
-	secretChanged := watchSecretHosts(h, folder) // first, so that no change falls between the two
+	secretChanged := watchSecretHosts(h, folder) // before loading them, so that no change is missed
 	stored, err := loadSecrets(h, folder)
 	if err != nil {
 		return err
@@ -93,7 +93,8 @@ func (n *runNetwork) close() {
 	}
 }
 
-// addRegistries tells the task's tools of the user's registries. Only the proxy can put a login in for a placeholder.
+// addRegistries tells the task's tools of the user's registries. Without the proxy nothing would replace
+// a placeholder with the real login, so logins are then left out.
 func (n *runNetwork) addRegistries(p *plan, s *survey) {
 	env, npmrc := n.registries.env, n.registries.npmrc+n.registries.logins
 	if p.Network != proxiedNetwork {
@@ -138,7 +139,7 @@ func (n *runNetwork) addTo(p *plan, s *survey) error {
 	system := systemBundle()
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		file := planFile{Name: name, Data: files[name]}
-		if name == bundleFile && system != "" { // wget and others built on GnuTLS heed no variable
+		if name == bundleFile && system != "" { // wget and others built on GnuTLS read no variable for this
 			file.Over, _ = filepath.EvalSymlinks(system)
 		}
 		p.addFile(file)

@@ -24,7 +24,7 @@ const stopGrace = 2 * time.Second
 type sandbox struct {
 	stdio   [3]*os.File
 	tty     *terminalRelay
-	wire    *wire
+	conn    *messageConn
 	handed  handedOut    // set by ready
 	events  chan message // closed when the supervisor is gone
 	sockets chan message // answers to msgSocket
@@ -33,10 +33,10 @@ type sandbox struct {
 
 // startSandbox starts the supervisor, which sets up its namespaces while kule makes the plan.
 func startSandbox(i isolation, network networkMode, stdio [3]*os.File) (*sandbox, error) {
-	if err := keepDescriptorsBack(); err != nil {
+	if err := closeInheritedOnExec(); err != nil {
 		return nil, stepError("close inherited descriptors", err)
 	}
-	ours, theirs, err := newWirePair()
+	ours, theirs, err := newMessageConn()
 	if err != nil {
 		return nil, stepError("connect to the supervisor", err)
 	}
@@ -52,13 +52,13 @@ func startSandbox(i isolation, network networkMode, stdio [3]*os.File) (*sandbox
 		unix.Close(ours.fd)
 		return nil, stepError("start the sandbox", err)
 	}
-	s := &sandbox{stdio: stdio, wire: ours, handed: handedOut{proxy: -1, dns: -1}, events: make(chan message, 8), sockets: make(chan message, 1)}
-	go s.listen(pid)
+	s := &sandbox{stdio: stdio, conn: ours, handed: handedOut{proxy: -1, dns: -1}, events: make(chan message, 8), sockets: make(chan message, 1)}
+	go s.receiveMessages(pid)
 	return s, nil
 }
 
-// keepDescriptorsBack stops what kule inherited from being inherited again.
-func keepDescriptorsBack() error {
+// closeInheritedOnExec keeps the descriptors that kule inherited from reaching the programs that it starts.
+func closeInheritedOnExec() error {
 	dir, err := os.Open(descriptorsDir)
 	if err != nil {
 		return err
@@ -73,8 +73,9 @@ func keepDescriptorsBack() error {
 	return err
 }
 
-func (s *sandbox) listen(pid int) {
-	for m, err := s.wire.receive(); err == nil; m, err = s.wire.receive() {
+// receiveMessages runs until the supervisor exits, and then reaps it.
+func (s *sandbox) receiveMessages(pid int) {
+	for m, err := s.conn.receive(); err == nil; m, err = s.conn.receive() {
 		if m.kind == msgSocket {
 			s.sockets <- m
 		} else {
@@ -83,35 +84,35 @@ func (s *sandbox) listen(pid int) {
 	}
 	close(s.events)
 	close(s.sockets)
-	s.wire.sending.Lock()
-	unix.Close(s.wire.fd)
-	s.wire.fd = -1
-	s.wire.sending.Unlock()
+	s.conn.sending.Lock()
+	unix.Close(s.conn.fd)
+	s.conn.fd = -1
+	s.conn.sending.Unlock()
 	ignoringEINTR(func() (int, error) { return unix.Wait4(pid, nil, 0, nil) })
 }
 
 // close ends the run, if it has not ended.
 func (s *sandbox) close() {
-	s.wire.sending.Lock()
-	defer s.wire.sending.Unlock()
-	unix.Shutdown(s.wire.fd, unix.SHUT_WR)
+	s.conn.sending.Lock()
+	defer s.conn.sending.Unlock()
+	unix.Shutdown(s.conn.fd, unix.SHUT_WR)
 	s.handed.files.close()
 	s.handed.files = treeDir{}
 }
 
-// asEvent turns the supervisor's failure or death into an error.
-func asEvent(m message, alive bool) (message, error) {
+// errorIn returns an error if the supervisor has died, or if m says that it failed.
+func errorIn(m message, alive bool) error {
 	switch {
 	case !alive:
-		return m, errors.New("the sandbox's supervisor ended unexpectedly")
+		return errors.New("the sandbox's supervisor ended unexpectedly")
 	case m.kind == msgFailed:
 		cause, hint, _ := strings.Cut(string(m.data), "\x00")
-		return m, withExitCode(withHint(errors.New(cause), hint), m.value)
+		return withExitCode(withHint(errors.New(cause), hint), m.value)
 	}
-	return m, nil
+	return nil
 }
 
-// handedOut are descriptors that lead into the run's namespaces; -1 where there is none.
+// handedOut are the descriptors that the supervisor opens in the run's namespaces and sends to kule. An absent one is -1.
 type handedOut struct {
 	files      treeDir // the plan's FilesDir; it is closed with the sandbox
 	proxy, dns int     // sockets on the task's loopback
@@ -120,10 +121,9 @@ type handedOut struct {
 // ready waits until the namespaces are known to work.
 func (s *sandbox) ready() error {
 	m, alive := <-s.events
-	m, err := asEvent(m, alive)
 	fds := append(m.fds, -1, -1, -1)
 	s.handed = handedOut{treeOf(fds[0]), fds[1], fds[2]}
-	return err
+	return errorIn(m, alive)
 }
 
 // A socketKind is one of the sockets that the supervisor makes on request.
@@ -133,7 +133,7 @@ type socketKind int
 func (s *sandbox) socket(kind socketKind) (int, error) {
 	s.asking.Lock()
 	defer s.asking.Unlock()
-	if err := s.wire.send(message{kind: msgSocket, value: int(kind)}); err != nil {
+	if err := s.conn.send(message{kind: msgSocket, value: int(kind)}); err != nil {
 		return -1, err
 	}
 	m := <-s.sockets
@@ -149,29 +149,26 @@ func catchableSignals() []os.Signal {
 	return slices.DeleteFunc(all, signal.Ignored)
 }
 
-// A watcher is handed seccomp's listener, and must answer it until the run ends.
-type watcher func(fd int)
-
-// enforce hands the supervisor the plan, to build its walls. A dead supervisor shows in run.
+// enforce sends the plan to the supervisor, which builds the sandbox from it. If that fails, run returns the error.
 func (s *sandbox) enforce(p *plan) {
 	s.tty = newTerminalRelay(s.stdio)
-	s.wire.send(message{kind: msgPlan, data: launch{p, s.tty.wanted}.encode()})
+	s.conn.send(message{kind: msgPlan, data: launch{p, s.tty.needsKeys}.encode()})
 }
 
 // run starts the command and gives its exit code. signals are passed on to it.
 // When ctx ends, everything in the run gets SIGTERM, then SIGKILL.
-func (s *sandbox) run(ctx context.Context, signals <-chan os.Signal, watch watcher) (int, error) {
+// watch is given seccomp's listener, if there is one, and must answer it until the run ends.
+func (s *sandbox) run(ctx context.Context, signals <-chan os.Signal, watch func(fd int)) (int, error) {
 	tty := s.tty
 	defer tty.close()
-	s.wire.send(message{kind: msgStart})
+	s.conn.send(message{kind: msgStart})
 
 	var kill <-chan time.Time
 	stop, askedToStop := ctx.Done(), false
 	for {
 		select {
 		case m, alive := <-s.events:
-			m, err := asEvent(m, alive)
-			switch {
+			switch err := errorIn(m, alive); {
 			case err != nil:
 				return 0, err
 			case m.kind == msgExited:
@@ -181,7 +178,7 @@ func (s *sandbox) run(ctx context.Context, signals <-chan os.Signal, watch watch
 			case m.kind == msgTerminal:
 				tty.attach(m.fds[0])
 			case m.kind == msgStopped:
-				s.followStop(tty, syscall.Signal(m.value), askedToStop)
+				s.commandStopped(tty, syscall.Signal(m.value), askedToStop)
 				askedToStop = false
 			}
 		case sig := <-signals:
@@ -193,9 +190,9 @@ func (s *sandbox) run(ctx context.Context, signals <-chan os.Signal, watch watch
 			tty.gotInterrupt = tty.gotInterrupt || sig == unix.SIGINT
 			s.forward(tty, sig.(syscall.Signal))
 		case <-tty.retry:
-			tty.take()
+			tty.startKeys()
 		case <-stop:
-			s.wire.send(message{kind: msgSignalAll, value: int(unix.SIGTERM)})
+			s.conn.send(message{kind: msgSignalAll, value: int(unix.SIGTERM)})
 			stop, kill = nil, time.After(stopGrace)
 		case <-kill:
 			s.close()
@@ -208,19 +205,19 @@ func (s *sandbox) forward(tty *terminalRelay, sig syscall.Signal) {
 	case unix.SIGWINCH:
 		tty.resize()
 	case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGTSTP: // a terminal sends these to the whole job
-		s.wire.send(message{kind: msgSignalGroup, value: int(sig)})
+		s.conn.send(message{kind: msgSignalGroup, value: int(sig)})
 	default:
-		s.wire.send(message{kind: msgSignal, value: int(sig)})
+		s.conn.send(message{kind: msgSignal, value: int(sig)})
 	}
 }
 
-// followStop does what a shell expects when the command has stopped. With no
-// terminal and no Ctrl-Z from the user, a task cannot stop kule by stopping itself.
-func (s *sandbox) followStop(tty *terminalRelay, sig syscall.Signal, askedToStop bool) {
+// commandStopped suspends kule with the command, as a shell expects, or gives it the keyboard if it stopped for that.
+// With no terminal and no Ctrl-Z from the user it does nothing, so that a task cannot stop kule by stopping itself.
+func (s *sandbox) commandStopped(tty *terminalRelay, sig syscall.Signal, askedToStop bool) {
 	resume := message{kind: msgResume}
 	switch {
-	case tty.attached() && !tty.wanted && (sig == unix.SIGTTIN || sig == unix.SIGTTOU):
-		tty.claim()
+	case tty.attached() && !tty.needsKeys && (sig == unix.SIGTTIN || sig == unix.SIGTTOU):
+		tty.grantKeyboard()
 		resume.value = 1
 	case askedToStop:
 		tty.suspend(false)
@@ -229,5 +226,5 @@ func (s *sandbox) followStop(tty *terminalRelay, sig syscall.Signal, askedToStop
 	default:
 		return
 	}
-	s.wire.send(resume)
+	s.conn.send(resume)
 }

@@ -18,14 +18,14 @@ import (
 type terminalRelay struct {
 	in, out        int // the user's terminal; -1 where there is none
 	master         int
-	wanted         bool             // the command is to have the keyboard
-	retry          <-chan time.Time // fires while kule is in the background and cannot take it
+	needsKeys      bool             // the command gets the keyboard
+	retry          <-chan time.Time // fires while kule is in the background and cannot read keys
 	sentStop       bool             // the next SIGTSTP is kule's own
 	typedInterrupt bool             // Ctrl-C was relayed; read only after close
 	gotInterrupt   bool             // kule itself had SIGINT
 
 	saved     *unix.Termios // set while the user's terminal is raw
-	keepLines bool          // others print to the terminal too
+	keepLines bool          // other programs print to the terminal too, so newlines are still translated
 	stopKeys  func()
 	drained   chan struct{}
 }
@@ -41,7 +41,7 @@ func newTerminalRelay(stdio [3]*os.File) *terminalRelay {
 	if isTerminal(stdio[0]) {
 		t.in = int(stdio[0].Fd())
 		info, err := stdio[1].Stat()
-		t.wanted = err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 && inForeground(t.in)
+		t.needsKeys = err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 && inForeground(t.in)
 	}
 	t.keepLines = !isTerminal(stdio[1]) || !isTerminal(stdio[2])
 	return t
@@ -52,25 +52,25 @@ func (t *terminalRelay) attached() bool { return t.master >= 0 }
 func (t *terminalRelay) attach(master int) {
 	t.master, t.drained = master, make(chan struct{})
 	unix.SetNonblock(master, true)
-	t.take()
+	t.startKeys()
 	go func() {
 		defer close(t.drained)
 		relayBytes(t.out, master, -1, func([]byte) {})
 	}()
 }
 
-// claim gives the command the keyboard. From the background, the kernel stops kule here until fg.
-func (t *terminalRelay) claim() {
+// grantKeyboard gives the command the keyboard. From the background, the kernel stops kule here until fg.
+func (t *terminalRelay) grantKeyboard() {
 	if modes, err := unix.IoctlGetTermios(t.in, ioctlGetTermios); err == nil {
 		unix.IoctlSetTermios(t.in, ioctlSetTermios, modes)
 	}
-	t.wanted = true
-	t.take()
+	t.needsKeys = true
+	t.startKeys()
 }
 
-// take makes the user's terminal raw and relays its keys, once kule is in the foreground.
-func (t *terminalRelay) take() {
-	if t.retry = nil; !t.wanted || t.saved != nil {
+// startKeys makes the user's terminal raw and relays its keys, once kule is in the foreground.
+func (t *terminalRelay) startKeys() {
+	if t.retry = nil; !t.needsKeys || t.saved != nil {
 		return
 	}
 	if !inForeground(t.in) {
@@ -110,7 +110,8 @@ func (t *terminalRelay) take() {
 	}
 }
 
-func (t *terminalRelay) giveBack() {
+// restore stops relaying keys, and gives the user's terminal its modes back.
+func (t *terminalRelay) restore() {
 	if t.saved != nil {
 		t.stopKeys()
 		unix.IoctlSetTermios(t.in, ioctlSetTermios, t.saved)
@@ -120,13 +121,13 @@ func (t *terminalRelay) giveBack() {
 
 // suspend stops kule, and the rest of its job if asked, and returns after fg or bg.
 func (t *terminalRelay) suspend(wholeJob bool) {
-	t.giveBack()
+	t.restore()
 	if wholeJob {
 		t.sentStop = unix.Kill(0, unix.SIGTSTP) == nil
 	}
 	unix.Kill(os.Getpid(), unix.SIGSTOP) // Go cannot give SIGTSTP its default action back
 	time.Sleep(50 * time.Millisecond)    // another thread may be the one that takes the signal
-	t.take()
+	t.startKeys()
 }
 
 func (t *terminalRelay) resize() {
@@ -139,20 +140,20 @@ func (t *terminalRelay) resize() {
 func (t *terminalRelay) close() {
 	if t.attached() {
 		<-t.drained
-		t.giveBack()
+		t.restore()
 		unix.Close(t.master)
 	}
 }
 
-// passOnInterrupt ends kule as Ctrl-C ended the command, since a shell stops its loop or
-// script only then, and shows 130 all the same. It returns if there is no such shell.
+// passOnInterrupt kills kule with SIGINT if Ctrl-C ended the command. A shell stops its loop or script
+// only if its child died that way, not if it exited with 130. It returns if kule was not started by a shell.
 func (t *terminalRelay) passOnInterrupt() {
 	pid := os.Getpid()
 	if session, _ := unix.Getsid(0); session == pid || !t.attached() || !t.typedInterrupt && !t.gotInterrupt {
 		return
 	}
 	if t.typedInterrupt {
-		pid = 0 // raw mode kept it from the rest of the job
+		pid = 0 // signal the whole job, which got no SIGINT because the terminal was raw
 	}
 	signal.Reset(unix.SIGINT)
 	unix.Kill(pid, unix.SIGINT)

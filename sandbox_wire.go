@@ -22,7 +22,7 @@ const (
 	msgSignalGroup                        // value: a signal for its process group
 	msgSignalAll                          // value: a signal for everything in the run
 	msgResume                             // value: 1 to give the command the terminal first
-	msgSocket                             // value: a socketKind to make in the task's network; answered in kind
+	msgSocket                             // value: a socketKind to make in the task's network; the answer is a msgSocket too
 
 	// From the supervisor.
 	msgReady    // the namespaces work; fds: as in handedOut
@@ -40,15 +40,15 @@ type message struct {
 	fds   []int
 }
 
-// A wire is one end of the socket. It blocks in the kernel, which wakes faster than Go's poller.
-type wire struct {
+// A messageConn is one end of the socket. It blocks in the kernel, which wakes faster than Go's poller.
+type messageConn struct {
 	fd      int
 	sending sync.Mutex
 }
 
 const messageHeader = 12
 
-func newWirePair() (ours *wire, theirs *os.File, err error) {
+func newMessageConn() (ours *messageConn, theirs *os.File, err error) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
@@ -57,10 +57,10 @@ func newWirePair() (ours *wire, theirs *os.File, err error) {
 	}
 	unix.CloseOnExec(fds[0])
 	unix.CloseOnExec(fds[1])
-	return &wire{fd: fds[0]}, os.NewFile(uintptr(fds[1]), "supervisor"), nil
+	return &messageConn{fd: fds[0]}, os.NewFile(uintptr(fds[1]), "supervisor"), nil
 }
 
-func (w *wire) send(m message) error {
+func (c *messageConn) send(m message) error {
 	buf := make([]byte, 0, messageHeader+len(m.data))
 	for _, field := range []int{int(m.kind), m.value, len(m.data)} {
 		buf = binary.NativeEndian.AppendUint32(buf, uint32(field))
@@ -70,10 +70,10 @@ func (w *wire) send(m message) error {
 	if len(m.fds) > 0 {
 		rights = unix.UnixRights(m.fds...)
 	}
-	w.sending.Lock()
-	defer w.sending.Unlock()
+	c.sending.Lock()
+	defer c.sending.Unlock()
 	for len(buf) > 0 {
-		n, err := ignoringEINTR(func() (int, error) { return unix.SendmsgN(w.fd, buf, rights, nil, 0) })
+		n, err := ignoringEINTR(func() (int, error) { return unix.SendmsgN(c.fd, buf, rights, nil, 0) })
 		if err != nil {
 			return err
 		}
@@ -82,24 +82,25 @@ func (w *wire) send(m message) error {
 	return nil
 }
 
-func (w *wire) receive() (m message, err error) {
+func (c *messageConn) receive() (m message, err error) {
 	header := make([]byte, messageHeader)
-	if m.fds, err = w.fill(header); err != nil {
+	if m.fds, err = c.readFull(header); err != nil {
 		return m, err
 	}
 	m.kind = messageKind(binary.NativeEndian.Uint32(header))
 	m.value = int(int32(binary.NativeEndian.Uint32(header[4:])))
 	m.data = make([]byte, binary.NativeEndian.Uint32(header[8:]))
-	_, err = w.fill(m.data)
+	_, err = c.readFull(m.data)
 	return m, err
 }
 
-func (w *wire) fill(buf []byte) (fds []int, err error) {
+// readFull fills buf, and returns the descriptors that came with the bytes.
+func (c *messageConn) readFull(buf []byte) (fds []int, err error) {
 	control := make([]byte, unix.CmsgSpace(4*4))
 	for len(buf) > 0 {
 		var controlLen int
 		n, err := ignoringEINTR(func() (n int, err error) {
-			n, controlLen, _, _, err = unix.Recvmsg(w.fd, buf, control, 0)
+			n, controlLen, _, _, err = unix.Recvmsg(c.fd, buf, control, 0)
 			return n, err
 		})
 		switch {
@@ -119,12 +120,13 @@ func (w *wire) fill(buf []byte) (fds []int, err error) {
 	return fds, nil
 }
 
-// failure carries an error across, with its hint and exit code.
-func failure(err error) message {
+// errorMessage sends an error to kule with its hint and exit code. errorIn reads it.
+func errorMessage(err error) message {
 	return message{kind: msgFailed, value: exitCodeOf(err, exitKuleFailed), data: []byte(err.Error() + "\x00" + hintOf(err))}
 }
 
-// A codec writes or reads a launch. encoding/gob would add about 0.6 ms to every start, and JSON holds only UTF-8 paths.
+// A codec encodes or decodes a launch, so that its fields are listed only once.
+// encoding/gob would add about 0.6 ms to every start, and JSON holds only UTF-8 paths.
 type codec struct {
 	data    []byte
 	reading bool

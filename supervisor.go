@@ -1,5 +1,5 @@
 // The supervisor: kule started once more, as PID 1 of the run where there are namespaces.
-// It builds the walls, starts the command inside them, and ends whatever is left.
+// It builds the sandbox, starts the command inside it, and at the end kills every process that is left.
 
 package main
 
@@ -16,14 +16,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// supervisorName is its argv[0]. It finds the wire at descriptor 3.
+// supervisorName is its argv[0]. Its socket to kule is descriptor 3.
 const supervisorName = "kule-init"
 
 // userVariable tells it the user's UID:GID, which a new user namespace does not show.
 const userVariable = "KULE_USER"
 
 func init() {
-	// The thread that confines itself must be able to end, which the main one cannot.
+	// Keep confineAndSpawn off the main thread: the thread that it confines must end, and the main one cannot.
 	if os.Args[0] == supervisorName {
 		runtime.LockOSThread()
 	}
@@ -36,36 +36,36 @@ type launch struct {
 }
 
 type supervisor struct {
-	wire     *wire
+	conn     *messageConn
 	walls    *walls
 	terminal int // one of the standard descriptors that is the run's pty, or -1
 	command  int
 }
 
 func supervise(i isolation, network networkMode) int {
-	s := &supervisor{wire: &wire{fd: 3}, terminal: -1}
-	unix.CloseOnExec(s.wire.fd)
+	s := &supervisor{conn: &messageConn{fd: 3}, terminal: -1}
+	unix.CloseOnExec(s.conn.fd)
 	if err := s.start(i, network); err != nil {
-		s.wire.send(failure(err))
+		s.conn.send(errorMessage(err))
 		return exitKuleFailed
 	}
 	code := s.reap()
 	s.walls.endAll(s.command)
-	// Whoever reads the command's output gets its end without waiting for the namespaces to go.
+	// Close these now, so that a reader of the output gets EOF without waiting for the kernel to free the namespaces.
 	for fd := range 3 {
 		unix.Close(fd)
 	}
-	s.wire.send(message{kind: msgExited, value: code})
+	s.conn.send(message{kind: msgExited, value: code})
 	return 0
 }
 
-// start is the whole order of confinement. It stops at the first error, and the command does not run.
+// start performs every step of confinement, in order. It stops at the first error, and the command does not run.
 func (s *supervisor) start(i isolation, network networkMode) (err error) {
-	var handOut []int
-	if s.walls, handOut, err = prepareWalls(i, network); err != nil {
+	var fds []int
+	if s.walls, fds, err = prepareWalls(i, network); err != nil {
 		return err
 	}
-	if err := s.hand(message{kind: msgReady, fds: handOut}); err != nil {
+	if err := s.sendAndClose(message{kind: msgReady, fds: fds}); err != nil {
 		return err
 	}
 	m, err := s.await(msgPlan)
@@ -73,7 +73,8 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 		return err
 	}
 	l := decodeLaunch(m.data)
-	// Without a namespace it must live to clean up, and without Landlock's scope the task can signal it.
+	// Survive signals: without namespaces only the supervisor can end the run's processes,
+	// and without Landlock's signal scope the task can signal it.
 	if !i.mounts() || l.Plan.ABI < abiScopes {
 		signal.Notify(make(chan os.Signal, 1), catchableSignals()...)
 	}
@@ -96,16 +97,17 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 		return err
 	}
 	s.walls.started(s.command)
-	go s.obey()
+	go s.serveMessages()
 	return nil
 }
 
-// confineAndSpawn restricts one thread, which the command inherits its walls from. The first half runs while they are built.
+// confineAndSpawn restricts one thread and starts the command from it, which inherits the restrictions.
+// To save time, it begins while the mounts are still being made, and waits for built before it applies the rest.
 func (s *supervisor) confineAndSpawn(l launch, built <-chan struct{}) error {
 	runtime.LockOSThread() // never unlocked, so the thread ends with its goroutine
 	watch, err := s.walls.harden(l.Plan)
 	if err == nil && watch >= 0 {
-		err = s.hand(message{kind: msgWatch, fds: []int{watch}})
+		err = s.sendAndClose(message{kind: msgWatch, fds: []int{watch}})
 	}
 	if err != nil {
 		return err
@@ -118,9 +120,9 @@ func (s *supervisor) confineAndSpawn(l launch, built <-chan struct{}) error {
 	return s.spawn(argv, l)
 }
 
-// hand sends descriptors to kule and keeps none.
-func (s *supervisor) hand(m message) error {
-	err := s.wire.send(m)
+// sendAndClose sends m, and closes the supervisor's own copies of its descriptors.
+func (s *supervisor) sendAndClose(m message) error {
+	err := s.conn.send(m)
 	for _, fd := range m.fds {
 		unix.Close(fd)
 	}
@@ -130,7 +132,7 @@ func (s *supervisor) hand(m message) error {
 // await waits for one kind of message, and makes the sockets that kule asks for meanwhile.
 func (s *supervisor) await(kind messageKind) (message, error) {
 	for {
-		m, err := s.wire.receive()
+		m, err := s.conn.receive()
 		if err != nil || m.kind == kind {
 			return m, err
 		}
@@ -141,10 +143,10 @@ func (s *supervisor) await(kind messageKind) (message, error) {
 func (s *supervisor) makeSocket(request message) {
 	fd, err := socketKind(request.value).open()
 	if err != nil {
-		s.wire.send(message{kind: msgSocket, data: []byte(err.Error())})
+		s.conn.send(message{kind: msgSocket, data: []byte(err.Error())})
 		return
 	}
-	s.hand(message{kind: msgSocket, fds: []int{fd}})
+	s.sendAndClose(message{kind: msgSocket, fds: []int{fd}})
 }
 
 // replaceTerminal puts a new pty in place of the user's terminal, which nothing in the run then holds.
@@ -162,11 +164,11 @@ func (s *supervisor) replaceTerminal(foreground bool) error {
 			}
 			defer unix.Close(slave)
 			copyWindowSize(slave, fd)
-			// Otherwise they are the raw modes of whoever has the terminal now, such as the shell's line editor.
+			// A background job does not copy raw modes: they belong to another program, such as the shell's line editor.
 			if foreground || modes.Lflag&unix.ICANON != 0 {
 				err = unix.IoctlSetTermios(slave, ioctlSetTermios, modes)
 			}
-			err = errors.Join(err, unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0), s.hand(message{kind: msgTerminal, fds: []int{master}}))
+			err = errors.Join(err, unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0), s.sendAndClose(message{kind: msgTerminal, fds: []int{master}}))
 			s.terminal = fd
 		}
 		if err := errors.Join(err, unix.Dup2(slave, fd)); err != nil {
@@ -222,15 +224,15 @@ func commandError(name string, err error) error {
 		return nil
 	case isMissing(err):
 		return withExitCode(withHint(fmt.Errorf("%s: command not found in the task", name),
-			"if it, or its interpreter, lies outside the folder and PATH, add --reveal PATH; --explain lists what the task sees"), exitNotFound)
+			"if it, or its interpreter, is outside the folder and PATH, add --reveal PATH; --explain lists what the task sees"), exitNotFound)
 	}
 	return withExitCode(fmt.Errorf("cannot run %s: %w", name, err), exitNotExecutable)
 }
 
-// obey carries out kule's messages. When kule is gone, however it went, so is the run.
-func (s *supervisor) obey() {
+// serveMessages does what kule asks. When kule exits or dies, it kills everything in the run.
+func (s *supervisor) serveMessages() {
 	for {
-		m, err := s.wire.receive()
+		m, err := s.conn.receive()
 		if err != nil {
 			s.walls.signalAll(s.command, unix.SIGKILL)
 			unix.Kill(s.command, unix.SIGKILL)
@@ -264,7 +266,7 @@ func (s *supervisor) reap() int {
 			return exitKuleFailed
 		case pid != s.command:
 		case status.Stopped():
-			s.wire.send(message{kind: msgStopped, value: int(status.StopSignal())})
+			s.conn.send(message{kind: msgStopped, value: int(status.StopSignal())})
 		case status.Signaled():
 			return 128 + int(status.Signal())
 		default:

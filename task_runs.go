@@ -24,7 +24,7 @@ type runInfo struct {
 	Started time.Time         `json:"started"`
 	Servers []publishedServer `json:"servers"`
 	Sockets []uint32          `json:"sockets,omitempty"` // without namespaces, the inodes of its servers
-	Hidden  []storedPath      `json:"hidden,omitempty"`  // in the copy; replacing one would uncover it
+	Hidden  []storedPath      `json:"hidden,omitempty"`  // paths of the copy under a hiding mount, which replacing the file would remove
 
 	path string
 }
@@ -41,7 +41,7 @@ func (s publishedServer) url() string {
 
 func runsDir(t *task) string { return filepath.Join(t.dir(), "runs") }
 
-// A runRecord is locked for as long as its run lives, so one left by a crash is known.
+// A runRecord is locked for as long as its run lives, so an unlocked one was left by a crash.
 type runRecord struct {
 	mu   sync.Mutex
 	info runInfo
@@ -91,7 +91,7 @@ func (info runInfo) remove() {
 	unix.Unlink(info.path + ".stop")
 }
 
-// stop asks the run to end everything in it. A file cannot hit the wrong process, as a signal could.
+// stop asks the run to end everything in it. It uses a file because a signal could reach another process with the same id.
 func (info runInfo) stop() error { return os.WriteFile(info.path+".stop", nil, 0o600) }
 
 // listRuns gives a task's live runs, oldest first, and clears away the records of dead ones.

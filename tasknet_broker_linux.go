@@ -1,4 +1,4 @@
-// TCP without a network namespace. Landlock filters by port alone, so it refuses
+// The broker: TCP for a run without a network namespace. Landlock filters by port alone, so it refuses
 // every connect and bind, and kule makes the allowed ones on the task's own sockets.
 // An address is read once and kule uses its own copy, so the task cannot change it after the check.
 
@@ -78,7 +78,7 @@ func (b *broker) answer(n notice) {
 	case err != nil:
 	case n.is(sysListen) && isTCP:
 		err = b.listen(socket, family, int(int32(n.args[1])))
-	case n.is(sysListen): // never left to proceed: the descriptor could be swapped, and Landlock does not see listen
+	case n.is(sysListen): // kule makes this call too: the task could swap in a TCP socket, and Landlock does not check listen
 		err = unix.Listen(socket, int(int32(n.args[1])))
 	case !isTCP:
 		n.proceed()
@@ -127,7 +127,7 @@ func parseSockaddr(raw []byte) (netip.AddrPort, bool) {
 	return netip.AddrPort{}, false
 }
 
-// sockaddrIn spells addr for a socket of the given family.
+// sockaddrIn converts addr for a socket of the given family.
 func sockaddrIn(family int, addr netip.Addr, port uint16) unix.Sockaddr {
 	if family == unix.AF_INET6 {
 		addr = netip.AddrFrom16(addr.As16())
@@ -148,7 +148,7 @@ func bindToLoopback(socket, family int, wanted netip.AddrPort) error {
 
 func (b *broker) listen(socket, family, backlog int) error {
 	bindToLoopback(socket, family, netip.AddrPort{}) // fails if it is bound already
-	// Whatever its address, it now hears loopback alone, and the task cannot undo that.
+	// Whatever its address, it now gets connections only from loopback, and the task cannot undo that.
 	if device, _ := unix.GetsockoptString(socket, unix.SOL_SOCKET, unix.SO_BINDTODEVICE); device != "lo" {
 		if err := unix.BindToDevice(socket, "lo"); err != nil {
 			return err
@@ -168,27 +168,27 @@ func (b *broker) listen(socket, family, backlog int) error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	known := b.holds(server.Port)
+	known := b.listensOn(server.Port)
 	b.own[uint32(st.Ino)] = server.Port
-	b.shareSockets()
+	b.recordSockets()
 	if !known && !isEphemeral(server.Port) {
 		remark := ""
 		if !b.servers.publish {
-			remark = " (weaker isolation cannot keep it from this computer)"
+			remark = " (with weaker isolation, this computer can always reach it)"
 		}
 		b.servers.announce(server, remark)
 	}
 	return nil
 }
 
-// shareSockets lets the task's other runs tell this one's servers from the host's.
-func (b *broker) shareSockets() {
+// recordSockets stores this run's listening sockets, so that the task's other runs can tell them from the host's.
+func (b *broker) recordSockets() {
 	b.servers.record.update(func(info *runInfo) {
 		info.Sockets = slices.DeleteFunc(slices.Collect(maps.Keys(b.own)), func(inode uint32) bool { return isEphemeral(b.own[inode]) })
 	})
 }
 
-func (b *broker) holds(port uint16) bool {
+func (b *broker) listensOn(port uint16) bool {
 	for _, own := range b.own {
 		if own == port {
 			return true
@@ -197,7 +197,7 @@ func (b *broker) holds(port uint16) bool {
 	return false
 }
 
-// forgetClosed keeps a port that the run has let go, and someone else may have, from counting as its own.
+// forgetClosed drops the sockets that the run has closed, since another program may now have their ports.
 func (b *broker) forgetClosed() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -208,7 +208,7 @@ func (b *broker) forgetClosed() {
 	for inode, port := range b.own {
 		if !slices.ContainsFunc(sockets, func(s listeningSocket) bool { return s.inode == inode }) {
 			delete(b.own, inode)
-			if b.shareSockets(); !b.holds(port) {
+			if b.recordSockets(); !b.listensOn(port) {
 				b.servers.withdraw(port)
 			}
 		}
@@ -225,11 +225,11 @@ func (b *broker) connect(socket, family int, wanted netip.AddrPort) error {
 	}
 	to := netip.AddrPortFrom(addr, port)
 	switch v4 := netip.AddrPortFrom(loopback4(), port); {
-	case to == v4 && port == b.proxyPort, b.isTasks(to):
-	case addr.Is6() && b.isTasks(v4): // where a server that asked for every address was put
+	case to == v4 && port == b.proxyPort, b.isTaskServer(to):
+	case addr.Is6() && b.isTaskServer(v4): // bindToLoopback put a server that asked for every address on 127.0.0.1
 		to = v4
 	default:
-		relay, err := b.portFor(port)
+		relay, err := b.relayPortFor(port)
 		if err != nil {
 			return unix.ECONNREFUSED
 		}
@@ -238,8 +238,8 @@ func (b *broker) connect(socket, family int, wanted netip.AddrPort) error {
 	return unix.Connect(socket, sockaddrIn(family, to.Addr(), to.Port()))
 }
 
-// isTasks reports whether a socket of this run, or a server of the task's other runs, listens at exactly that address.
-func (b *broker) isTasks(addr netip.AddrPort) bool {
+// isTaskServer reports whether a socket of this run, or a server of the task's other runs, listens at exactly that address.
+func (b *broker) isTaskServer(addr netip.AddrPort) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	sockets, _ := listeningSockets(b.diag)
@@ -249,8 +249,8 @@ func (b *broker) isTasks(addr netip.AddrPort) bool {
 	})
 }
 
-// portFor gives the port of 127.0.0.1 that leads to a local service that a rule opens.
-func (b *broker) portFor(port uint16) (uint16, error) {
+// relayPortFor gives the port of 127.0.0.1 that leads to a local service that a rule opens.
+func (b *broker) relayPortFor(port uint16) (uint16, error) {
 	p, err := b.out.policy()
 	if err != nil {
 		return 0, err

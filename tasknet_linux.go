@@ -1,6 +1,6 @@
-// The task's own network namespace, which kule serves from outside: names resolve to fake
-// addresses, and some ports of localhost lead somewhere else.
-// Whatever arrives is handed to the proxy. No name is looked up here.
+// The task's network namespace, for programs that ignore the proxy variables. kule answers the task's DNS queries with
+// fake addresses, and listens on those and on the ports of localhost that a rule opens. This is called capturing.
+// Every captured connection goes to the proxy. No name is really looked up here.
 
 package main
 
@@ -20,11 +20,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A proxyAccess is all that the task's network and the broker have of the proxy.
+// A proxyAccess is the part of the proxy that the task's network and the broker may use.
 type proxyAccess struct {
 	policy    func() (*policy, error)
 	serve     func(net.Conn, target) // judges a connection, and carries it
-	isRefused func(target) bool      // tries an allowed port of this computer
+	isRefused func(target) bool      // whether an allowed port of this computer refuses connections
 }
 
 type taskNetwork struct {
@@ -33,16 +33,16 @@ type taskNetwork struct {
 	socket  func(socketKind) (int, error) // makes one in the task's network
 	dns     net.PacketConn
 
-	mu        sync.Mutex
-	closed    bool
-	names     map[string]netip.Addr
-	lastName  netip.Addr
-	literals  []netip.Addr
-	listeners map[netip.AddrPort]net.Listener // kule's own; nil where the task was first
-	shared    map[netip.AddrPort]target       // captured on a port that a server of the task holds too
-	rules     []hostPattern
-	mirrors   []publishedServer
-	diag      int
+	mu            sync.Mutex
+	closed        bool
+	names         map[string]netip.Addr
+	lastName      netip.Addr
+	ruleAddresses []netip.Addr
+	listeners     map[netip.AddrPort]net.Listener // kule's own; nil where the task had the port first
+	shared        map[netip.AddrPort]target       // captured on a port that a server of the task holds too
+	rules         []hostPattern
+	forwarded     []publishedServer
+	diag          int
 
 	// Only the polling goroutine uses these.
 	services      localServices
@@ -81,8 +81,8 @@ func (n *taskNetwork) close() {
 	unix.Close(n.diag)
 }
 
-// captureName listens for one name alone, so the task keeps every port until it looks a name up.
-// It reports whether kule has all the name's ports.
+// captureName listens on the fake address of one name, and reports whether it got every port that it needs.
+// It never listens on all addresses, which would take those ports from the task's own servers.
 func (n *taskNetwork) captureName(host string, addr netip.Addr) bool {
 	ports := []uint16{22, 80, httpsPort}
 	for _, h := range n.rules {
@@ -90,7 +90,7 @@ func (n *taskNetwork) captureName(host string, addr netip.Addr) bool {
 		case !h.matches(target{host, h.port}):
 		case h.port != 0:
 			ports = append(ports, h.port)
-		case h.host != "": // of HOST:*, the ports at which the task would answer itself
+		case h.host != "": // for HOST:*, the ports where a server of the task would otherwise answer in the host's place
 			sockets, _ := n.listening()
 			ports = append(ports, portsOnEveryAddress(sockets)...)
 		}
@@ -109,27 +109,27 @@ func (n *taskNetwork) capture(addr netip.AddrPort, t target) bool {
 	return n.listeners[addr] != nil
 }
 
-// refresh follows the rules, and mirrors what the task's other runs have published.
+// refresh applies changes in the rules, and forwards the ports that the task's other runs have published.
 func (n *taskNetwork) refresh() {
-	siblings := n.servers.ofOtherRuns()
+	others := n.servers.ofOtherRuns()
 	p, err := n.out.policy()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err == nil {
 		if rules := p.passingHosts(false); !slices.Equal(rules, n.rules) {
 			n.rules = rules
-			n.followRules()
+			n.captureRuleHosts()
 		}
-		n.followServices(p)
+		n.updateLocalServices(p)
 	}
-	for _, gone := range n.mirrors {
-		if !slices.Contains(siblings, gone) {
+	for _, gone := range n.forwarded {
+		if !slices.Contains(others, gone) {
 			n.unlisten(netip.AddrPortFrom(loopback4(), gone.Port))
 			n.unlisten(netip.AddrPortFrom(netip.IPv6Loopback(), gone.Port))
 		}
 	}
-	n.mirrors = slices.DeleteFunc(siblings, func(s publishedServer) bool { return n.namedInRule(s.Port) || n.published[s.Port] != nil })
-	for _, s := range n.mirrors {
+	n.forwarded = slices.DeleteFunc(others, func(s publishedServer) bool { return n.namedInRule(s.Port) || n.published[s.Port] != nil })
+	for _, s := range n.forwarded {
 		for _, local := range []netip.Addr{loopback4(), netip.IPv6Loopback()} {
 			n.listen(netip.AddrPortFrom(local, s.Port), func(c net.Conn) {
 				relayTo(c, func() (net.Conn, error) { return net.Dial("tcp4", target{"127.0.0.1", s.HostPort}.String()) })
@@ -138,7 +138,7 @@ func (n *taskNetwork) refresh() {
 	}
 }
 
-func (n *taskNetwork) followRules() {
+func (n *taskNetwork) captureRuleHosts() {
 	for _, h := range n.rules {
 		addr, _ := netip.ParseAddr(h.host)
 		t := target{h.host, h.port}
@@ -147,7 +147,7 @@ func (n *taskNetwork) followRules() {
 		case h.host == "localhost":
 			n.capture(netip.AddrPortFrom(loopback4(), h.port), t)
 			n.capture(netip.AddrPortFrom(netip.IPv6Loopback(), h.port), t)
-		case addr.IsLoopback(), addr.Is4() && n.addLiteral(addr):
+		case addr.IsLoopback(), addr.Is4() && n.addRuleAddress(addr):
 			n.capture(netip.AddrPortFrom(addr, h.port), t)
 		}
 	}
@@ -156,9 +156,9 @@ func (n *taskNetwork) followRules() {
 	}
 }
 
-// addLiteral makes an address that a rule names local to the task, so that connections to it can be captured.
-func (n *taskNetwork) addLiteral(addr netip.Addr) bool {
-	if slices.Contains(n.literals, addr) {
+// addRuleAddress makes an address that a rule names local to the task, so that connections to it can be captured.
+func (n *taskNetwork) addRuleAddress(addr netip.Addr) bool {
+	if slices.Contains(n.ruleAddresses, addr) {
 		return true
 	}
 	fd, err := n.socket(tcp4Socket)
@@ -166,15 +166,15 @@ func (n *taskNetwork) addLiteral(addr netip.Addr) bool {
 		return false
 	}
 	defer unix.Close(fd)
-	n.literals = append(n.literals, addr)
-	return addLoopbackAddress(fd, fmt.Sprint("lo:", len(n.literals)), netip.PrefixFrom(addr, 32)) == nil
+	n.ruleAddresses = append(n.ruleAddresses, addr)
+	return addLoopbackAddress(fd, fmt.Sprint("lo:", len(n.ruleAddresses)), netip.PrefixFrom(addr, 32)) == nil
 }
 
 func (n *taskNetwork) namedInRule(port uint16) bool {
 	return slices.ContainsFunc(n.rules, func(h hostPattern) bool { return h.port == port && h.isLoopback() })
 }
 
-// listen is tried once for each address: a port that the task holds stays the task's.
+// listen tries each address only once, so that kule does not take a port while the task's server restarts.
 func (n *taskNetwork) listen(addr netip.AddrPort, serve func(net.Conn)) error {
 	if _, tried := n.listeners[addr]; tried || n.closed {
 		return nil
@@ -245,7 +245,7 @@ func adopt[T io.Closer](fd int, convert func(*os.File) (T, error)) (T, error) {
 	return convert(f)
 }
 
-// maxFakeAddresses caps the names that one run can resolve by itself. Each holds a few listeners.
+// maxFakeAddresses caps the names that one run can resolve through DNS. Each needs a few listeners.
 const maxFakeAddresses = 256
 
 func (n *taskNetwork) serveNames(conn net.PacketConn) {
@@ -306,7 +306,7 @@ func (n *taskNetwork) fakeAddress(host string) (netip.Addr, bool) {
 		n.lastName = n.lastName.Next()
 		addr, n.names[host] = n.lastName, n.lastName
 		if len(n.names) == maxFakeAddresses {
-			n.servers.say("note", fmt.Sprintf("the run has looked up %d names by itself; others resolve only through the proxy", maxFakeAddresses))
+			n.servers.say("note", fmt.Sprintf("the run has looked up %d names, which is the limit; it can reach further ones only through the proxy variables", maxFakeAddresses))
 		}
 	}
 	return addr, n.captureName(host, addr)

@@ -78,7 +78,8 @@ type localServices struct {
 	unlisted sync.Map // targets that answer though the kernel lists no listener, as behind a NAT rule
 }
 
-// isDown connects only where the kernel lists no listener, so an ordinary service sees no connection but the task's.
+// isDown reports whether nothing listens at an allowed port of this computer. It tries to connect only if the kernel
+// lists no listener there, so that a running service sees no connection but the task's.
 func (s *localServices) isDown(out proxyAccess, p *policy, t target) bool {
 	if _, known := s.unlisted.Load(t); known || p.judgeConnection(t).verdict != pass {
 		return false
@@ -101,8 +102,9 @@ func (s *localServices) isDown(out proxyAccess, p *policy, t target) bool {
 	return false
 }
 
-// followServices stops and resumes listening for each service. The port stays bound, so that no server of the task takes its place.
-func (n *taskNetwork) followServices(p *policy) {
+// updateLocalServices stops listening for a service while it is down, so that the task's connections are refused.
+// The port stays bound, so that no server of the task takes its place.
+func (n *taskNetwork) updateLocalServices(p *policy) {
 	down := map[target]bool{}
 	for addr, l := range n.listeners {
 		t, named := p.localService(addr.Port())
@@ -133,21 +135,22 @@ func portsOnEveryAddress(sockets []listeningSocket) (ports []uint16) {
 	return ports
 }
 
-// captureShared uses TCP_REPAIR, the one option under which Linux binds a port that another socket listens on.
-// Accepted connections inherit it, and cannot carry data until it is off.
+// captureShared captures a port on which a server of the task listens for every address.
+// It uses TCP_REPAIR, the only option under which Linux allows that bind. Accepted connections inherit it, and cannot carry data until it is off.
 func (n *taskNetwork) captureShared(addr netip.AddrPort, t target) {
 	n.shared[addr] = t
 	n.listenWith(unix.IPPROTO_TCP, unix.TCP_REPAIR, addr, func(c net.Conn) {
 		withDescriptor(c.(syscall.Conn), func(fd int) {
 			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP)
-			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) // or it would hold the port after its end
+			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) // or the port would stay in use after it closes
 		})
 		n.out.serve(c, t)
 	})
 }
 
-// followSharedPorts lets a port go when the task's server has, so that the server can start again, and takes it when it has.
-func (n *taskNetwork) followSharedPorts(held []uint16) {
+// updateSharedPorts releases a shared port when the task's server closes it, so that the server can bind it again,
+// and captures it again once the server is back.
+func (n *taskNetwork) updateSharedPorts(held []uint16) {
 	for addr, t := range n.shared {
 		if slices.Contains(held, addr.Port()) {
 			n.capture(addr, t)

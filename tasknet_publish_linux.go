@@ -15,17 +15,18 @@ import (
 
 const (
 	maxPublished = 64
-	// A server that restarts within this keeps its place on the host.
+	// A server that restarts within this keeps its port on the host.
 	restartGrace = 2 * time.Second
 )
 
-// isEphemeral is the kernel's range in a new namespace. Tests and helpers get such ports by asking for any.
+// isEphemeral reports whether port is one that the kernel picks for a bind to port 0, as tests do. Those are not published.
 func isEphemeral(port uint16) bool { return 32768 <= port && port <= 60999 }
 
+// A publication is one server of the task, and the listeners on the host that lead to it.
 type publication struct {
 	server    atomic.Pointer[netip.AddrPort] // where it listens in the task
 	lastSeen  time.Time
-	listeners []net.Listener // on the host; none if it was only hinted at
+	listeners []net.Listener // on the host; none without --publish
 }
 
 func (p *publication) close() {
@@ -35,7 +36,7 @@ func (p *publication) close() {
 }
 
 func (n *taskNetwork) publishServers() {
-	n.mu.Lock() // before the list is taken, or one of kule's own closed meanwhile would pass for the task's
+	n.mu.Lock() // before listing, or a listener that kule closed meanwhile would look like the task's
 	defer n.mu.Unlock()
 	sockets, err := n.listening()
 	if err == errNoSocketList && n.servers.publish {
@@ -44,7 +45,7 @@ func (n *taskNetwork) publishServers() {
 	if err != nil {
 		return
 	}
-	n.followSharedPorts(portsOnEveryAddress(sockets))
+	n.updateSharedPorts(portsOnEveryAddress(sockets))
 	now := time.Now()
 	for _, s := range sockets {
 		port := s.addr.Port()
@@ -82,7 +83,7 @@ func (n *taskNetwork) publish(port uint16, p *publication) {
 	var err error
 	remark := ""
 	if p.listeners, err = listenOnHost(port); err != nil {
-		remark = fmt.Sprintf(" (port %d in the task; here that one is taken)", port)
+		remark = fmt.Sprintf(" (port %d in the task; on this computer that port is in use)", port)
 		p.listeners, err = listenOnHost(0)
 	}
 	if err != nil {
@@ -127,7 +128,7 @@ func (n *taskNetwork) dial(server netip.AddrPort) (net.Conn, error) {
 	return adopt(fd, net.FileConn) // a failure to connect shows at the first read
 }
 
-// relayTo carries near to whatever dial reaches, and closes both.
+// relayTo copies both ways between near and the connection that dial makes, and closes both.
 func relayTo(near net.Conn, dial func() (net.Conn, error)) {
 	defer near.Close()
 	if far, err := dial(); err == nil {

@@ -1,4 +1,4 @@
-// --trace: the paths that a run tried and the sandbox kept from it.
+// --trace: list the paths that a run tried to use and the sandbox refused.
 // Seccomp shows attempts and not results, so each is judged against the plan. Nothing is enforced here.
 
 package main
@@ -100,7 +100,8 @@ func (t *tracer) finish() (found refusals) {
 	return found
 }
 
-// refused also gives the nearest path that exists on the host, which is the one to open.
+// refused reports whether only the sandbox made a fail. onHost is the nearest path that exists on the host,
+// which is the one for the user to reveal.
 func (t *tracer) refused(a attempt) (onHost string, refused bool) {
 	p := t.plan
 	onHost, need := a.path, uint32(unix.R_OK)
@@ -131,7 +132,7 @@ func (t *tracer) refused(a attempt) (onHost string, refused bool) {
 	return onHost, true
 }
 
-// taskHas reports whether the task's home or tmp has something of its own at path, or would fill a cache there.
+// taskHas reports whether the task's home or tmp has its own file at path, or path is in a cache that tools fill as they need.
 func taskHas(g grant, path string) bool {
 	rest := strings.TrimPrefix(path, g.Path+"/")
 	for cache := range strings.FieldsSeq(".cache .npm go/pkg .cargo/registry .m2/repository .gradle/caches .yarn .local/share/pnpm/store") {
