@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -186,7 +184,7 @@ func (s *supervisor) spawn(argv []string, l launch) error {
 	if s.terminal >= 0 && l.Foreground {
 		attr.Sys.Foreground, attr.Sys.Ctty = true, s.terminal
 	}
-	path, err := lookPathIn(l.Plan.getenv("PATH"), argv[0])
+	path, err := lookPath(l.Plan.getenv("PATH"), argv[0], ".", func(string) bool { return true })
 	if err == nil {
 		s.command, err = syscall.ForkExec(path, argv, attr)
 	}
@@ -194,28 +192,6 @@ func (s *supervisor) spawn(argv []string, l launch) error {
 		s.command, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, argv[1:]...), attr)
 	}
 	return commandError(argv[0], err)
-}
-
-// lookPathIn finds a program as execvp does.
-func lookPathIn(list, name string) (string, error) {
-	if strings.Contains(name, "/") {
-		return name, nil
-	}
-	err := unix.ENOENT
-	for _, dir := range filepath.SplitList(list) {
-		path := filepath.Join(dir, name)
-		if !filepath.IsAbs(path) {
-			path = "./" + path
-		}
-		if info, statErr := os.Stat(path); statErr != nil || info.IsDir() {
-			continue
-		}
-		if isExecutable(path) {
-			return path, nil
-		}
-		err = unix.EACCES
-	}
-	return "", err
 }
 
 func commandError(name string, err error) error {
