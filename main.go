@@ -75,7 +75,11 @@ func findCommand(name string) (command, error) {
 			return c, nil
 		}
 	}
-	return command{}, withHint(fmt.Errorf("unknown command %q", name), "kule help lists the commands")
+	hint := "kule help lists the commands"
+	if meant := closestWord(name, fillSlot("COMMAND")); meant != "" {
+		hint = "did you mean kule " + meant + "?"
+	}
+	return command{}, withHint(fmt.Errorf("unknown command %q", name), hint)
 }
 
 func (c command) run(args []string) error {

@@ -184,3 +184,39 @@ func folderKey(folder string) string {
 	sum := sha256.Sum256([]byte(folder))
 	return hex.EncodeToString(sum[:16])
 }
+
+// closestWord gives the one of among that word is most likely a typing mistake for, or "".
+func closestWord(word string, among []string) (closest string) {
+	const longestCompared = 100
+	fewest := 1 + min(2, max(1, len(word)/3))
+	for _, other := range among {
+		if max(len(word), len(other)) > longestCompared {
+			continue
+		}
+		if n := typingMistakes(strings.ToLower(word), strings.ToLower(other)); n < min(fewest, len(word)) {
+			closest, fewest = other, n
+		}
+	}
+	return closest
+}
+
+// typingMistakes counts the bytes to add, drop, replace or swap with a neighbour that turn a into b.
+func typingMistakes(a, b string) int {
+	n := make([][]int, len(a)+1)
+	for i := range n {
+		n[i] = make([]int, len(b)+1)
+		for j := range n[i] {
+			switch {
+			case i == 0 || j == 0:
+				n[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				n[i][j] = n[i-1][j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				n[i][j] = 1 + min(n[i-1][j], n[i][j-1], n[i-2][j-2])
+			default:
+				n[i][j] = 1 + min(n[i-1][j], n[i][j-1], n[i-1][j-1])
+			}
+		}
+	}
+	return n[len(a)][len(b)]
+}
