@@ -67,6 +67,7 @@ func declareRunFlags(f *flagSet, publish bool) *runFlags {
 	})
 	f.list(&o.reveal, "reveal", "let this run read `PATH`")
 	f.list(&o.allowWrite, "allow-write", "let this run write to `PATH` itself, with no review")
+	f.list(&o.inherit, "inherit", "start with your `PATH`; what the task writes there stays in the task")
 	f.list(&o.hide, "hide", "hide `PATH` from this run")
 	f.Func("pass-env", "pass your variable `NAME` to this run", func(name string) error {
 		o.passEnv = append(o.passEnv, name)

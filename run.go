@@ -28,6 +28,7 @@ type runOptions struct {
 	network                           networkMode
 	allow                             []target
 	reveal, allowWrite, hide, passEnv []string
+	inherit                           []string
 	gpu, publish, trace, quiet        bool
 	ask                               bool
 	wait, timeout                     time.Duration

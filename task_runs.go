@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -118,6 +119,23 @@ func listRuns(t *task) (runs []runInfo) {
 	}
 	slices.SortFunc(runs, func(a, b runInfo) int { return a.Started.Compare(b.Started) })
 	return runs
+}
+
+// String says what runs, since when, and where its servers are. It is not escaped.
+func (info runInfo) String() string {
+	parts := []string{shorten(info.Label), humanAge(time.Since(info.Started))}
+	for _, s := range info.Servers {
+		parts = append(parts, s.url())
+	}
+	return strings.Join(parts, " · ")
+}
+
+// describeRuns gives a line for each of a task's live runs.
+func describeRuns(t *task) (lines []string) {
+	for _, info := range listRuns(t) {
+		lines = append(lines, "running: "+info.String())
+	}
+	return lines
 }
 
 // A serverList tells the user, and the task's other runs, of one run's servers.

@@ -52,6 +52,15 @@ func escapeExcept(s, keep string) string {
 	return b.String()
 }
 
+// shorten cuts a command or a prompt to fit in a line.
+func shorten(s string) string {
+	const most = 60
+	if utf8.RuneCountInString(s) <= most {
+		return s
+	}
+	return fmt.Sprintf("%.*s…", most, s)
+}
+
 // printLine prints one escaped line of a command's result.
 func printLine(format string, args ...any) { fmt.Println(escape(fmt.Sprintf(format, args...))) }
 
