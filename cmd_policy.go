@@ -1,11 +1,10 @@
-// The commands about connections and the policy: kule policy, rules, questions, answer and log.
+// The commands about connections and the policy: kule policy, questions, answer and log.
 
 package main
 
 import (
 	"bufio"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,38 +20,7 @@ var policyCommands = []command{{
 git.hook. fs.read and fs.write tell what the sandbox lets a command do with a path.`,
 	example: "kule policy check net.connect example.com:443",
 	declare: func(*flagSet) action { return policyCommand },
-}, {
-	name:    "rules",
-	usage:   []string{"[--json]", "allow HOST[:PORT] [--read-only | --write] [--private] [--everywhere]", "forget ID"},
-	summary: "list, add or forget the hosts that may be reached",
-	details: `PORT defaults to 443. localhost:PORT opens that one port of this computer.
-A package registry stays read-only unless the rule says --write.`,
-	example: "kule rules allow github.com --read-only",
-	declare: func(f *flagSet) action {
-		asJSON := f.Bool("json", false, "print the rules as JSON")
-		var r rememberedRule
-		f.BoolVar(&r.ReadOnly, "read-only", false, "allow downloads, clones and fetches, and no upload or push")
-		f.BoolVar(&r.Write, "write", false, "lift read-only, so that a task can publish to a registry with your token")
-		f.BoolVar(&r.Private, "private", false, "allow the host to be at a private address")
-		everywhere := f.Bool("everywhere", false, "hold for every folder, not only this one")
-		allow := inHome(2, 2, func(h *home, a arguments) error { return allowHost(h, a.words[1], r, *everywhere) })
-		forget := inHome(2, 2, func(h *home, a arguments) error { return forgetHost(h, a.words[1]) })
-		list := inHome(0, 0, func(h *home, _ arguments) error { return showRules(h, *asJSON) })
-		return func(a arguments) error {
-			switch {
-			case r.ReadOnly && r.Write:
-				return usageError(errReadOnlyAndWrite.Error())
-			case a.word(0) == "allow":
-				return allow(a)
-			case r.ReadOnly || r.Write || r.Private || *everywhere:
-				return usageError("--read-only, --write, --private and --everywhere belong to kule rules allow")
-			case a.word(0) == "forget":
-				return forget(a)
-			}
-			return list(a)
-		}
-	},
-}}
+}, rulesCommand}
 
 func policyCommand(a arguments) error {
 	if len(a.words) == 0 {
@@ -142,8 +110,15 @@ func checkEffect(h *home, a arguments) error {
 		}
 	case fsRead, fsWrite:
 		return checkReach(h, subject, e.kind == fsWrite)
-	case envPass:
-		err = withHint(errors.New("variables are not judged one by one"), "kule exec --explain lists those that a command gets")
+	case envKeep:
+		if p.keeps(subject) {
+			printLine("pass (%s)", p.judge(e).rule)
+		} else {
+			printLine("deny: it is masked or left out if it looks secret")
+		}
+		return nil
+	case envPass, fsInherit:
+		err = withHint(fmt.Errorf("%s is not judged one by one", e.kind), "kule exec --explain lists what a command gets")
 	}
 	if err != nil {
 		return err
@@ -183,73 +158,31 @@ func checkReach(h *home, path string, write bool) error {
 	return nil
 }
 
+// describeRequests says what passes under a narrow rule.
+func describeRequests(d decision) string {
+	if d.isReadOnly() {
+		return "read-only"
+	}
+	var kinds []string
+	for _, p := range d.only {
+		if p.onlyReads {
+			kinds = append(kinds, strings.TrimSuffix("reads by "+p.String(), " by * /**"))
+		} else {
+			kinds = append(kinds, p.String())
+		}
+	}
+	return "only " + strings.Join(kinds, ", ")
+}
+
 func describeDecision(d decision) string {
 	text := d.verdict.String()
-	if d.readOnly {
-		text += ", read-only"
+	if d.isNarrow() {
+		text += ", " + describeRequests(d)
 	}
 	if d.why != "" {
 		text += ": " + d.why
 	}
 	return text + " (" + d.rule + ")"
-}
-
-func showRules(h *home, asJSON bool) error {
-	rules, err := listRules(h)
-	if err != nil {
-		return err
-	}
-	row := func(r rememberedRule) []string { return []string{r.ID, r.describe(), r.scope()} }
-	return printList(rules, asJSON, "no remembered rules; kule rules allow HOST adds one", row)
-}
-
-func (r rememberedRule) describe() string {
-	text := r.target().String()
-	if r.ReadOnly {
-		text += ", read-only"
-	}
-	if r.Write {
-		text += ", writable"
-	}
-	if r.Private {
-		text += ", private"
-	}
-	return text
-}
-
-func allowHost(h *home, host string, r rememberedRule, everywhere bool) error {
-	t, err := parseTarget(host, httpsPort)
-	if err != nil && strings.Contains(host, "*") {
-		return withHint(err, "patterns go in "+h.path("policy")+", as: pass net.connect "+host)
-	} else if err != nil {
-		return err
-	}
-	folder, err := folderFor(h)
-	if err != nil {
-		return err
-	}
-	r.Host, r.Port = t.host, t.port
-	if !everywhere {
-		r.Folder = storedPath(folder)
-	}
-	if r, err = rememberRule(h, r); err != nil {
-		return fmt.Errorf("the rule was not stored: %w", err)
-	}
-	printLine("%s: %s may be reached %s", r.ID, r.describe(), r.scope())
-	if p, err := loadPolicy(h, folder, ""); err == nil {
-		if d := p.judgeConnection(t); d.verdict == deny {
-			printNote(os.Stderr, "a policy file still denies it here ("+d.rule+")")
-		}
-	}
-	return nil
-}
-
-func forgetHost(h *home, id string) error {
-	r, err := forgetRule(h, id)
-	if err == nil {
-		printLine("forgot %s: %s %s", r.ID, r.describe(), r.scope())
-	}
-	return err
 }
 
 var questionCommands = []command{{

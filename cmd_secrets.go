@@ -126,7 +126,8 @@ func addSecretCommand(h *home, label secretLabel, everywhere bool) (err error) {
 
 // noteClosedHosts tells of the secret's hosts that no rule lets pass.
 func noteClosedHosts(h *home, label secretLabel) {
-	p, err := loadPolicy(h, string(label.Folder), "")
+	known, _ := learnRegistries(h, string(label.Folder))
+	p, err := loadPolicy(h, string(label.Folder), known.rules)
 	for _, host := range label.Hosts {
 		if err == nil && p.judgeConnection(host).verdict == pass {
 			continue
@@ -137,11 +138,7 @@ func noteClosedHosts(h *home, label secretLabel) {
 			continue
 		}
 		printNote(os.Stderr, fmt.Sprintf("a secret does not let its host pass, and no rule lets %s pass yet", host))
-		rule := allowCommand(host, decision{})
-		if label.Folder == "" {
-			rule += " --everywhere"
-		}
-		printHint(os.Stderr, rule)
+		printHint(os.Stderr, allowCommand(host, decision{})+everywhereFlag(label.Folder == ""))
 	}
 }
 

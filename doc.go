@@ -55,6 +55,7 @@ A command reaches only what its plan grants. On macOS, the Seatbelt files take t
 Nothing leaves a task unless the policy lets it pass.
 
 	target.go policy.go policy_builtin.go               host names, verdicts, and the default rules
+	policy_requests.go                                  which requests a narrow rule lets pass
 	rules.go registry.go run_proxy.go                   the rules in force for one run
 	tasknet_linux.go tasknet_broker_linux.go            how connections reach the proxy
 	proxy.go questions.go proxy_dial.go                 admitting one, and dialling its host

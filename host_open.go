@@ -78,7 +78,7 @@ type accessRequest struct {
 
 // accessRequests lists those of the policy files, then those of the flags. Denials are sorted last, so they win.
 func accessRequests(p *policy, o runOptions) (requests []accessRequest) {
-	for _, r := range slices.Concat(p.user, p.folder) {
+	for _, r := range p.usersRules() {
 		for _, operand := range r.operands {
 			requests = append(requests, accessRequest{r.kinds[0], r.verdict, operand, r.rule, false})
 		}
@@ -105,6 +105,7 @@ func (s *survey) applyRequests(requests []accessRequest, copyDir string) error {
 		path := s.userPath(r.operand, base)
 		var err error
 		switch {
+		case r.kind == fsInherit:
 		case r.kind == envPass:
 			s.passVariable(r.operand, r.verdict, r.by)
 		case r.verdict == deny:

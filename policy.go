@@ -34,10 +34,14 @@ const (
 	gitConfig  effectKind = "git.config"
 	gitHook    effectKind = "git.hook"
 
+	// A key or a file that passes is copied with its secrets.
+	envKeep effectKind = "env.keep"
+
 	// Rules of these kinds are read when a run is planned. judge never sees them.
-	fsRead  effectKind = "fs.read"
-	fsWrite effectKind = "fs.write"
-	envPass effectKind = "env"
+	fsInherit effectKind = "fs.inherit"
+	fsRead    effectKind = "fs.read"
+	fsWrite   effectKind = "fs.write"
+	envPass   effectKind = "env"
 )
 
 // A trait is what a path alone does not say about a change.
@@ -62,12 +66,15 @@ const noRule = "no-rule-lets-it-pass"
 
 // A decision is a verdict with the rule that gave it.
 type decision struct {
-	verdict  verdict
-	rule     string
-	why      string // in plain words; may be empty
-	readOnly bool   // the host may be read but not written to
-	write    bool   // it may be written to, even if another rule makes it read-only
-	private  bool   // the host may be at a private address
+	verdict verdict
+	rule    string
+	why     string // in plain words; may be empty
+
+	only       []requestPattern // the requests that may go to the host; nil is all
+	narrowedBy string           // the first rule that gave only
+	write      bool             // all may, even if another rule is narrow
+	private    bool             // the host may be at a private address
+	follow     []hostPattern    // where the host redirects a download to one of these, the proxy fetches it
 }
 
 // A rule is one line of a policy.
@@ -77,15 +84,18 @@ type rule struct {
 	hosts    []hostPattern
 	paths    []pathPattern
 	accented []pathPattern // those paths of an ask or a deny that have accents, after blurAccents
-	operands []string      // of fs.read, fs.write and env, as written
+	operands []string      // of fs.read, fs.write, fs.inherit and env, as written
+	keys     []string      // of env.keep
+	size     int64         // of a limit
 	traits   trait         // the effect must have all of these
 }
 
-// A policy is four lists of rules. In each, the first match decides.
+// A policy is five lists of rules. In each, the first match decides.
 type policy struct {
 	builtin []rule
 	user    []rule // the policy file in kule's home
-	granted []rule // remembered rules, --allow, and a running agent's API
+	granted []rule // remembered rules
+	run     []rule // --allow, and a running agent's API
 	folder  []rule // the folder's own file, which can only tighten
 
 	// unseen are hosts whose built-in HTTPS rules do not ask the proxy to look inside, and so are not read-only.
@@ -114,7 +124,9 @@ func (p *policy) builtinRules() []rule {
 	seen := func(h hostPattern) bool { return h.below || h.port != httpsPort || !slices.Contains(p.unseen, h.host) }
 	rules := slices.Clone(p.builtin)
 	for i, r := range rules {
-		rules[i].readOnly = r.readOnly && slices.ContainsFunc(r.hosts, seen)
+		if !slices.ContainsFunc(r.hosts, seen) {
+			rules[i].only = nil
+		}
 	}
 	return rules
 }
@@ -130,8 +142,8 @@ func (p *policy) judge(e effect) decision {
 		}
 		return decision{verdict: ask, rule: noRule}, false
 	}
-	builtin := p.builtinRules()
-	d, _ := first(builtin)
+	d, _ := first(p.builtin)
+	follow := d.follow
 	if own, ok := first(p.user); ok && d.verdict != deny {
 		d = own
 	}
@@ -139,31 +151,28 @@ func (p *policy) judge(e effect) decision {
 		d = tighter
 	}
 	// A grant is the user's answer to an ask. It never lifts a deny.
-	if grant, ok := first(p.granted); ok && d.verdict != deny {
-		grant.private = grant.private || d.private
-		d = grant
-	}
-	if e.kind != netConnect || d.verdict == deny {
+	if d.verdict == deny {
 		return d
 	}
-	// localhost is always private, so a question about it, or a rule that names it, implies --private. A wildcard does not.
-	if e.target.host == "localhost" && !d.private {
-		named := func(h hostPattern) bool { return !h.below && h.matches(e.target) }
-		d.private = d.verdict == ask || slices.ContainsFunc(p.passingHosts(false), named)
+	private, follow := d.private, slices.Concat(follow, d.follow)
+	if grant, ok := first(p.run); ok {
+		d = grant
+	} else if grant, ok := first(p.granted); ok {
+		d = grant
 	}
-	// Only --write lifts read-only: a rule or an answer that just lets the host pass does not.
-	for _, grant := range p.granted {
-		if (grant.readOnly || grant.write) && grant.matches(e, parts) {
-			d.readOnly, d.write = grant.readOnly, grant.write
-			return d
-		}
+	if e.kind != netConnect {
+		return d
 	}
-	for _, rules := range [][]rule{p.folder, p.user, builtin} {
-		if said, _ := first(rules); said.readOnly || said.write {
-			d.readOnly, d.write = said.readOnly, said.write
-			break
-		}
+	for _, r := range rulesFor(e.target, p.granted) {
+		private, follow = private || r.private, append(follow, r.follow...)
 	}
+	// This computer is always private, so a question about localhost, or a rule that names it, implies --private. A wildcard does not.
+	if (hostPattern{host: e.target.host}).isLoopback() && !private {
+		named := func(r rule) bool { return r.verdict == pass && r.names(e.target) }
+		private = d.verdict == ask && e.target.host == "localhost" || slices.ContainsFunc(p.rules(), named)
+	}
+	d.private, d.follow = private, follow
+	p.narrow(&d, e.target)
 	return d
 }
 
@@ -171,10 +180,9 @@ func (p *policy) judgeConnection(t target) decision {
 	return p.judge(effect{kind: netConnect, target: t})
 }
 
-// stillPasses reports whether a connection to t, which was admitted under an earlier decision, may go on.
-func (p *policy) stillPasses(t target, earlier decision) bool {
-	now := p.judgeConnection(t)
-	return now.verdict <= earlier.verdict && (earlier.readOnly || !now.readOnly)
+// keeps reports whether a key of a .env file, or a file of the folder, is copied with its secrets.
+func (p *policy) keeps(keyOrPath string) bool {
+	return p.judge(effect{kind: envKeep, path: keyOrPath}).verdict == pass
 }
 
 // localService gives the target by which a passing rule names a port of this computer's loopback.
@@ -188,14 +196,14 @@ func (p *policy) localService(port uint16) (target, bool) {
 	return target{}, false
 }
 
-// directPorts lists the ports of this computer that pass, and that the proxy would only relay: they are not read-only
+// directPorts lists the ports of this computer that pass, and that the proxy would only relay: they are not narrow
 // and have no secret. macOS opens them without the proxy, which database clients and their like cannot use.
 func (p *policy) directPorts(secretHosts []target) (ports []uint16) {
 	for _, h := range p.passingHosts(false) {
 		t := target{h.host, h.port}
 		d := p.judgeConnection(t)
 		passes := h.isLoopback() && t.port != 0 && d.verdict == pass && d.private
-		inspected := d.readOnly || slices.Contains(secretHosts, t)
+		inspected := d.isNarrow() || slices.Contains(secretHosts, t)
 		if passes && !inspected && !slices.Contains(ports, t.port) {
 			ports = append(ports, t.port)
 		}
@@ -203,17 +211,25 @@ func (p *policy) directPorts(secretHosts []target) (ports []uint16) {
 	return ports
 }
 
-func (p *policy) rules() []rule { return slices.Concat(p.granted, p.user, p.folder, p.builtinRules()) }
+// usersRules are all but the built-in rules and this run's grants.
+func (p *policy) usersRules() []rule { return slices.Concat(p.granted, p.user, p.folder) }
 
-// passingHosts lists the hosts of every rule that lets connections pass or, with onlyReadOnly, of every read-only rule.
-func (p *policy) passingHosts(onlyReadOnly bool) []hostPattern {
+func (p *policy) rules() []rule { return slices.Concat(p.run, p.usersRules(), p.builtinRules()) }
+
+// passingHosts lists the hosts of every rule that lets connections pass or, with onlyNarrow, of every narrow rule.
+func (p *policy) passingHosts(onlyNarrow bool) []hostPattern {
 	var hosts []hostPattern
 	for _, r := range p.rules() {
-		if onlyReadOnly && r.readOnly || !onlyReadOnly && r.verdict == pass {
+		if onlyNarrow && r.isNarrow() || !onlyNarrow && r.verdict == pass {
 			hosts = append(hosts, r.hosts...)
 		}
 	}
 	return hosts
+}
+
+// names reports whether the rule has t's host and port, with no wildcard.
+func (r *rule) names(t target) bool {
+	return slices.ContainsFunc(r.hosts, func(h hostPattern) bool { return !h.below && h.port != 0 && h.matches(t) })
 }
 
 func (r *rule) matches(e effect, parts []string) bool {
@@ -223,7 +239,7 @@ func (r *rule) matches(e effect, parts []string) bool {
 	if e.kind == netConnect {
 		return slices.ContainsFunc(r.hosts, func(h hostPattern) bool { return h.matches(e.target) })
 	}
-	return slices.ContainsFunc(r.paths, func(p pathPattern) bool { return p.matches(parts) }) ||
+	return slices.Contains(r.keys, e.path) || slices.ContainsFunc(r.paths, func(p pathPattern) bool { return p.matches(parts) }) ||
 		slices.ContainsFunc(r.accented, func(p pathPattern) bool { return p.matches(blurAccents(parts)) })
 }
 
@@ -268,7 +284,7 @@ func (h hostPattern) matches(t target) bool {
 	case h.below:
 		return h.host == "" || strings.HasSuffix(t.host, "."+h.host)
 	}
-	return t.host == h.host
+	return sameHost(t.host, h.host)
 }
 
 // A pathPattern is a case-folded glob for each part of a path; ** stands for any

@@ -14,7 +14,7 @@ import (
 
 const maxPolicySize = 1 << 20
 
-var errReadOnlyAndWrite = errors.New("--read-only and --write contradict each other")
+const ruleForm = "a rule reads VERDICT KIND PATTERN..., as in: ask fs.change docs/*.md"
 
 // An author says whose rules these are, which limits what they may say.
 type author int
@@ -42,8 +42,7 @@ func parseRules(file string, data []byte, by author) ([]rule, error) {
 			err = errors.New("a folder's policy can only tighten: use ask or deny, or move the rule to the policy file in kule's home")
 		}
 		if err != nil {
-			return nil, withHint(fmt.Errorf("%s:%d: %w", file, i+1, err),
-				"a rule reads VERDICT KIND PATTERN..., as in: ask fs.change docs/*.md")
+			return nil, withHint(fmt.Errorf("%s:%d: %w", file, i+1, err), ruleForm)
 		}
 		rules = append(rules, r)
 	}
@@ -78,6 +77,29 @@ func splitWords(line string) ([]string, error) {
 	}
 }
 
+// joinWords undoes splitWords.
+func joinWords(words ...string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		first, _ := utf8.DecodeRuneInString(word)
+		_, startsQuote := closingQuote(first)
+		if word != "" && first != '#' && !startsQuote && !strings.ContainsFunc(word, unicode.IsSpace) {
+			continue
+		}
+		for _, open := range `‘“'"` {
+			if closer, _ := closingQuote(open); !strings.Contains(word, closer) {
+				quoted[i] = string(open) + word + closer
+			}
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// addRuleCommand is the command that remembers a pass rule, for a hint.
+func addRuleCommand(kind effectKind, operand string) string {
+	return "kule rules add " + shellQuote(joinWords("pass", string(kind), operand))
+}
+
 func closingQuote(open rune) (string, bool) {
 	switch open {
 	case '"', '\'':
@@ -91,8 +113,11 @@ func closingQuote(open rune) (string, bool) {
 }
 
 func (r *rule) parse(words []string) (err error) {
+	if strings.EqualFold(words[0], "limit") {
+		return r.parseLimit(words[1:])
+	}
 	if r.verdict = verdict(slices.Index([]string{"pass", "ask", "deny"}, strings.ToLower(words[0])) + 1); r.verdict == 0 {
-		return fmt.Errorf("unknown verdict %q: use pass, ask or deny", words[0])
+		return fmt.Errorf("unknown verdict %q: use pass, ask or deny, or limit", words[0])
 	}
 	if len(words) < 2 {
 		return errors.New("the rule has no kind")
@@ -112,22 +137,35 @@ func (r *rule) parse(words []string) (err error) {
 		}
 		words = words[used:]
 	}
+	return r.check()
+}
+
+// check refuses options that do not go together, or with the rule's verdict and kind.
+func (r *rule) check() error {
 	connects := r.kinds[0] == netConnect
+	readOnly := slices.ContainsFunc(r.only, func(p requestPattern) bool { return p.onlyReads })
+	only := slices.ContainsFunc(r.only, func(p requestPattern) bool { return !p.onlyReads })
 	switch {
-	case len(r.hosts)+len(r.paths)+len(r.operands) == 0:
+	case len(r.hosts)+len(r.paths)+len(r.operands)+len(r.keys) == 0:
 		return errors.New("the rule has no pattern; * matches everything")
-	case (r.write || r.private) && (!connects || r.verdict != pass):
-		return errors.New("--write and --private belong to pass net.connect")
-	case r.readOnly && (!connects || r.verdict == deny):
+	case (only || r.write || r.private || r.follow != nil) && (!connects || r.verdict != pass):
+		return errors.New("--only, --write, --private and --follow belong to pass net.connect")
+	case readOnly && (!connects || r.verdict == deny):
 		return errors.New("--read-only belongs to pass net.connect and ask net.connect")
-	case r.readOnly && r.write:
-		return errReadOnlyAndWrite
+	case readOnly && r.write:
+		return errors.New("--read-only and --write contradict each other")
+	case only && r.write:
+		return errors.New("--only and --write contradict each other")
+	case only && readOnly:
+		return errors.New("--read-only and --only go in two rules, which add up")
+	case r.follow != nil && !r.isNarrow():
+		return errors.New("--follow needs --read-only or --only")
 	case r.verdict == pass && slices.Contains(r.hosts, hostPattern{host: "localhost"}):
 		return errors.New("localhost is opened one port at a time")
-	case r.traits != 0 && len(r.paths) == 0:
+	case r.traits != 0 && (len(r.paths) == 0 || r.keys != nil):
 		return errors.New("--if belongs to rules for changes")
-	case r.readOnly && slices.ContainsFunc(r.hosts, func(h hostPattern) bool { return h.host == "" }):
-		return errors.New("--read-only needs named hosts, since kule's certificate authority is limited to them")
+	case r.isNarrow() && slices.ContainsFunc(r.hosts, func(h hostPattern) bool { return h.host == "" }):
+		return errors.New("--read-only and --only need named hosts, since kule's certificate authority is limited to them")
 	}
 	return nil
 }
@@ -136,10 +174,10 @@ func parseKinds(word string) ([]effectKind, error) {
 	switch kind := effectKind(strings.ToLower(word)); kind {
 	case "fs.change":
 		return []effectKind{fsCreate, fsModify, fsDelete}, nil
-	case netConnect, fsCreate, fsModify, fsDelete, gitRef, gitConfig, gitHook, fsRead, fsWrite, envPass:
+	case netConnect, fsCreate, fsModify, fsDelete, gitRef, gitConfig, gitHook, fsRead, fsWrite, fsInherit, envPass, envKeep:
 		return []effectKind{kind}, nil
 	}
-	return nil, fmt.Errorf("unknown kind %q: use net.connect, fs.change, fs.create, fs.modify, fs.delete, git.ref, git.config, git.hook, fs.read, fs.write or env", word)
+	return nil, fmt.Errorf("unknown kind %q: use net.connect, fs.change, fs.create, fs.modify, fs.delete, git.ref, git.config, git.hook, fs.read, fs.write, fs.inherit, env or env.keep", word)
 }
 
 // parseOption reads the option that words begin with and says how many words it took.
@@ -147,7 +185,7 @@ func (r *rule) parseOption(words []string) (used int, err error) {
 	option := strings.ToLower(words[0])
 	switch option {
 	case "--read-only":
-		r.readOnly = true
+		r.only = append(r.only, anyRead()...)
 		return 1, nil
 	case "--write":
 		r.write = true
@@ -155,14 +193,22 @@ func (r *rule) parseOption(words []string) (used int, err error) {
 	case "--private":
 		r.private = true
 		return 1, nil
-	case "--name", "--why", "--if":
+	case "--only", "--follow", "--name", "--why", "--if":
 	default:
-		return 0, fmt.Errorf("unknown option %s: use --read-only, --write, --private, --if, --name or --why", words[0])
+		return 0, fmt.Errorf("unknown option %s: use --only, --read-only, --write, --private, --follow, --if, --name or --why", words[0])
 	}
 	if len(words) < 2 || words[1] == "" {
 		return 0, fmt.Errorf("%s needs a value", option)
 	}
 	switch option {
+	case "--only":
+		p, err := parseRequestPattern(words[1])
+		r.only = append(r.only, p)
+		return 2, err
+	case "--follow":
+		h, err := parseHostPattern(words[1])
+		r.follow = append(r.follow, h)
+		return 2, err
 	case "--name":
 		r.rule = words[1]
 	case "--why":
@@ -186,7 +232,14 @@ func (r *rule) addPattern(word string) error {
 		h, err := parseHostPattern(word)
 		r.hosts = append(r.hosts, h)
 		return err
-	case fsRead, fsWrite, envPass:
+	case envKeep:
+		// A plain name is no pattern, or the key SECRETS would keep all of a directory called secrets.
+		if r.keys = append(r.keys, word); r.verdict == ask {
+			return errors.New("env.keep is settled when a file is copied, so it cannot ask: use pass or deny")
+		} else if isVariableName(word) {
+			return nil
+		}
+	case fsRead, fsWrite, fsInherit, envPass:
 		r.operands = append(r.operands, word)
 		switch {
 		case r.verdict == ask:
@@ -253,10 +306,10 @@ func checkVariableName(name string) error {
 	return nil
 }
 
-// grantRule lets one host and port pass under the given rule name.
-func grantRule(name string, t target) rule {
+// grantRule lets one host and port pass under the given rule name. With patterns, only those requests pass.
+func grantRule(name string, t target, only ...requestPattern) rule {
 	return rule{
-		decision: decision{verdict: pass, rule: name},
+		decision: decision{verdict: pass, rule: name, only: append([]requestPattern(nil), only...)},
 		kinds:    []effectKind{netConnect},
 		hosts:    []hostPattern{{host: t.host, port: t.port}},
 	}

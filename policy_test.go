@@ -96,7 +96,7 @@ func TestOnlyWriteLiftsReadOnly(t *testing.T) {
 	} {
 		f := strings.Fields(row)
 		p := policyOf(t, lines.Replace(f[0]), lines.Replace(f[1]), lines.Replace(f[2]), lines.Replace(f[3]))
-		if d := p.judgeConnection(target{"a.example", 443}); d.readOnly != readOnly {
+		if d := p.judgeConnection(target{"a.example", 443}); d.isReadOnly() != readOnly {
 			t.Errorf("%s: got %+v", row, d)
 		}
 	}

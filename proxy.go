@@ -70,6 +70,7 @@ type proxy struct {
 	active sync.WaitGroup
 	open   atomic.Int32
 
+	lastSecrets sync.Map     // the hostSecrets of each target that has any
 	batchMemory atomic.Int64 // in use, of maxBatchMemory
 }
 
@@ -232,9 +233,8 @@ func (p *proxy) authorized(req *http.Request) bool {
 type connection struct {
 	target
 	decision
-	secrets []secret // those for this target
-	filter  secretFilter
-	entry   *netEntry
+	hostSecrets
+	entry *netEntry
 }
 
 // connect carries a client's stream to t. early holds the bytes already read from the client, and established is the
@@ -245,9 +245,9 @@ func (p *proxy) connect(c net.Conn, early []byte, t target, established string) 
 		return left
 	})
 	defer conn.entry.finish()
-	inspected := conn.readOnly || len(conn.secrets) > 0
+	inspected := conn.isNarrow() || len(conn.secrets) > 0
 	if r == nil && inspected && !p.authority.covers(t.host) {
-		r = changedMidRun("its read-only rule was added")
+		r = changedMidRun("its --read-only or --only rule was added")
 	}
 	if r == nil {
 		r = conn.entry.begin(conn.secrets)
@@ -279,13 +279,13 @@ func (p *proxy) admit(t target, clientLeft func() bool) (*connection, *refusal) 
 		conn.entry.Rule = "unreadable-policy"
 		return refuse(err.Error(), hintOf(err))
 	}
-	allow := allowCommand(t, decision{})
+	allow := func() string { return allowCommand(t, decision{private: isPrivateLiteral(t)}) }
 	switch {
 	case conn.verdict == pass:
 	case conn.verdict != ask:
 		return refuse(strings.TrimSuffix("the policy denies it: "+conn.why, ": "), "")
 	case p.ask == nil:
-		return refuse(strings.TrimSuffix("would wait for approval; the command line asks no one; "+conn.why, "; "), allow)
+		return refuse(strings.TrimSuffix("would wait for approval; the command line asks no one; "+conn.why, "; "), allow())
 	default:
 		// Do not ask about a private address, which no answer could let pass.
 		if err := p.dialer.checkLiteral(t, conn.private); err != nil {
@@ -302,9 +302,9 @@ func (p *proxy) admit(t target, clientLeft func() bool) (*connection, *refusal) 
 		case answerDeny:
 			return refuse("denied by the user; go on without it", "")
 		case answerTimedOut:
-			return refuse("no answer before the wait ran out", allow)
+			return refuse("no answer before the wait ran out", allow())
 		default:
-			return refuse("not answered: the run ended, or too many questions were open", allow)
+			return refuse("not answered: the run ended, or too many questions were open", allow())
 		}
 		if clientLeft() {
 			return refuse("the client gave up before the answer, so nothing was sent", "")
@@ -313,12 +313,7 @@ func (p *proxy) admit(t target, clientLeft func() bool) (*connection, *refusal) 
 	if p.secretChanged != nil && p.secretChanged(t) {
 		return conn, changedMidRun("its secret was added or removed")
 	}
-	for _, s := range p.secrets {
-		if slices.Contains(s.hosts, t) {
-			conn.secrets = append(conn.secrets, s)
-		}
-	}
-	conn.filter = newSecretFilter(conn.secrets)
+	conn.hostSecrets = p.secretsFor(t)
 	if err := p.dialer.checkLiteral(t, conn.private); err != nil {
 		return conn, conn.dialRefusal(err)
 	}
@@ -346,10 +341,15 @@ func (p *proxy) judge(conn *connection) error {
 	return nil
 }
 
-// stillPasses reports whether the rule that admitted a connection, or one as wide, still holds.
-func (p *proxy) stillPasses(conn *connection) bool {
+// judgeAgain gives conn with the requests and secrets that may go on it now. It reports false if the rule that admitted it is gone.
+func (p *proxy) judgeAgain(conn *connection) (*connection, bool) {
 	policy, err := p.policy()
-	return err == nil && policy.stillPasses(conn.target, conn.decision)
+	if err != nil {
+		return conn, false
+	}
+	now, d := *conn, policy.judgeConnection(conn.target)
+	now.only, now.narrowedBy, now.hostSecrets = d.only, d.narrowedBy, p.secretsFor(conn.target)
+	return &now, d.verdict <= conn.verdict
 }
 
 // isRefusedLocally reports whether a port of this computer, which the policy lets pass, refuses connections.

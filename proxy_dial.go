@@ -157,6 +157,11 @@ func (d *dialer) checkLiteral(t target, private bool) error {
 	return nil
 }
 
+// isPrivateLiteral reports whether t is written as a private address. A rule for this computer's loopback needs no --private.
+func isPrivateLiteral(t target) bool {
+	return !isLoopbackHost(t.host) && errors.As(new(dialer).checkLiteral(t, false), new(privateAddressError))
+}
+
 // dial is the only place where a task's host is resolved.
 func (d *dialer) dial(ctx context.Context, t target, private bool) (net.Conn, error) {
 	if u := d.upstream(t, t.port == httpPort); u != nil {

@@ -219,7 +219,7 @@ func TestGitFetchesFromAReadOnlyHostAndCannotPush(t *testing.T) {
 	w.box("git clone -q https://" + host + "/r.git; cd r; git fetch; git -c protocol.version=0 fetch; git commit -q --allow-empty -m second").ok()
 	w.reported("git -C r push").fails("remote: kule: cut, the host is read-only", "net: "+host+":443 · cut", "kule rules allow "+host+":443")
 	w.box("cd r; git fetch; git log --format=%s origin/main").prints("first\n")
-	w.kule("rules", "allow", host).ok()
+	w.kule("rules", "allow", host, "--write").ok()
 	w.box("cd r; git push -q; git log --format=%s origin/main").prints("second\nfirst\n")
 }
 

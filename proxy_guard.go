@@ -1,9 +1,10 @@
-// The checks on each request that the proxy reads: a read-only host gets only reads, and pip downloads nothing while one
-// of its indexes cannot be read. proxy_secrets.go checks the credentials.
+// The checks on each request that the proxy reads: a narrow rule must allow it, and pip downloads nothing while one of
+// its indexes cannot be read. proxy_secrets.go checks the credentials.
 
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -23,24 +24,76 @@ func (conn *connection) guard(req *http.Request, secure bool) (http.Header, *ref
 	if strings.Contains(req.RequestURI, " ") {
 		return nil, cutRefusal("the request's path holds a space")
 	}
-	if conn.readOnly && !isRead(req) {
-		r := cutRefusal(fmt.Sprintf("the host is read-only, and this would write to it: %.20s %.200s", req.Method, sentPath(req)))
-		r.hint = "to let the task write there: " + allowCommand(conn.target, decision{write: true, private: conn.private})
-		return nil, r
+	if conn.isNarrow() {
+		if r := conn.checkNarrow(req); r != nil {
+			return nil, r
+		}
 	}
 	return conn.credentialsFor(req, secure)
 }
 
-// isRead reports whether a request only fetches: GET and HEAD, and the POSTs of a git fetch and an npm audit.
-func isRead(req *http.Request) bool {
+// checkNarrow refuses a request that the host's narrow rules do not allow. The reason never holds its query.
+func (conn *connection) checkNarrow(req *http.Request) *refusal {
+	sent := cmp.Or(sentPath(req), "/")
+	asked, overridden := request{req.Method, pathSegments(sent), isRead(req)}, isOverridden(req)
+	if !overridden && conn.allows(asked) {
+		return nil
+	}
+	what := fmt.Sprintf("%.20s %.200s", req.Method, sent)
+	r := cutRefusal("the host's rules do not allow " + what)
+	switch exact := (requestPattern{method: req.Method, path: asked.path}); {
+	case conn.isReadOnly():
+		r.why = "the host is read-only, and this would write to it: " + what
+		r.hint = "to let the task write there: " + allowCommand(conn.target, decision{write: true, private: conn.private})
+	case overridden:
+		r.why += " with another method or path in a header or the query"
+	case asked.path == nil:
+		r.why += ", whose path could be read in two ways"
+	case isMethod(req.Method) && len(sent) <= maxHintedPath:
+		r.hint = allowCommand(conn.target, decision{}) + " --only " + shellQuote(exact.String())
+	}
+	return r
+}
+
+const maxHintedPath = 1000
+
+// refuseRequest logs a request that the guards refused, and gives the refusal for the client. Both name the narrow rule.
+func (conn *connection) refuseRequest(r *refusal) *refusal {
+	rule := conn.rule
+	if conn.isNarrow() {
+		rule = conn.narrowedBy
+	}
+	conn.entry.cut(r, rule)
+	told := *r
+	told.why += " (" + rule + ")"
+	return &told
+}
+
+func queryOf(req *http.Request) url.Values {
+	query, _ := url.ParseQuery(strings.ReplaceAll(req.URL.RawQuery, ";", "&"))
+	return query
+}
+
+// isOverridden reports whether a request asks its server to take another method or path than its own.
+func isOverridden(req *http.Request) bool {
 	for name := range req.Header {
 		switch normalHeaderName(name) {
-		case "X-Http-Method-Override", "X-Http-Method", "X-Method-Override":
-			return false
+		case "X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url":
+			return true
 		}
 	}
-	query, _ := url.ParseQuery(strings.ReplaceAll(req.URL.RawQuery, ";", "&"))
-	if isWebSocket(req) || slices.Contains(query["service"], "git-receive-pack") || query.Has("_method") {
+	for name := range queryOf(req) {
+		switch strings.ToLower(name) {
+		case "_method", ".method", "$httpmethod":
+			return true
+		}
+	}
+	return false
+}
+
+// isRead reports whether a request only fetches: GET and HEAD, and the POSTs of a git fetch and an npm audit.
+func isRead(req *http.Request) bool {
+	if isWebSocket(req) || slices.Contains(queryOf(req)["service"], "git-receive-pack") {
 		return false
 	}
 	if req.Method == http.MethodGet || req.Method == http.MethodHead {

@@ -1,4 +1,4 @@
-// Requests that the proxy reads: plain HTTP, and whatever is sent inside TLS to a host that is read-only or has a secret.
+// Requests that the proxy reads: plain HTTP, and whatever is sent inside TLS to a host that has a narrow rule or a secret.
 // Each is checked, sent on to its host, and its response sent back.
 
 package main
@@ -72,7 +72,7 @@ func (p *proxy) inspect(client net.Conn, early []byte, conn *connection, establi
 	}
 	c := p.newHTTPConn(client, early, conn)
 	if !p.inspector().serve(c, early[0] == tlsHandshakeRecord) {
-		r := cutRefusal("only HTTP can go to a host that is read-only or has a secret")
+		r := cutRefusal("only HTTP can go to a host that has a narrow rule or a secret")
 		r.hint = notHTTP
 		conn.entry.refuse(r)
 	}
@@ -122,13 +122,13 @@ func (w *inspector) ServeHTTP(out http.ResponseWriter, req *http.Request) {
 	c.unanswered.Store(false)
 	if c.admitted == nil {
 		w.servePlain(out, req, c)
-	} else if named, _ := parseTarget(req.Host, c.admitted.port); named != c.admitted.target {
+	} else if named, _ := parseTarget(req.Host, c.admitted.port); named.port != c.admitted.port || !sameHost(named.host, c.admitted.host) {
 		c.admitted.entry.refuse(cutRefusal(fmt.Sprintf("the request names another host, %.253s", req.Host))).respond(out, req)
-	} else if !w.proxy.stillPasses(c.admitted) {
+	} else if conn, passes := w.proxy.judgeAgain(c.admitted); !passes {
 		out.Header().Set("Connection", "close")
 		c.admitted.entry.refuse(cutRefusal(ruleIsGone)).respond(out, req)
 	} else {
-		w.forward(out, req, c.admitted, req.TLS != nil)
+		w.forward(out, req, conn, req.TLS != nil)
 	}
 }
 
@@ -262,7 +262,7 @@ func (w *inspector) forward(out http.ResponseWriter, req *http.Request, conn *co
 	}
 	if r != nil {
 		indexes.record(conn.target, req, true)
-		conn.entry.refuse(r).respond(out, req)
+		conn.refuseRequest(r).respond(out, req)
 		return
 	}
 	transport, done := w.transportFor(conn, secure)

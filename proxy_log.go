@@ -141,6 +141,24 @@ func (e *netEntry) refuse(r *refusal) *refusal {
 	return r
 }
 
+// cut records a refused request. The connection's line takes the first, if it has room. Any other gets a line of its own.
+func (e *netEntry) cut(r *refusal, rule string) {
+	const byteCounts = 24
+	e.log.mu.Lock()
+	fits := e.Outcome != outcomeCut && len(r.why)+len(rule)-len(e.Rule) <= netLineSpare-byteCounts
+	if fits {
+		e.Outcome, e.Rule, e.Why, e.hint = outcomeCut, rule, r.why, r.hint
+		e.update()
+	}
+	e.log.mu.Unlock()
+	if !fits {
+		own := e.log.newEntry(target{e.Host, e.Port})
+		own.Rule = rule
+		own.refuse(r)
+		own.finish()
+	}
+}
+
 func (e *netEntry) recordSecrets(secrets []string) {
 	e.log.mu.Lock()
 	defer e.log.mu.Unlock()

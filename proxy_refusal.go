@@ -33,7 +33,7 @@ func changedMidRun(what string) *refusal {
 }
 
 func allowCommand(t target, wanted decision) string {
-	return "kule rules allow " + shellQuote(t.String()) + wanted.options()
+	return "kule rules allow " + shellQuote(t.String()) + hostOptions(wanted.write, wanted.private, wanted.isReadOnly())
 }
 
 // dialRefusal describes a failure to reach the connection's host.

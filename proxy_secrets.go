@@ -19,6 +19,33 @@ import (
 	"strings"
 )
 
+// hostSecrets are one host's secrets, with their values at one moment, and the filter for those values.
+type hostSecrets struct {
+	secrets []secret
+	filter  secretFilter
+}
+
+// secretsFor reads the values anew, since an agent's login may be renewed during a run. The filter keeps the earlier ones.
+func (p *proxy) secretsFor(t target) (now hostSecrets) {
+	for _, s := range p.secrets {
+		if slices.Contains(s.hosts, t) {
+			s.value = newSecretValue(s.value.reveal())
+			now.secrets = append(now.secrets, s)
+		}
+	}
+	stored, _ := p.lastSecrets.Load(t)
+	last, _ := stored.(hostSecrets)
+	if slices.EqualFunc(now.secrets, last.secrets, func(a, b secret) bool { return a.value.reveal() == b.value.reveal() }) {
+		return last
+	}
+	now.filter = newSecretFilter(now.secrets)
+	for _, spelling := range last.filter {
+		now.filter = now.filter.with(string(spelling))
+	}
+	p.lastSecrets.Store(t, now)
+	return now
+}
+
 // credentialsFor gives the credential headers to send in place of the task's. A host that has a secret gets no other
 // credential, or the task could send data to a stranger's account there.
 func (conn *connection) credentialsFor(req *http.Request, secure bool) (http.Header, *refusal) {

@@ -44,6 +44,9 @@ func newAuthority(hosts []hostPattern) (*authority, error) {
 	template.IsCA, template.MaxPathLenZero = true, true
 	template.KeyUsage = x509.KeyUsageCertSign
 	template.PermittedDNSDomainsCritical = true
+	if slices.ContainsFunc(hosts, func(h hostPattern) bool { return isLocalhost(h.host) }) {
+		hosts = append(hosts, hostPattern{host: "localhost"}, hostPattern{host: "127.0.0.1"}, hostPattern{host: "::1"})
+	}
 	for _, h := range hosts {
 		if h.port = 0; slices.Contains(a.hosts, h) {
 			continue
@@ -101,7 +104,9 @@ func (a *authority) leaf(host string) (*tls.Certificate, error) {
 	}
 	template := certificateTemplate(pkix.Name{Organization: []string{"kule"}})
 	template.KeyUsage, template.ExtKeyUsage = x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-	if ip := hostIP(host); ip != nil {
+	if isLocalhost(host) {
+		template.DNSNames, template.IPAddresses = []string{"localhost"}, []net.IP{hostIP("127.0.0.1"), net.IPv6loopback}
+	} else if ip := hostIP(host); ip != nil {
 		template.IPAddresses = []net.IP{ip}
 	} else {
 		template.DNSNames = []string{host}

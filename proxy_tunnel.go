@@ -55,9 +55,9 @@ func (p *proxy) closeWhenRuleIsGone(conn *connection, client, server net.Conn) (
 	var stopped atomic.Bool
 	var check func()
 	check = func() {
-		switch {
+		switch now, passes := p.judgeAgain(conn); {
 		case stopped.Load():
-		case p.stillPasses(conn):
+		case passes && !now.isNarrow():
 			time.AfterFunc(time.Second, check)
 		default:
 			conn.entry.refuse(cutRefusal(ruleIsGone))
@@ -74,7 +74,7 @@ func (p *proxy) closeWhenRuleIsGone(conn *connection, client, server net.Conn) (
 
 // readOpening gives the first bytes that the client sends, or the reason why they may not go to t.
 func (p *proxy) readOpening(c net.Conn, early []byte, t target) ([]byte, *refusal) {
-	if t.host == "localhost" {
+	if isLocalhost(t.host) {
 		return early, nil // one port of this computer, whatever name it is called by
 	}
 	opening, _ := readAtLeast(c, early, 1)
@@ -135,7 +135,7 @@ func readAtLeast(c net.Conn, have []byte, n int) ([]byte, error) {
 
 // checkServerName lets a hello pass that names t's host, or none.
 func checkServerName(name string, t target) *refusal {
-	if host, _ := parseHost(name); name != "" && host != t.host {
+	if host, _ := parseHost(name); name != "" && !sameHost(host, t.host) {
 		return cutRefusal(fmt.Sprintf("the TLS hello names another host, %.253s", name))
 	}
 	return nil

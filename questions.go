@@ -209,7 +209,7 @@ func (qs *questions) ruleAnswers(q question) bool {
 		return false
 	}
 	d := p.judgeConnection(q.target())
-	return d.verdict == pass && !d.readOnly && strings.HasPrefix(d.rule, rememberedPrefix)
+	return d.verdict == pass && !d.isNarrow() && strings.HasPrefix(d.rule, rememberedPrefix)
 }
 
 // listQuestions gives the open questions of every run, the most urgent first, and removes those of dead runs.

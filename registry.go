@@ -71,10 +71,6 @@ func addressTarget(address string) (t target, ok bool) {
 // addHost adds the host of address to a list.
 func addHost(hosts *[]target, address string) (t target, ok bool) {
 	t, ok = addressTarget(address)
-	// In a task, 127.0.0.1 is reached through a rule for localhost.
-	if t.host == "127.0.0.1" || t.host == "::1" {
-		addHost(hosts, "http://"+target{"localhost", t.port}.String())
-	}
 	if ok && !slices.Contains(*hosts, t) {
 		*hosts = append(*hosts, t)
 	}

@@ -55,7 +55,7 @@ func TestRegistriesAreLearnedWithoutCredentials(t *testing.T) {
 		if want := "registry=https://me:" + r.secrets[0].placeholder + "@NPM.corp.test/npm/\n"; r.npmrc != want {
 			t.Errorf("the task's .npmrc:\n%s", r.npmrc)
 		}
-		if got, want := fmt.Sprint(r.hosts), "[npm.corp.test:443 go.corp.test:8443 two.corp.test:443 sums.corp.test:443 localhost:3141 127.0.0.1:3141 a.corp.test:443 b.corp.test:443]"; got != want {
+		if got, want := fmt.Sprint(r.hosts), "[npm.corp.test:443 go.corp.test:8443 two.corp.test:443 sums.corp.test:443 127.0.0.1:3141 a.corp.test:443 b.corp.test:443]"; got != want {
 			t.Errorf("hosts %s, want %s", got, want)
 		}
 		want := []string{

@@ -11,14 +11,17 @@ import (
 
 const rememberedPrefix = "remembered-"
 
-// A rememberedRule lets one host and port pass on one folder, or with no folder everywhere.
+// A rememberedRule holds on one folder, or with no folder everywhere. It lets one host and port pass, or else is a line
+// of the policy language.
 type rememberedRule struct {
 	ID       string     `json:"id"`
 	Host     string     `json:"host"`
 	Port     uint16     `json:"port"`
 	ReadOnly bool       `json:"readOnly"`
+	Only     []string   `json:"only,omitempty"`
 	Write    bool       `json:"write"`
 	Private  bool       `json:"private"`
+	Line     string     `json:"line,omitempty"`
 	Folder   storedPath `json:"folder"`
 }
 
@@ -31,21 +34,33 @@ func (h *home) rulesPath() string { return h.path("rules.json") }
 
 func (r rememberedRule) target() target { return target{r.Host, r.Port} }
 
-// String is the rule in the policy language.
-func (r rememberedRule) String() string {
-	options := decision{readOnly: r.ReadOnly, write: r.Write, private: r.Private}.options()
-	return "pass net.connect " + r.target().String() + options + " --name " + r.ID
+// lines gives the rule in the policy language, without its name. Reads and patterns take a line each.
+func (r rememberedRule) lines() (lines []string) {
+	if r.Line != "" {
+		return []string{r.Line}
+	}
+	start := "pass net.connect " + r.target().String() + hostOptions(r.Write, r.Private, false)
+	if r.ReadOnly {
+		lines = append(lines, start+" --read-only")
+	}
+	for _, pattern := range r.Only {
+		start += " --only " + joinWords(pattern)
+	}
+	if !r.ReadOnly || r.Only != nil {
+		lines = append(lines, start)
+	}
+	return lines
 }
 
-// options are those that a rule, or kule rules allow, needs to give a host what d gives it. Each follows a space.
-func (d decision) options() (text string) {
-	if d.write {
+// hostOptions writes options of a rule, or of kule rules allow. Each follows a space.
+func hostOptions(write, private, readOnly bool) (text string) {
+	if write {
 		text += " --write"
 	}
-	if d.private {
+	if private {
 		text += " --private"
 	}
-	if d.readOnly {
+	if readOnly {
 		text += " --read-only"
 	}
 	return text
@@ -63,23 +78,39 @@ func listRules(h *home) ([]rememberedRule, error) {
 	return file.Rules, err
 }
 
-// rememberRule stores r and gives it its id. It replaces a rule for the same host, port and folder.
+// rememberRule stores r and gives it its id. It is added to an earlier rule for the same host, port and folder.
 func rememberRule(h *home, r rememberedRule) (rememberedRule, error) {
 	err := updateJSON(h.rulesPath(), func(file *rulesFile) error {
-		for i, old := range file.Rules {
-			if old.target() == r.target() && old.Folder == r.Folder {
-				r.ID = old.ID
-				r.Private = r.Private || r.Write && old.Private // --write takes nothing away
-				file.Rules[i] = r
-				return nil
-			}
+		i := slices.IndexFunc(file.Rules, func(old rememberedRule) bool {
+			return old.target() == r.target() && old.Line == r.Line && old.Folder == r.Folder
+		})
+		if i >= 0 {
+			r = file.Rules[i].with(r)
+			file.Rules = slices.Delete(file.Rules, i, i+1)
+		} else {
+			file.Last++
+			r.ID = fmt.Sprint(rememberedPrefix, file.Last)
 		}
-		file.Last++
-		r.ID = fmt.Sprint(rememberedPrefix, file.Last)
 		file.Rules = append(file.Rules, r)
 		return nil
 	})
 	return r, err
+}
+
+// with adds a later rule for the same host. Only --write widens a narrow rule to everything.
+func (r rememberedRule) with(later rememberedRule) rememberedRule {
+	r.Private = r.Private || later.Private
+	if later.Write {
+		r.Write, r.ReadOnly, r.Only = true, false, nil
+	} else if later.ReadOnly || later.Only != nil {
+		r.Write, r.ReadOnly = false, r.ReadOnly || later.ReadOnly
+	}
+	for _, pattern := range later.Only {
+		if !slices.Contains(r.Only, pattern) {
+			r.Only = append(r.Only, pattern)
+		}
+	}
+	return r
 }
 
 // forgetRule takes "remembered-2" or "2".
@@ -120,11 +151,13 @@ func readPolicyTexts(h *home, folder, registries string) (texts policyTexts, err
 		return texts, err
 	}
 	texts.granted.file = h.rulesPath()
-	// A folder's own rule comes before one for everywhere.
+	// A folder's own rule comes before one for everywhere, and a newer one before an older.
 	for _, scope := range []string{folder, ""} {
-		for _, r := range remembered {
-			if string(r.Folder) == scope {
-				texts.granted.data = fmt.Appendln(texts.granted.data, r)
+		for _, r := range slices.Backward(remembered) {
+			for _, line := range r.lines() {
+				if string(r.Folder) == scope {
+					texts.granted.data = fmt.Appendln(texts.granted.data, line, "--name", r.ID)
+				}
 			}
 		}
 	}
@@ -178,7 +211,7 @@ func livePolicy(h *home, folder, registries string, extra []rule) func() (*polic
 	return whenChanged(h.rulesPath(), func() (*policy, error) {
 		p, err := loadPolicy(h, folder, registries)
 		if err == nil {
-			p.granted = slices.Concat(extra, p.granted)
+			p.run = extra
 		}
 		return p, err
 	})

@@ -267,7 +267,7 @@ func TestSeatbeltPolicyForPortsAndRegistries(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	h := &home{w.kuleHome}
-	w.write(h.path("policy"), "pass net.connect localhost:5432 localhost:8000 localhost:9000 127.0.0.1:1 *:7 --name a\n"+
+	w.write(h.path("policy"), "pass net.connect localhost:5432 localhost:8000 localhost:9000 127.0.0.2:* *:7 --name a\n"+
 		"pass net.connect 127.0.0.1:6379 --private --name b\npass net.connect localhost:4873 --read-only --name c\n")
 	w.write(".kule/policy", "deny net.connect localhost:9000\n")
 	var learned registries
@@ -283,7 +283,7 @@ func TestSeatbeltPolicyForPortsAndRegistries(t *testing.T) {
 	for host, seen := range map[string]bool{"api.nuget.org": false, "repo1.maven.org": false, "go.example.test": false,
 		"mirror.example.test": true, "pypi.org": true, "crates.io": true} {
 		d := onMac.judgeConnection(target{host, httpsPort})
-		if d.verdict != pass || d.readOnly != seen || !rules.judgeConnection(target{host, httpsPort}).readOnly {
+		if d.verdict != pass || d.isReadOnly() != seen || !rules.judgeConnection(target{host, httpsPort}).isReadOnly() {
 			t.Errorf("%s: %+v", host, d)
 		}
 	}

@@ -29,6 +29,13 @@ func (t *target) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// isLocalhost finds the three usual names of this computer, which count as one host.
+func isLocalhost(host string) bool {
+	return host == "localhost" || host == "127.0.0.1" || host == "::1"
+}
+
+func sameHost(a, b string) bool { return a == b || isLocalhost(a) && isLocalhost(b) }
+
 func portOf(l net.Listener) uint16 { return l.Addr().(*net.TCPAddr).AddrPort().Port() }
 
 // parseTarget reads HOST or HOST:PORT. With a defaultPort of 0 the port is required.
