@@ -27,7 +27,8 @@ type agentUsage struct {
 
 // A turn is what an agent's stream has said so far.
 type turn struct {
-	show func(kind activityKind, text string) // text comes in pieces, with its own line ends
+	lastText string                               // what the agent said after its last tool call
+	show     func(kind activityKind, text string) // text comes in pieces, with its own line ends
 
 	conversation string
 	usage        agentUsage // of this run

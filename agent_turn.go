@@ -69,12 +69,16 @@ func (l *rawLog) Write(p []byte) (int, error) {
 type turnPrinter struct {
 	log      *activityLog
 	unlogged strings.Builder // text since the last line end
+	lastText strings.Builder // text since the last tool call
 }
 
 func (p *turnPrinter) show(kind activityKind, text string) {
 	if kind == activityText {
 		fmt.Print(escapeText(strings.ReplaceAll(text, "\r\n", "\n")))
 		p.unlogged.WriteString(text)
+		if p.lastText.Len() < maxEventSize {
+			p.lastText.WriteString(text)
+		}
 		if strings.HasSuffix(text, "\n") || p.unlogged.Len() > maxActivityText/2 {
 			p.log.add(kind, strings.TrimSuffix(p.unlogged.String(), "\n"))
 			p.unlogged.Reset()
@@ -84,6 +88,7 @@ func (p *turnPrinter) show(kind activityKind, text string) {
 	p.endLine()
 	p.log.add(kind, text)
 	if kind == activityTool {
+		p.lastText.Reset()
 		fmt.Println(paint(os.Stdout, dim, "→ "+escape(text)))
 	} else {
 		printNote(os.Stderr, text)
@@ -133,6 +138,7 @@ func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityL
 	stderr.end()
 	reading.Wait()
 	printer.endLine()
+	t.lastText = strings.TrimSpace(printer.lastText.String())
 	t.stray.Write(complaints.data)
 	return result, t, err
 }

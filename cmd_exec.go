@@ -5,9 +5,12 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -22,13 +25,7 @@ executable, 127 not found.`,
 	runs:    true,
 	dashes:  true,
 	declare: func(f *flagSet) action {
-		flags := declareRunFlags(f, true)
-		return func(a arguments) error {
-			if len(a.rest) == 0 {
-				return usageError("the command goes after --")
-			}
-			return execAction(flags, a.rest, false)(a)
-		}
+		return execAction(declareRunFlags(f, true), "")
 	},
 }, {
 	name:    "shell",
@@ -41,7 +38,7 @@ executable, 127 not found.`,
 		if !filepath.IsAbs(shell) || !isExecutable(shell) {
 			shell = "/bin/sh"
 		}
-		return execAction(declareRunFlags(f, true), []string{shell}, true)
+		return execAction(declareRunFlags(f, true), shell)
 	},
 }}
 
@@ -50,13 +47,16 @@ type runFlags struct {
 	runOptions
 	set                               *flagSet
 	task                              newOptions
-	fresh, explain                    bool
+	fresh, remove, join, explain      bool
 	noNetwork, openNetwork, noPublish bool
+	reportPath                        string
+	outcome                           runOutcome
 }
 
 func declareRunFlags(f *flagSet, publish bool) *runFlags {
 	o := &runFlags{set: f}
 	f.BoolVar(&o.fresh, "new", false, "start a fresh task on this folder")
+	f.BoolVar(&o.remove, "rm", false, "with --new: remove the task afterwards, whatever it holds")
 	o.task.register(f)
 	f.BoolVar(&o.noNetwork, "no-network", false, "no TCP at all, localhost included")
 	f.BoolVar(&o.openNetwork, "open-network", false, "connect anywhere: no proxy, no policy")
@@ -73,6 +73,14 @@ func declareRunFlags(f *flagSet, publish bool) *runFlags {
 		o.passEnv = append(o.passEnv, name)
 		return checkVariableName(name)
 	})
+	f.Func("env", "set a variable, as `NAME=VALUE`", func(entry string) error {
+		o.env = append(o.env, entry)
+		name, _, hasValue := strings.Cut(entry, "=")
+		if !hasValue {
+			return errors.New("write NAME=VALUE; --pass-env NAME hands on one of yours")
+		}
+		return checkVariableName(name)
+	})
 	f.BoolVar(&o.gpu, "gpu", false, "give the GPU's devices")
 	f.BoolVar(&o.ask, "ask", false, "ask you about connections that no rule allows, instead of refusing them")
 	o.wait = defaultWait
@@ -82,6 +90,7 @@ func declareRunFlags(f *flagSet, publish bool) *runFlags {
 	declareDuration(f, &o.timeout, "timeout", "end the run after `DURATION`, with exit code 124")
 	f.BoolVar(&o.trace, "trace", false, "list what the sandbox refused")
 	f.BoolVar(&o.explain, "explain", false, "print the sandbox's plan and run nothing")
+	f.StringVar(&o.reportPath, "report", "", "write the run's result to `FILE` as JSON, however it ends")
 	f.BoolVar(&o.quiet, "quiet", false, "no report after the command, and no scan for changes")
 	return o
 }
@@ -117,6 +126,8 @@ func (o *runFlags) check(ref string) error {
 		return usageError("--wait takes 1m to 8h")
 	case o.fresh && ref != "":
 		return usageError("--new makes a task, so it takes no TASK; name the new one with --name")
+	case o.remove && !o.fresh:
+		return usageError("--rm removes only a task that it has made, so it needs --new")
 	}
 	o.publish = o.publish && !o.noPublish
 	return nil
@@ -131,16 +142,48 @@ func (o *runFlags) spec(h *home, ref string) (spec runSpec, err error) {
 	if !o.explain {
 		spec.task, spec.dir, err = taskForRun(h, ref, o.fresh, o.task, os.Stderr)
 	} else if spec.task, err = taskToExplain(h, ref, o.fresh); err == nil {
-		if cwd, _ := realPath("."); within(cwd, spec.task.folder) {
-			spec.dir, _ = filepath.Rel(spec.task.folder, cwd)
-		}
+		spec.dir = spec.task.dirInFolder()
 	}
 	if err != nil {
 		return spec, err
 	}
+	o.outcome.useTask(&spec)
 	spec.extra.hidden = loginsInCopy(spec.task)
 	spec.layout, err = chooseLayout(spec.task, o.network, true)
 	return spec, err
+}
+
+// dirInFolder is where the user stands, relative to the task's folder, or "" if that is elsewhere.
+func (t *task) dirInFolder() (dir string) {
+	if cwd, _ := realPath("."); within(cwd, t.folder) {
+		dir, _ = filepath.Rel(t.folder, cwd)
+	}
+	return dir
+}
+
+// joinSpec is spec for --join, which makes and syncs nothing. Without ref, it takes a task of the folder that is running.
+func (o *runFlags) joinSpec(h *home, ref string) (spec runSpec, other runInfo, err error) {
+	o.set.Visit(func(fl *flag.Flag) {
+		if !slices.Contains([]string{"join", "env", "timeout", "report", "quiet"}, fl.Name) {
+			err = usageError("--join takes the run as it is, so --" + fl.Name + " does not go with it")
+		}
+	})
+	if err != nil {
+		return spec, other, err
+	}
+	spec.options, spec.stdio = o.runOptions, [3]*os.File{os.Stdin, os.Stdout, os.Stderr}
+	spec.task, err = chooseTask(h, ref, func(tasks []*task) (*task, error) {
+		return tasks[max(0, slices.IndexFunc(tasks, (*task).isRunning))], nil
+	})
+	if err != nil {
+		return spec, other, err
+	}
+	spec.dir = spec.task.dirInFolder()
+	o.outcome.useTask(&spec)
+	if other, err = chooseRunToJoin(spec.task); err == nil && !o.quiet {
+		fmt.Fprintf(os.Stderr, "task %s · joined %s\n", paint(os.Stderr, bold, spec.task.label()), escape(other.String()))
+	}
+	return spec, other, err
 }
 
 // taskToExplain returns the task that a run would use, and changes nothing. If that would be a new one, the result is not on disk.
@@ -160,25 +203,45 @@ func explainRun(spec runSpec) error {
 	return p.explain(os.Stdout)
 }
 
-func execAction(flags *runFlags, argv []string, isShell bool) action {
-	return inHome(0, 1, func(h *home, a arguments) error {
-		spec, err := flags.spec(h, a.word(0))
+// execAction runs shell, or without one the command after --.
+func execAction(flags *runFlags, shell string) action {
+	flags.set.BoolVar(&flags.join, "join", false, "start inside the task's running run, with its processes, network and grants")
+	return flags.action(anyNumber, func(h *home, a arguments) (err error) {
+		if shell == "" && len(a.rest) == 0 {
+			return usageError("the command goes after --")
+		} else if err := a.expect(0, 1); err != nil {
+			return err
+		}
+		var spec runSpec
+		var other runInfo
+		if flags.join {
+			spec, other, err = flags.joinSpec(h, a.word(0))
+		} else {
+			spec, err = flags.spec(h, a.word(0))
+		}
 		if err != nil {
 			return err
 		}
-		if spec.argv = argv; isShell {
-			showTaskInPrompt(&spec)
+		if spec.argv = a.rest; shell != "" {
+			spec.argv = []string{shell}
+			showTaskInPrompt(&spec, flags.join)
 		}
-		if flags.explain {
+		result := &flags.outcome.result
+		switch {
+		case flags.explain:
 			return explainRun(spec)
+		case flags.join:
+			*result, err = joinRun(spec, other)
+		default:
+			*result, err = runTask(context.Background(), spec)
 		}
-		result, err := runTask(context.Background(), spec)
 		if err != nil {
 			return err
 		}
-		mayBeRefused := result.code != 0 && result.code < exitTimedOut && !isShell
-		reportRun(spec, result, mayBeRefused && tracesOnRequest && !flags.trace)
-		return result.exit()
+		// A script could not start a program. Any other failure is most often the project's own.
+		mayBeRefused := (result.code == exitNotExecutable || result.code == exitNotFound) && shell == ""
+		reportRun(spec, *result, mayBeRefused && tracesOnRequest && !flags.trace && !flags.join)
+		return exitWith(result.code)
 	})
 }
 
@@ -192,7 +255,7 @@ func reportRun(spec runSpec, result runResult, suggestTrace bool) {
 	}
 	result.report(os.Stderr)
 	if suggestTrace {
-		printHint(os.Stderr, "if the sandbox was in the way, --trace lists what it refused")
+		printHint(os.Stderr, "if that program works outside the task, --trace lists what the sandbox refused")
 	}
 	if err := reportChanges(os.Stderr, spec.task); err != nil {
 		printError(os.Stderr, fmt.Errorf("cannot list the changes: %w", err))
@@ -200,19 +263,21 @@ func reportRun(spec runSpec, result runResult, suggestTrace bool) {
 }
 
 // showTaskInPrompt sets the prompt after the shell's start-up files, which would overwrite a variable.
-func showTaskInPrompt(spec *runSpec) {
-	tag, extra := "(kule "+spec.task.id+") ", &spec.extra
+func showTaskInPrompt(spec *runSpec, joins bool) {
+	tag, extra := "(kule "+spec.task.label()+") ", &spec.extra
 	extra.env = append(extra.env, "PS1="+tag+"$ ")
-	switch filepath.Base(spec.argv[0]) {
-	case "bash":
+	switch shell := filepath.Base(spec.argv[0]); {
+	case shell == "bash" && joins: // no file can be added to a run that is under way
+		extra.env = append(extra.env, "PROMPT_COMMAND=PS1='"+tag+"'${PS1#'"+tag+"'}")
+	case shell == "bash":
 		script := `PS1='\w\$ '; [ ! -r ~/.bashrc ] || . ~/.bashrc; PS1='` + tag + `'$PS1` + "\n"
 		extra.files = append(extra.files, planFile{Name: "bashrc", Data: []byte(script)})
 		spec.argv = append(spec.argv, "--rcfile", spec.layout.files+"/bashrc")
-	case "zsh":
+	case shell == "zsh" && !joins:
 		script := `unset ZDOTDIR; PS1='%~%# '; [ ! -r ~/.zshrc ] || . ~/.zshrc; PS1='` + tag + `'$PS1` + "\n"
 		extra.files = append(extra.files, planFile{Name: ".zshrc", Data: []byte(script)})
 		extra.env = append(extra.env, "ZDOTDIR="+spec.layout.files)
-	case "fish":
+	case shell == "fish":
 		spec.argv = append(spec.argv, "-C", "function fish_prompt; echo -n '"+tag+"'(prompt_pwd)'> '; end")
 	}
 }

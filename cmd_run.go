@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/signal"
 	"slices"
@@ -20,12 +21,12 @@ const exitAgentFailed = 1
 
 var agentCommands = []command{{
 	name:    "run",
-	usage:   []string{"[TASK] [OPTIONS] [--agent NAME] [--model M] [--continue] [PROMPT] [-- AGENT-ARG...]"},
+	usage:   []string{"[TASK] [OPTIONS] [--agent NAME] [--model M] [--continue] [PROMPT] [-] [-- AGENT-ARG...]"},
 	summary: "let a coding agent work in a task's copy",
 	details: `With a prompt, the agent takes one turn and kule reports on it. With none, the
-agent's own interface opens. The prompt may also be piped in. The exit code is
-0 if the agent finished its turn and 1 if it failed; 124 timed out, 125 kule
-failed, 127 the agent is not installed.`,
+agent's own interface opens. Stdin is the prompt, or with - is added to it. The
+exit code is 0 if the agent finished its turn and 1 if it failed; 124 timed out,
+125 kule failed, 127 the agent is not installed, 137 it went over a limit.`,
 	example: `kule run "fix the failing test"`,
 	runs:    true,
 	dashes:  true,
@@ -36,7 +37,7 @@ failed, 127 the agent is not installed.`,
 		f.StringVar(&req.model, "model", "", "have the agent use the model `M`")
 		f.BoolVar(&req.resume, "continue", false, "continue the task's last conversation")
 		flags := declareRunFlags(f, false)
-		return inHome(0, anyNumber, func(h *home, a arguments) error { return runAgentCommand(h, flags, a, name, req) })
+		return flags.action(anyNumber, func(h *home, a arguments) error { return runAgentCommand(h, flags, a, name, req) })
 	},
 }, {
 	name:    "agents",
@@ -90,26 +91,20 @@ func printAgents(h *home, asJSON bool) error {
 // taskAndPrompt tells the arguments apart, and reads a prompt that is piped in.
 func taskAndPrompt(h *home, a arguments, explain bool) (ref, prompt string, err error) {
 	words := a.words
-	if len(words) > 2 {
-		return "", "", usageError("a prompt of several words goes in quotation marks")
+	addStdin := len(words) > 0 && words[len(words)-1] == "-"
+	if addStdin {
+		words = words[:len(words)-1]
 	}
-	tasks, err := listTasks(h)
-	if err != nil {
+	if ref, words, err = cutTask(h, words); err != nil {
 		return "", "", err
 	}
-	named := func(t *task) bool { return t.name != "" && strings.EqualFold(t.name, a.word(0)) }
-	if len(words) == 2 || looksLikeTaskID(a.word(0)) || slices.ContainsFunc(tasks, named) {
-		ref, words = words[0], words[1:]
-		if _, err := findTask(h, ref); err != nil && len(words) == 1 {
-			return "", "", withHint(err, "a prompt of several words goes in quotation marks; kule list shows the tasks")
-		} else if err != nil {
-			return "", "", withHint(err, "kule list shows the tasks; if that is the prompt, pipe it in: echo "+shellQuote(ref)+" | kule run")
-		}
-	}
+	prompt = strings.Join(words, "")
 	switch {
-	case len(words) == 1 && words[0] != "-":
-		prompt = words[0]
-	case len(words) == 0 && (isTerminal(os.Stdin) || len(a.rest) > 0 || explain):
+	case !addStdin && len(words) == 1:
+		if info, err := os.Stdin.Stat(); err == nil && (info.Mode()&fs.ModeNamedPipe != 0 || info.Mode().IsRegular() && info.Size() > 0) {
+			printNote(os.Stderr, "stdin is not read; to add it to the prompt, put - after the prompt")
+		}
+	case !addStdin && (isTerminal(os.Stdin) || len(a.rest) > 0 || explain):
 		return ref, "", nil
 	default:
 		data, err := io.ReadAll(io.LimitReader(os.Stdin, maxPrompt+1))
@@ -118,15 +113,47 @@ func taskAndPrompt(h *home, a arguments, explain bool) (ref, prompt string, err 
 			return "", "", fmt.Errorf("cannot read the prompt: %w", err)
 		case len(data) > maxPrompt:
 			return "", "", fmt.Errorf("the prompt is larger than %s", humanSize(maxPrompt))
-		case len(data) == 0 && len(words) == 0:
+		case len(data) == 0 && !addStdin:
 			return "", "", usageError("there is no prompt, and no terminal for the agent's own interface")
+		case len(data) > 0 && prompt != "":
+			prompt += "\n\n"
 		}
-		prompt = string(data)
+		prompt += string(data)
 	}
 	if strings.TrimSpace(prompt) == "" {
 		return "", "", usageError("the prompt is empty")
 	}
 	return ref, prompt, nil
+}
+
+// cutTask takes TASK off the words, and leaves at most the prompt. A lone word is TASK if it is, or is close to, the name of one.
+func cutTask(h *home, words []string) (ref string, rest []string, err error) {
+	const quoteIt = "a prompt of several words goes in quotation marks"
+	if len(words) == 0 {
+		return "", nil, nil
+	} else if len(words) > 2 {
+		return "", nil, usageError(quoteIt)
+	}
+	tasks, err := listTasks(h)
+	if err != nil {
+		return "", nil, err
+	}
+	var names []string
+	for _, t := range tasks {
+		names = append(names, t.name)
+	}
+	ref = words[0]
+	named := slices.ContainsFunc(names, func(name string) bool { return name != "" && strings.EqualFold(name, ref) })
+	mistyped := !strings.Contains(ref, " ") && closestWord(ref, names) != ""
+	if len(words) == 1 && !named && !mistyped && !looksLikeTaskID(ref) {
+		return "", words, nil
+	}
+	if _, err = findTask(h, ref); err != nil && len(words) == 2 {
+		err = withHint(err, hintOf(err)+"\n"+quoteIt)
+	} else if err != nil {
+		err = withHint(err, hintOf(err)+"\nif that is the prompt, pipe it in: echo "+shellQuote(ref)+" | kule run")
+	}
+	return ref, words[1:], err
 }
 
 // chooseAgent takes the named one. To continue, it takes the one that last ran in t.
@@ -197,10 +224,10 @@ func runAgentCommand(h *home, flags *runFlags, a arguments, name string, req age
 	if err := r.addTo(&spec); err != nil {
 		return err
 	}
-	return runAndReport(r, spec)
+	return runAndReport(r, spec, &flags.outcome)
 }
 
-func runAndReport(r *agentRun, spec runSpec) (err error) {
+func runAndReport(r *agentRun, spec runSpec, out *runOutcome) (err error) {
 	name, started := r.agent.name, time.Now()
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM)
 	defer stop()
@@ -225,12 +252,17 @@ func runAndReport(r *agentRun, spec runSpec) (err error) {
 
 	r.recordConversation(t)
 	code := exitAgentFailed
-	switch failure := t.outcome(name, result.code); {
-	case result.code == exitTimedOut && spec.options.timeout > 0 && took >= spec.options.timeout:
-		code = exitTimedOut
-		log.add(activityError, name+" ran out of time")
+	failure := t.outcome(name, result.code)
+	switch {
+	case result.timedOut:
+		code, failure = exitTimedOut, errors.New(name+" ran out of time")
+		log.add(activityError, failure.Error())
+	case result.limit != "":
+		code, failure = exitKilled, errors.New(name+" went over the limit on "+result.limit)
+		log.add(activityError, failure.Error())
 	case interrupted:
-		printAgentFailure(log, errors.New(name+" was stopped"))
+		failure = errors.New(name + " was stopped")
+		printAgentFailure(log, failure)
 	case failure != nil:
 		printAgentFailure(log, failure)
 		if r.access.login.expired() {
@@ -239,16 +271,17 @@ func runAndReport(r *agentRun, spec runSpec) (err error) {
 	default:
 		code = 0
 	}
+	out.result, out.agent = result, &agentReport{Name: name, Text: t.lastText, TokensIn: t.usage.In, TokensOut: t.usage.Out, Cost: t.usage.Dollars}
+	if failure != nil {
+		out.agent.Error = failure.Error()
+	}
 	summary := t.summary(name, took)
 	log.add(activityNote, summary)
 	reportRun(spec, result, false)
 	if !spec.options.quiet {
 		fmt.Fprintln(os.Stderr, summary)
 	}
-	if code != 0 {
-		return exitCode(code)
-	}
-	return nil
+	return exitWith(code)
 }
 
 // printAgentFailure indents the agent's further lines, so that none can pass for one of kule's.

@@ -17,6 +17,7 @@ const (
 	exitKuleFailed    = 125
 	exitNotExecutable = 126
 	exitNotFound      = 127
+	exitKilled        = 137
 )
 
 // An annotatedError says what to do about an error. Annotating it again keeps what is not replaced.

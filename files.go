@@ -149,25 +149,6 @@ func ignoringEINTR(call func() (int, error)) (int, error) {
 	}
 }
 
-// flock gives EWOULDBLOCK for a held lock, with LOCK_NB.
-func flock(fd, how int) error {
-	_, err := ignoringEINTR(func() (int, error) { return 0, unix.Flock(fd, how) })
-	return err
-}
-
-// lockFile takes flock(how) on path, making the file if needed. The lock ends with unlock or with the process.
-func lockFile(path string, how int) (unlock func(), err error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := flock(int(f.Fd()), how); err != nil {
-		f.Close()
-		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
-	}
-	return func() { f.Close() }, nil
-}
-
 // whenChanged keeps what load gives until the file at path is written, made or removed. An error is never kept.
 func whenChanged[T any](path string, load func() (T, error)) func() (T, error) {
 	type version struct {

@@ -71,7 +71,7 @@ func (f *flagSet) parse(args []string, dashes bool) (arguments, error) {
 		case name == "help" || name == "h":
 			return a, flag.ErrHelp
 		case fl == nil:
-			return a, usageError(fmt.Sprintf("unknown flag %s", arg))
+			return a, f.unknown(arg, name)
 		case hasValue:
 		case isSwitch(fl):
 			value = "true"
@@ -88,6 +88,16 @@ func (f *flagSet) parse(args []string, dashes bool) (arguments, error) {
 		a.words, a.rest = append(a.words, a.rest...), nil
 	}
 	return a, nil
+}
+
+func (f *flagSet) unknown(arg, name string) error {
+	var names []string
+	f.VisitAll(func(fl *flag.Flag) { names = append(names, fl.Name) })
+	err := usageError("unknown flag " + arg)
+	if meant := closestWord(name, names); meant != "" {
+		return withHint(err, "did you mean --"+meant+"?")
+	}
+	return err
 }
 
 func isSwitch(fl *flag.Flag) bool {

@@ -49,7 +49,7 @@ var dangerousNames = []struct{ why, names, files string }{
 	{"a plan's grants", "plan.Grants", "plan*.go sandbox_wire.go ns_mount_linux.go landlock_linux.go"},
 	{"a secret's value", "secretValue.reveal", "secrets.go proxy_secrets.go"},
 	{"making a connection", "net.Dial net.DialTimeout net.Dialer golang.org/x/sys/unix.Connect",
-		"proxy_dial.go proxy_http.go tasknet*.go dbus.go isolation_selftest.go"},
+		"proxy_dial.go proxy_http.go tasknet*.go dbus.go isolation_selftest.go run_join.go"},
 	{"starting a program", "os/exec.Command os/exec.CommandContext syscall.ForkExec",
 		"program.go sandbox.go supervisor.go seatbelt*.go isolation_selftest.go home.go app_runs.go desktop.go secrets_key.go tree_darwin.go"},
 	{"starting a program of the user's", "hostCommand", "hostgit.go registry_tools.go desktop.go cmd_review.go"},

@@ -119,6 +119,9 @@ func inHome(least, most int, do func(*home, arguments) error) action {
 
 // useHome opens kule's home, and first settles whatever a crash left half done.
 func useHome() (*home, error) {
+	if id := os.Getenv("KULE_TASK"); id != "" && os.Getenv("KULE_HOME") == "" {
+		return nil, withHint(fmt.Errorf("this is inside task %s, where kule cannot reach your tasks, rules or secrets", id), "run the command in a terminal outside the task")
+	}
 	h, err := openHome()
 	if err == nil {
 		recoverInterrupted(h, os.Stderr)

@@ -35,7 +35,7 @@ func supervisorProcess(i isolation, network networkMode) (self string, attr *sys
 			attr.Cloneflags |= unix.CLONE_NEWNET
 		}
 		// Without this, exec would drop the capabilities that the new namespace gives.
-		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_NET_BIND_SERVICE}
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP, unix.CAP_NET_BIND_SERVICE}
 		if os.Geteuid() == 0 { // to make mount points in its own directories, whatever their mode
 			attr.AmbientCaps = append(attr.AmbientCaps, unix.CAP_DAC_OVERRIDE)
 		}
@@ -132,7 +132,7 @@ func openProxySockets() ([]int, error) {
 	if err := unix.IoctlIfreq(dns, unix.SIOCSIFFLAGS, lo); err != nil {
 		return nil, err
 	}
-	return []int{listener, dns}, errors.Join(
+	return append([]int{listener, dns}, openResetSockets()...), errors.Join(
 		addLoopbackAddress(dns, "lo:names", fakeAddresses()),
 		unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: taskProxyPort}),
 		unix.Listen(listener, unix.SOMAXCONN),
@@ -248,7 +248,8 @@ func emptyBoundingSet() error {
 func (w *walls) started(command int) {
 	var limit unix.Rlimit
 	if w.isolation.mounts() && unix.Getrlimit(unix.RLIMIT_NPROC, &limit) == nil {
-		unix.Prlimit(command, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: limit.Cur, Max: limit.Cur}, nil)
+		most := min(limit.Cur, maxProcesses)
+		unix.Prlimit(command, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: most, Max: most}, nil)
 		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: limit.Max, Max: limit.Max})
 	}
 }

@@ -196,6 +196,7 @@ func (p *plan) seccompRules() (rules []seccompRule) {
 		}
 	}
 	if p.Trace {
+		add(seccompNotify, sysConnect)
 		for _, c := range pathCalls {
 			if c.name == "newfstatat" { // how the C library spells fstat
 				add(seccompAllow, c.sysCall, argHas(3, emptyPath))

@@ -85,7 +85,7 @@ func TestEveryFieldOfThePlanReachesTheSupervisor(t *testing.T) {
 		for i := range p.Files {
 			p.Files[i].Data = nil
 		}
-		sent := launch{&p, foreground}
+		sent := launch{&p, foreground, !foreground}
 		return reflect.DeepEqual(decodeLaunch(sent.encode()), sent)
 	}
 	must(t, quick.Check(arrives, &quick.Config{MaxCount: 20}))

@@ -29,6 +29,7 @@ type runOptions struct {
 	allow                             []target
 	reveal, allowWrite, hide, passEnv []string
 	inherit                           []string
+	env                               []string // NAME=VALUE
 	gpu, publish, trace, quiet        bool
 	ask                               bool
 	wait, timeout                     time.Duration
@@ -46,6 +47,9 @@ type runSpec struct {
 
 	layout layout // from chooseLayout, where the extras depend on it
 	extra  runExtras
+
+	unwritable []string // host paths that kule will write to afterwards, so the plan must not let the task
+	onStart    func()   // if not nil, called once signals go to the run
 
 	// interruptStops makes SIGINT, SIGTERM and SIGHUP end the whole run instead of being passed on.
 	interruptStops bool
@@ -71,18 +75,25 @@ type run struct {
 	box      *sandbox
 	servers  serverList
 	refusals refusals
+	timedOut bool
+	limit    string
 	cleanups []func()
 }
 
 // A runResult is how a run ended.
 type runResult struct {
 	code     int // the command's own, 128+signal, or exitTimedOut
+	timedOut bool
+	limit    string // "memory" or "disk", if a limit ended it
 	refusals refusals
 	proxy    *proxy // closed; nil if the run had none
 	tty      *terminalRelay
 }
 
-var errTimedOut = errors.New("timed out")
+var (
+	errTimedOut     = errors.New("timed out")
+	errTaskCanWrite = errors.New("this run can write there")
+)
 
 // runTask runs spec to its end. An error means that kule failed, or that the command could not start.
 func runTask(ctx context.Context, spec runSpec) (runResult, error) {
@@ -92,16 +103,16 @@ func runTask(ctx context.Context, spec runSpec) (runResult, error) {
 	if err != nil {
 		return runResult{}, err
 	}
-	return runResult{code, r.refusals, r.network.proxy, r.box.tty}, nil
+	return runResult{code, r.timedOut, r.limit, r.refusals, r.network.proxy, r.box.tty}, nil
 }
 
 func (r *run) runStages(ctx context.Context) (code int, err error) {
-	for _, stage := range []func() error{r.prepare, r.makePlan, r.register} {
+	for _, stage := range []func() error{r.prepare, r.makePlan, r.checkUnwritable, r.register} {
 		if err := stage(); err != nil {
 			return 0, err
 		}
 	}
-	r.box.enforce(r.plan)
+	r.box.enforce(r.plan, r.joinable())
 	signals := make(chan os.Signal, 16)
 	if !r.helper {
 		var release func()
@@ -176,6 +187,15 @@ func (r *run) prepare() (err error) {
 
 func (r *run) awaitSandbox() error { return explainSandboxError(r.plan.Isolation, r.box.ready()) }
 
+func (r *run) checkUnwritable() error {
+	for _, path := range r.unwritable {
+		if !within(path, r.task.folder) && r.plan.reach(path, true, r.survey.hostPaths).allowed {
+			return withHint(fmt.Errorf("kule will not write to %s: %w", path, errTaskCanWrite), "choose a place that the task cannot change, such as the folder")
+		}
+	}
+	return nil
+}
+
 func (r *run) register() error {
 	if r.helper {
 		return nil
@@ -185,7 +205,10 @@ func (r *run) register() error {
 		return err
 	}
 	r.onClose(release)
-	record, err := newRunRecord(r.task, cmp.Or(r.label, shellJoin(r.argv)), r.plan.hiddenInCopy())
+	if !r.options.quiet {
+		noteOtherRun(r.notes, r.task)
+	}
+	record, err := newRunRecord(r.task, runInfo{Label: cmp.Or(r.label, shellJoin(r.argv)), Hidden: r.plan.hiddenInCopy(), Joinable: r.joinable()})
 	if err != nil {
 		return err
 	}
@@ -204,17 +227,33 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (int, error
 	if !r.helper {
 		r.keepPolling(stop)
 	}
-	if r.options.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, r.options.timeout, errTimedOut)
-		defer cancel()
-	}
-	code, err := r.box.run(ctx, signals, r.watch)
-	if context.Cause(ctx) == errTimedOut {
-		code = exitTimedOut
-		printError(r.notes, fmt.Errorf("the run was ended after %v (--timeout)", r.options.timeout))
+	code, timedOut, err := r.await(ctx, r.box, signals, r.watch)
+	r.timedOut = timedOut
+	if !r.helper {
+		r.servers.noteKilled(r.box.portsLeftOpen)
 	}
 	return code, err
+}
+
+// await starts the command in box and waits for it, within what is left of the timeout.
+func (spec runSpec) await(ctx context.Context, box *sandbox, signals <-chan os.Signal, watch func(fd int)) (code int, timedOut bool, err error) {
+	if timeout := spec.options.timeout; timeout > 0 {
+		if !spec.helper {
+			timeout -= timeSpentOnLocks()
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimedOut)
+		defer cancel()
+	}
+	if spec.onStart != nil {
+		spec.onStart()
+	}
+	code, err = box.run(ctx, signals, watch)
+	if timedOut = context.Cause(ctx) == errTimedOut; timedOut {
+		code = exitTimedOut
+		printError(spec.notes, fmt.Errorf("the run was ended after %v (--timeout)", spec.options.timeout))
+	}
+	return code, timedOut, err
 }
 
 // catchSignals sends signals to passOn. With interruptStops, those that ask to stop end the context instead.
@@ -232,28 +271,42 @@ func catchSignals(ctx context.Context, passOn chan<- os.Signal, interruptStops b
 	}
 }
 
-// keepPolling looks for new servers, new rules and a request to stop, until the run closes.
+const pollInterval = 100 * time.Millisecond
+
+// keepPolling looks for new servers, new rules and a request to stop. A run that lasts also starts to accept joins.
 func (r *run) keepPolling(stop func()) {
+	r.repeat(pollInterval, func(<-chan struct{}) time.Duration {
+		if r.servers.record.stopRequested() {
+			stop()
+		}
+		r.poll()
+		return pollInterval
+	})
+	if r.joinable() {
+		r.repeat(pollInterval, func(done <-chan struct{}) time.Duration {
+			r.acceptJoins(done)
+			return time.Minute
+		})
+	}
+}
+
+// repeat calls step after wait, and again after each time that step gives, until the run closes. That closes done.
+func (r *run) repeat(wait time.Duration, step func(done <-chan struct{}) time.Duration) {
 	done := make(chan struct{})
-	var polling sync.WaitGroup
-	polling.Go(func() {
-		tick := time.NewTicker(100 * time.Millisecond)
-		defer tick.Stop()
+	var running sync.WaitGroup
+	running.Go(func() {
 		for {
 			select {
 			case <-done:
 				return
-			case <-tick.C:
+			case <-time.After(wait):
+				wait = step(done)
 			}
-			if r.servers.record.stopRequested() {
-				stop()
-			}
-			r.poll()
 		}
 	})
 	r.onClose(func() {
 		close(done)
-		polling.Wait()
+		running.Wait()
 	})
 }
 
@@ -265,13 +318,10 @@ func (r *run) keepRefusals(found refusals) {
 	}
 }
 
-// exit returns the command's exit code as an error, or kills kule with SIGINT if Ctrl-C ended the command.
-func (res runResult) exit() error {
-	if res.code == 128+int(unix.SIGINT) {
-		res.tty.passOnInterrupt()
-	}
-	if res.code != 0 {
-		return exitCode(res.code)
+// exitWith gives an exit code as a command's result.
+func exitWith(code int) error {
+	if code != 0 {
+		return exitCode(code)
 	}
 	return nil
 }

@@ -81,7 +81,7 @@ func (r *run) connect() (err error) {
 	if p == nil {
 		return nil
 	}
-	out := proxyAccess{policy: r.network.policy, serve: p.serveCaptured, isRefused: p.isRefusedLocally}
+	out := proxyAccess{policy: r.network.policy, serve: p.serveCaptured, isRefused: p.isRefusedLocally, logRefused: p.logRefusedDirect}
 	if r.plan.Brokered {
 		if r.broker, err = newBroker(out, r.servers, r.plan.ProxyPort); err == nil {
 			r.onClose(r.broker.close)
@@ -92,7 +92,7 @@ func (r *run) connect() (err error) {
 			return err
 		}
 		go p.serve(listener)
-		if r.namespace, err = newTaskNetwork(out, r.servers, r.box.socket, r.box.handed.dns); err == nil {
+		if r.namespace, err = newTaskNetwork(out, r.servers, r.box.socket, r.box.handed); err == nil {
 			r.onClose(r.namespace.close)
 			r.namespace.refresh()
 		}
@@ -113,11 +113,13 @@ func (r *run) poll() {
 // watch answers the calls that the seccomp program reports.
 func (r *run) watch(fd int) {
 	serveNotices(fd, func(n notice) {
-		if n.isSocketCall() {
-			go r.broker.answer(n)
-			return
+		if r.plan.Trace {
+			r.tracer.observe(n)
 		}
-		r.tracer.observe(n)
-		n.proceed()
+		if r.plan.Brokered && n.isSocketCall() {
+			go r.broker.answer(n)
+		} else {
+			n.proceed()
+		}
 	})
 }

@@ -67,6 +67,7 @@ func (r *run) makePlan() error {
 		return err
 	}
 	p.setenv(s.passed...)
+	p.setenv(r.options.env...)
 	p.setenv(r.network.placeholders...)
 	if err := r.planPlatform(); err != nil {
 		return err

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -29,6 +30,16 @@ type sandbox struct {
 	events  chan message // closed when the supervisor is gone
 	sockets chan message // answers to msgSocket
 	asking  sync.Mutex   // one msgSocket at a time
+
+	supervisor    int      // its process id; 0 in a joined run, where it is another kule's child
+	portsLeftOpen []uint16 // set by run: where processes listened that the run's end has killed
+}
+
+func newSandbox(conn *messageConn, stdio [3]*os.File, supervisor int) *sandbox {
+	s := &sandbox{stdio: stdio, conn: conn, supervisor: supervisor, handed: handedOut{proxy: -1, dns: -1},
+		events: make(chan message, 8), sockets: make(chan message, 1)}
+	go s.receiveMessages()
+	return s
 }
 
 // startSandbox starts the supervisor, which sets up its namespaces while kule makes the plan.
@@ -52,9 +63,7 @@ func startSandbox(i isolation, network networkMode, stdio [3]*os.File) (*sandbox
 		unix.Close(ours.fd)
 		return nil, stepError("start the sandbox", err)
 	}
-	s := &sandbox{stdio: stdio, conn: ours, handed: handedOut{proxy: -1, dns: -1}, events: make(chan message, 8), sockets: make(chan message, 1)}
-	go s.receiveMessages(pid)
-	return s, nil
+	return newSandbox(ours, stdio, pid), nil
 }
 
 // closeInheritedOnExec keeps the descriptors that kule inherited from reaching the programs that it starts.
@@ -74,7 +83,7 @@ func closeInheritedOnExec() error {
 }
 
 // receiveMessages runs until the supervisor exits, and then reaps it.
-func (s *sandbox) receiveMessages(pid int) {
+func (s *sandbox) receiveMessages() {
 	for m, err := s.conn.receive(); err == nil; m, err = s.conn.receive() {
 		if m.kind == msgSocket {
 			s.sockets <- m
@@ -88,7 +97,9 @@ func (s *sandbox) receiveMessages(pid int) {
 	unix.Close(s.conn.fd)
 	s.conn.fd = -1
 	s.conn.sending.Unlock()
-	ignoringEINTR(func() (int, error) { return unix.Wait4(pid, nil, 0, nil) })
+	if s.supervisor != 0 {
+		ignoringEINTR(func() (int, error) { return unix.Wait4(s.supervisor, nil, 0, nil) })
+	}
 }
 
 // close ends the run, if it has not ended.
@@ -100,11 +111,13 @@ func (s *sandbox) close() {
 	s.handed.files = treeDir{}
 }
 
+var errSupervisorGone = errors.New("the sandbox's supervisor ended unexpectedly")
+
 // errorIn returns an error if the supervisor has died, or if m says that it failed.
 func errorIn(m message, alive bool) error {
 	switch {
 	case !alive:
-		return errors.New("the sandbox's supervisor ended unexpectedly")
+		return errSupervisorGone
 	case m.kind == msgFailed:
 		cause, hint, _ := strings.Cut(string(m.data), "\x00")
 		return withExitCode(withHint(errors.New(cause), hint), m.value)
@@ -116,13 +129,14 @@ func errorIn(m message, alive bool) error {
 type handedOut struct {
 	files      treeDir // the plan's FilesDir; it is closed with the sandbox
 	proxy, dns int     // sockets on the task's loopback
+	resets     []int   // raw sockets that show which connections it refuses
 }
 
 // ready waits until the namespaces are known to work.
 func (s *sandbox) ready() error {
 	m, alive := <-s.events
 	fds := append(m.fds, -1, -1, -1)
-	s.handed = handedOut{treeOf(fds[0]), fds[1], fds[2]}
+	s.handed = handedOut{treeOf(fds[0]), fds[1], fds[2], m.fds[min(3, len(m.fds)):]}
 	return errorIn(m, alive)
 }
 
@@ -150,9 +164,17 @@ func catchableSignals() []os.Signal {
 }
 
 // enforce sends the plan to the supervisor, which builds the sandbox from it. If that fails, run returns the error.
-func (s *sandbox) enforce(p *plan) {
+func (s *sandbox) enforce(p *plan, joinable bool) {
 	s.tty = newTerminalRelay(s.stdio)
-	s.conn.send(message{kind: msgPlan, data: launch{p, s.tty.needsKeys}.encode()})
+	s.conn.send(message{kind: msgPlan, data: launch{p, s.tty.needsKeys, joinable}.encode()})
+}
+
+// join sends another run's supervisor a command, its directory in the copy, and variables to add.
+func (s *sandbox) join(command *plan) {
+	s.tty = newTerminalRelay(s.stdio)
+	s.tty.outlived = true
+	stdio := []int{int(s.stdio[0].Fd()), int(s.stdio[1].Fd()), int(s.stdio[2].Fd())}
+	s.conn.send(message{kind: msgPlan, data: launch{Plan: command, Foreground: s.tty.needsKeys}.encode(), fds: stdio})
 }
 
 // run starts the command and gives its exit code. signals are passed on to it.
@@ -172,6 +194,8 @@ func (s *sandbox) run(ctx context.Context, signals <-chan os.Signal, watch func(
 			case err != nil:
 				return 0, err
 			case m.kind == msgExited:
+				s.portsLeftOpen = make([]uint16, len(m.data)/2)
+				binary.Decode(m.data, binary.NativeEndian, s.portsLeftOpen)
 				return m.value, nil
 			case m.kind == msgWatch:
 				go watch(m.fds[0])

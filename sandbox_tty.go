@@ -20,14 +20,16 @@ type terminalRelay struct {
 	master         int
 	needsKeys      bool             // the command gets the keyboard
 	retry          <-chan time.Time // fires while kule is in the background and cannot read keys
+	outlived       bool             // processes may keep the pty open after the command has ended
 	sentStop       bool             // the next SIGTSTP is kule's own
 	typedInterrupt bool             // Ctrl-C was relayed; read only after close
 	gotInterrupt   bool             // kule itself had SIGINT
 
-	saved     *unix.Termios // set while the user's terminal is raw
-	keepLines bool          // other programs print to the terminal too, so newlines are still translated
-	stopKeys  func()
-	drained   chan struct{}
+	saved      *unix.Termios // set while the user's terminal is raw
+	keepLines  bool          // other programs print to the terminal too, so newlines are still translated
+	stopKeys   func()
+	stopOutput func() error
+	drained    chan struct{}
 }
 
 func newTerminalRelay(stdio [3]*os.File) *terminalRelay {
@@ -53,9 +55,12 @@ func (t *terminalRelay) attach(master int) {
 	t.master, t.drained = master, make(chan struct{})
 	unix.SetNonblock(master, true)
 	t.startKeys()
+	wakeRead, wakeWrite, _ := os.Pipe()
+	t.stopOutput = wakeWrite.Close
 	go func() {
 		defer close(t.drained)
-		relayBytes(t.out, master, -1, func([]byte) {})
+		defer wakeRead.Close()
+		relayBytes(t.out, master, int(wakeRead.Fd()), func([]byte) {})
 	}()
 }
 
@@ -139,9 +144,28 @@ func (t *terminalRelay) resize() {
 // close shows the last of the output and restores the terminal.
 func (t *terminalRelay) close() {
 	if t.attached() {
+		if t.outlived {
+			t.awaitQuiet()
+			t.stopOutput()
+		}
 		<-t.drained
+		t.stopOutput()
 		t.restore()
 		unix.Close(t.master)
+	}
+}
+
+// awaitQuiet waits until the output so far has been read, or for a second if more keeps coming.
+func (t *terminalRelay) awaitQuiet() {
+	for range 100 {
+		select {
+		case <-t.drained:
+			return
+		case <-time.After(10 * time.Millisecond):
+			if !hasInput(t.master) {
+				return
+			}
+		}
 	}
 }
 

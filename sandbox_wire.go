@@ -23,6 +23,7 @@ const (
 	msgSignalAll                          // value: a signal for everything in the run
 	msgResume                             // value: 1 to give the command the terminal first
 	msgSocket                             // value: a socketKind to make in the task's network; the answer is a msgSocket too
+	msgJoin                               // fds: a connection to another kule, which sends a msgPlan with its command, and the command's three descriptors
 
 	// From the supervisor.
 	msgReady    // the namespaces work; fds: as in handedOut
@@ -30,7 +31,7 @@ const (
 	msgWatch    // fds: seccomp's listener
 	msgStopped  // value: the signal that stopped the command
 	msgFailed   // value: the exit code; data: the cause, then NUL and a hint
-	msgExited   // value: the exit code; nothing of the run is left
+	msgExited   // value: the exit code; data: the ports that were left open; nothing of the run is left
 )
 
 type message struct {
@@ -96,11 +97,11 @@ func (c *messageConn) receive() (m message, err error) {
 
 // readFull fills buf, and returns the descriptors that came with the bytes.
 func (c *messageConn) readFull(buf []byte) (fds []int, err error) {
-	control := make([]byte, unix.CmsgSpace(4*4))
+	control := make([]byte, unix.CmsgSpace(8*4))
 	for len(buf) > 0 {
 		var controlLen int
 		n, err := ignoringEINTR(func() (n int, err error) {
-			n, controlLen, _, _, err = unix.Recvmsg(c.fd, buf, control, 0)
+			n, controlLen, _, _, err = unix.Recvmsg(c.fd, buf, control, receiveFlags)
 			return n, err
 		})
 		switch {
@@ -134,7 +135,7 @@ type codec struct {
 
 func (l *launch) code(c *codec) {
 	p := l.Plan
-	c.bools(&l.Foreground, &p.Brokered, &p.GPU, &p.Trace, &p.Listens)
+	c.bools(&l.Foreground, &l.Joinable, &p.Brokered, &p.GPU, &p.Trace, &p.Listens)
 	c.strings((*string)(&p.Isolation), (*string)(&p.Network), &p.Tag, &p.Copy, &p.Home, &p.Tmp, &p.FilesDir, &p.Dir)
 	codeNumber(c, &p.ABI)
 	codeNumber(c, &p.ProxyPort)

@@ -4,11 +4,13 @@
 package main
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -31,29 +33,36 @@ func init() {
 type launch struct {
 	Plan       *plan
 	Foreground bool
+	Joinable   bool // further commands may follow
 }
 
 type supervisor struct {
 	conn     *messageConn
 	walls    *walls
+	plan     *plan
+	joined   joinedCommands
 	terminal int // one of the standard descriptors that is the run's pty, or -1
 	command  int
 }
 
 func supervise(i isolation, network networkMode) int {
 	s := &supervisor{conn: &messageConn{fd: 3}, terminal: -1}
+	s.joined.confined, s.joined.conns = make(chan func()), map[int]*messageConn{}
 	unix.CloseOnExec(s.conn.fd)
+	offerToOOMKiller()
 	if err := s.start(i, network); err != nil {
 		s.conn.send(errorMessage(err))
 		return exitKuleFailed
 	}
 	code := s.reap()
+	ports, _ := binary.Append(nil, binary.NativeEndian, s.walls.portsLeftOpen())
+	s.joined.mu.Lock() // for good, so that no further command starts
 	s.walls.endAll(s.command)
 	// Close these now, so that a reader of the output gets EOF without waiting for the kernel to free the namespaces.
 	for fd := range 3 {
 		unix.Close(fd)
 	}
-	s.conn.send(message{kind: msgExited, value: code})
+	s.conn.send(message{kind: msgExited, value: code, data: ports})
 	return 0
 }
 
@@ -63,7 +72,7 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 	if s.walls, fds, err = prepareWalls(i, network); err != nil {
 		return err
 	}
-	if err := s.sendAndClose(message{kind: msgReady, fds: fds}); err != nil {
+	if err := s.conn.sendAndClose(message{kind: msgReady, fds: fds}); err != nil {
 		return err
 	}
 	m, err := s.await(msgPlan)
@@ -71,13 +80,20 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 		return err
 	}
 	l := decodeLaunch(m.data)
+	s.plan = l.Plan
 	// Survive signals: without namespaces only the supervisor can end the run's processes,
 	// and without Landlock's signal scope the task can signal it.
 	if !i.mounts() || l.Plan.ABI < abiScopes {
 		signal.Notify(make(chan os.Signal, 1), catchableSignals()...)
 	}
 	built, started := make(chan struct{}), make(chan error, 1)
-	go func() { started <- s.confineAndSpawn(l, built) }()
+	go func() {
+		runtime.LockOSThread() // never unlocked, so the thread ends with its goroutine
+		err := s.confineAndSpawn(l, built)
+		for started <- err; err == nil && l.Joinable; {
+			(<-s.joined.confined)()
+		}
+	}()
 	if err := s.walls.mountGrants(l.Plan); err != nil {
 		return err
 	}
@@ -87,7 +103,10 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 	if err := s.walls.build(l.Plan); err != nil {
 		return err
 	}
-	if err := s.replaceTerminal(l.Foreground); err != nil {
+	if s.terminal, err = replaceTerminal(s.conn, [3]int{0, 1, 2}, l.Foreground); err == nil && s.terminal >= 0 {
+		err = unix.IoctlSetInt(s.terminal, unix.TIOCSCTTY, 0)
+	}
+	if err != nil {
 		return stepError("give the command a terminal", err)
 	}
 	close(built)
@@ -99,13 +118,12 @@ func (s *supervisor) start(i isolation, network networkMode) (err error) {
 	return nil
 }
 
-// confineAndSpawn restricts one thread and starts the command from it, which inherits the restrictions.
+// confineAndSpawn restricts its thread and starts the command from it, which inherits the restrictions.
 // To save time, it begins while the mounts are still being made, and waits for built before it applies the rest.
 func (s *supervisor) confineAndSpawn(l launch, built <-chan struct{}) error {
-	runtime.LockOSThread() // never unlocked, so the thread ends with its goroutine
 	watch, err := s.walls.harden(l.Plan)
 	if err == nil && watch >= 0 {
-		err = s.sendAndClose(message{kind: msgWatch, fds: []int{watch}})
+		err = s.conn.sendAndClose(message{kind: msgWatch, fds: []int{watch}})
 	}
 	if err != nil {
 		return err
@@ -115,12 +133,17 @@ func (s *supervisor) confineAndSpawn(l launch, built <-chan struct{}) error {
 	if err != nil {
 		return err
 	}
-	return s.spawn(argv, l)
+	attr := &syscall.SysProcAttr{Setpgid: true}
+	if s.terminal >= 0 && l.Foreground {
+		attr.Foreground, attr.Ctty = true, s.terminal
+	}
+	s.command, err = spawn(argv, l.Plan, [3]int{0, 1, 2}, attr)
+	return err
 }
 
 // sendAndClose sends m, and closes the supervisor's own copies of its descriptors.
-func (s *supervisor) sendAndClose(m message) error {
-	err := s.conn.send(m)
+func (c *messageConn) sendAndClose(m message) error {
+	err := c.send(m)
 	for _, fd := range m.fds {
 		unix.Close(fd)
 	}
@@ -144,13 +167,14 @@ func (s *supervisor) makeSocket(request message) {
 		s.conn.send(message{kind: msgSocket, data: []byte(err.Error())})
 		return
 	}
-	s.sendAndClose(message{kind: msgSocket, fds: []int{fd}})
+	s.conn.sendAndClose(message{kind: msgSocket, fds: []int{fd}})
 }
 
-// replaceTerminal puts a new pty in place of the user's terminal, which nothing in the run then holds.
-func (s *supervisor) replaceTerminal(foreground bool) error {
-	slave := -1
-	for fd := range 3 {
+// replaceTerminal puts a new pty in place of the user's terminal, which nothing in the run then holds, and sends kule
+// its master. It gives the index of one of stdio that is the pty, or -1.
+func replaceTerminal(conn *messageConn, stdio [3]int, foreground bool) (terminal int, err error) {
+	terminal, slave := -1, -1
+	for i, fd := range stdio {
 		modes, err := unix.IoctlGetTermios(fd, ioctlGetTermios)
 		if err != nil {
 			continue
@@ -158,7 +182,7 @@ func (s *supervisor) replaceTerminal(foreground bool) error {
 		if slave < 0 {
 			var master int
 			if master, slave, err = openPty(); err != nil {
-				return err
+				return -1, err
 			}
 			defer unix.Close(slave)
 			copyWindowSize(slave, fd)
@@ -166,43 +190,44 @@ func (s *supervisor) replaceTerminal(foreground bool) error {
 			if foreground || modes.Lflag&unix.ICANON != 0 {
 				err = unix.IoctlSetTermios(slave, ioctlSetTermios, modes)
 			}
-			err = errors.Join(err, unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0), s.sendAndClose(message{kind: msgTerminal, fds: []int{master}}))
-			s.terminal = fd
+			terminal, err = i, errors.Join(err, conn.sendAndClose(message{kind: msgTerminal, fds: []int{master}}))
 		}
 		if err := errors.Join(err, unix.Dup2(slave, fd)); err != nil {
-			return err
+			return -1, err
 		}
 	}
-	return nil
+	return terminal, nil
 }
 
-func (s *supervisor) spawn(argv []string, l launch) error {
-	if err := unix.Chdir(l.Plan.Dir); err != nil {
-		return fmt.Errorf("cannot start in %s: %w", l.Plan.Dir, err)
+// spawn starts a command in p's directory, with p's variables.
+func spawn(argv []string, p *plan, stdio [3]int, sys *syscall.SysProcAttr) (pid int, err error) {
+	if err := unix.Chdir(p.Dir); err != nil {
+		return 0, fmt.Errorf("cannot start in %s: %w", p.Dir, err)
 	}
-	attr := &syscall.ProcAttr{Env: l.Plan.Env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true}}
-	if s.terminal >= 0 && l.Foreground {
-		attr.Sys.Foreground, attr.Sys.Ctty = true, s.terminal
-	}
-	path, err := lookPath(l.Plan.getenv("PATH"), argv[0], ".", func(string) bool { return true })
+	attr := &syscall.ProcAttr{Env: p.Env, Files: []uintptr{uintptr(stdio[0]), uintptr(stdio[1]), uintptr(stdio[2])}, Sys: sys}
+	path, err := lookPath(p.getenv("PATH"), argv[0], ".", func(string) bool { return true })
 	if err == nil {
-		s.command, err = syscall.ForkExec(path, argv, attr)
+		pid, err = syscall.ForkExec(path, argv, attr)
 	}
 	if err == unix.ENOEXEC { // a script with no #! line, as shells treat it
-		s.command, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, argv[1:]...), attr)
+		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, argv[1:]...), attr)
 	}
-	return commandError(argv[0], err)
+	return pid, commandError(argv[0], err)
 }
 
 func commandError(name string, err error) error {
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case isMissing(err):
-		return withExitCode(withHint(fmt.Errorf("%s: command not found in the task", name),
-			"if it, or its interpreter, is outside the folder and PATH, add --reveal PATH; --explain lists what the task sees"), exitNotFound)
+	} else if !isMissing(err) {
+		return withExitCode(fmt.Errorf("cannot run %s: %w", name, err), exitNotExecutable)
 	}
-	return withExitCode(fmt.Errorf("cannot run %s: %w", name, err), exitNotExecutable)
+	hint := "if it, or its interpreter, is outside the folder and PATH, add --reveal PATH; --explain lists what the task sees"
+	if variable, value, ok := strings.Cut(name, "="); ok && isVariableName(variable) && !strings.Contains(value, " ") {
+		hint = "no shell reads the command, so set the variable before the --: --env " + shellQuote(name)
+	} else if strings.ContainsAny(name, " |;&<>") && !pathExists(name) {
+		hint = "that was taken as one program's name; leave out the quotation marks, or use a shell: kule exec -- sh -c " + shellQuote(name)
+	}
+	return withExitCode(withHint(fmt.Errorf("%s: command not found in the task", name), hint), exitNotFound)
 }
 
 // serveMessages does what kule asks. When kule exits or dies, it kills everything in the run.
@@ -228,6 +253,8 @@ func (s *supervisor) serveMessages() {
 			unix.Kill(-s.command, unix.SIGCONT)
 		case msgSocket:
 			s.makeSocket(m)
+		case msgJoin:
+			go s.serveJoined(&messageConn{fd: m.fds[0]})
 		}
 	}
 }
@@ -237,16 +264,19 @@ func (s *supervisor) reap() int {
 	for {
 		var status unix.WaitStatus
 		pid, err := ignoringEINTR(func() (int, error) { return unix.Wait4(-1, &status, unix.WUNTRACED, nil) })
+		code := status.ExitStatus()
+		if status.Signaled() {
+			code = 128 + int(status.Signal())
+		}
 		switch {
 		case err != nil:
 			return exitKuleFailed
-		case pid != s.command:
-		case status.Stopped():
+		case !status.Stopped() && pid == s.command:
+			return code
+		case !status.Stopped():
+			s.joined.ended(pid, code)
+		case pid == s.command:
 			s.conn.send(message{kind: msgStopped, value: int(status.StopSignal())})
-		case status.Signaled():
-			return 128 + int(status.Signal())
-		default:
-			return status.ExitStatus()
 		}
 	}
 }

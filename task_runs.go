@@ -20,12 +20,13 @@ import (
 
 // A runInfo is what others can know of a run.
 type runInfo struct {
-	ID      string            `json:"id"`
-	Label   string            `json:"label"`
-	Started time.Time         `json:"started"`
-	Servers []publishedServer `json:"servers"`
-	Sockets []uint32          `json:"sockets,omitempty"` // without namespaces, the inodes of its servers
-	Hidden  []storedPath      `json:"hidden,omitempty"`  // paths of the copy under a hiding mount, which replacing the file would remove
+	ID       string            `json:"id"`
+	Label    string            `json:"label"`
+	Started  time.Time         `json:"started"`
+	Servers  []publishedServer `json:"servers"`
+	Sockets  []uint32          `json:"sockets,omitempty"` // without namespaces, the inodes of its servers
+	Hidden   []storedPath      `json:"hidden,omitempty"`  // paths of the copy under a hiding mount, which replacing the file would remove
+	Joinable bool              `json:"joinable,omitempty"`
 
 	path string
 }
@@ -49,9 +50,10 @@ type runRecord struct {
 	file *os.File
 }
 
-func newRunRecord(t *task, label string, hidden []storedPath) (*runRecord, error) {
-	id := randomID()
-	r := &runRecord{info: runInfo{ID: id, Label: label, Hidden: hidden, Started: time.Now(), path: filepath.Join(runsDir(t), id+".json")}}
+func newRunRecord(t *task, info runInfo) (*runRecord, error) {
+	info.ID, info.Started = randomID(), time.Now()
+	info.path = filepath.Join(runsDir(t), info.ID+".json")
+	r := &runRecord{info: info}
 	if err := os.Mkdir(runsDir(t), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err
 	}
@@ -90,7 +92,10 @@ func (r *runRecord) remove() {
 func (info runInfo) remove() {
 	unix.Unlink(info.path)
 	unix.Unlink(info.path + ".stop")
+	unix.Unlink(info.joinSocket())
 }
+
+func (info runInfo) joinSocket() string { return info.path + ".sock" }
 
 // stop asks the run to end everything in it. It uses a file because a signal could reach another process with the same id.
 func (info runInfo) stop() error { return os.WriteFile(info.path+".stop", nil, 0o600) }
@@ -138,6 +143,16 @@ func describeRuns(t *task) (lines []string) {
 	return lines
 }
 
+// noteOtherRun tells a run that starts of one that is under way.
+func noteOtherRun(notes io.Writer, t *task) {
+	if others := listRuns(t); len(others) > 0 {
+		printNote(notes, "another run is under way in this task, and this one cannot reach its processes: "+others[0].String())
+		if others[0].Joinable {
+			printHint(notes, "to work inside that run: kule shell "+t.label()+" --join")
+		}
+	}
+}
+
 // A serverList tells the user, and the task's other runs, of one run's servers.
 type serverList struct {
 	task    *task
@@ -159,6 +174,17 @@ func (list serverList) withdraw(port uint16) {
 	list.record.update(func(info *runInfo) {
 		info.Servers = slices.DeleteFunc(info.Servers, func(s publishedServer) bool { return s.Port == port })
 	})
+}
+
+// noteKilled names the announced servers that still listened when the command ended.
+func (list serverList) noteKilled(ports []uint16) {
+	list.record.mu.Lock()
+	defer list.record.mu.Unlock()
+	for _, s := range list.record.info.Servers {
+		if slices.Contains(ports, s.Port) {
+			printNote(list.notes, "the server at "+s.url()+" was killed when the run ended; to keep one running, start it in kule shell")
+		}
+	}
 }
 
 // ofOtherRuns lists what the task's other runs have published.

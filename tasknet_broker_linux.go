@@ -221,6 +221,7 @@ func (b *broker) connect(socket, family int, wanted netip.AddrPort) error {
 		addr = loopback4()
 	}
 	if !addr.IsLoopback() {
+		b.out.logRefused(target{addr.String(), port}, false)
 		return unix.ENETUNREACH
 	}
 	to := netip.AddrPortFrom(addr, port)
@@ -257,6 +258,9 @@ func (b *broker) relayPortFor(port uint16) (uint16, error) {
 	}
 	service, ok := p.localService(port)
 	if !ok {
+		if listened, _ := listensOnLoopback(port); listened {
+			b.out.logRefused(target{"localhost", port}, true)
+		}
 		return 0, fmt.Errorf("no rule opens port %d", port)
 	}
 	if b.local.isDown(b.out, p, service) {

@@ -22,9 +22,10 @@ import (
 
 // A proxyAccess is the part of the proxy that the task's network and the broker may use.
 type proxyAccess struct {
-	policy    func() (*policy, error)
-	serve     func(net.Conn, target) // judges a connection, and carries it
-	isRefused func(target) bool      // whether an allowed port of this computer refuses connections
+	policy     func() (*policy, error)
+	serve      func(net.Conn, target)       // judges a connection, and carries it
+	isRefused  func(target) bool            // whether an allowed port of this computer refuses connections
+	logRefused func(t target, canOpen bool) // logs a connection that nothing accepted
 }
 
 type taskNetwork struct {
@@ -32,6 +33,7 @@ type taskNetwork struct {
 	servers serverList
 	socket  func(socketKind) (int, error) // makes one in the task's network
 	dns     net.PacketConn
+	resets  []int
 
 	mu            sync.Mutex
 	closed        bool
@@ -50,13 +52,13 @@ type taskNetwork struct {
 	cannotPublish sync.Once
 }
 
-func newTaskNetwork(out proxyAccess, servers serverList, socket func(socketKind) (int, error), dnsSocket int) (*taskNetwork, error) {
-	dns, err := adopt(dnsSocket, net.FilePacketConn)
+func newTaskNetwork(out proxyAccess, servers serverList, socket func(socketKind) (int, error), handed handedOut) (*taskNetwork, error) {
+	dns, err := adopt(handed.dns, net.FilePacketConn)
 	if err != nil {
 		return nil, err
 	}
 	n := &taskNetwork{
-		out: out, servers: servers, socket: socket, dns: dns,
+		out: out, servers: servers, socket: socket, dns: dns, resets: handed.resets,
 		diag: -1, lastName: fakeAddresses().Addr(),
 		names:     map[string]netip.Addr{},
 		listeners: map[netip.AddrPort]net.Listener{},
@@ -71,6 +73,10 @@ func (n *taskNetwork) close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.closed = true
+	n.logRefused()
+	for _, fd := range n.resets {
+		unix.Close(fd)
+	}
 	n.dns.Close()
 	for addr := range n.listeners {
 		n.unlisten(addr)

@@ -235,3 +235,61 @@ func FuzzParseSockDiag(f *testing.F) {
 		}
 	})
 }
+
+func TestARefusedServiceOfThisComputerIsLoggedAndHinted(t *testing.T) {
+	needInternet(t)
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		service, closed := fixedPort(), fixedPort()
+		serveOnHost(t, "127.0.0.1:"+service, "the service")
+		for _, host := range []string{"127.0.0.1", "[::1]"} {
+			w.kule("exec", "--", "probe", "fetch", host+":"+service).
+				fails("connection refused", "net: localhost:"+service+" · refused", "hint: --allow localhost:"+service+"\n").omits("--trace")
+		}
+		w.kule("log").says("localhost:" + service + " · refused")
+		w.kule("exec", "--allow", "localhost:"+service, "--", "probe", "fetch", "127.0.0.1:"+service).prints("the service").omits("refused")
+		w.kule("exec", "--", "probe", "fetch", "127.0.0.1:"+closed).fails("connection refused").omits("net:", "hint:")
+	})
+}
+
+func TestAPortThatNoRuleNamesIsLoggedAndHinted(t *testing.T) {
+	t.Parallel()
+	newSite(t, "db.direct.test").tcp(5432, func(c net.Conn) { io.WriteString(c, "hello") })
+	forBothUsers(t, func(t *testing.T, w *world) {
+		w.withProbe()
+		fetch := func() ran { return w.kule("exec", "--", "probe", "fetch", "db.direct.test:5432") }
+		fetch().fails("connection refused", "net: db.direct.test:5432 · refused", "hint: kule rules allow db.direct.test:5432\n")
+		w.kule("rules", "allow", "db.direct.test:5432").ok()
+		fetch().prints("hello").omits("refused")
+		w.write(".kule/policy", "deny net.connect denied.direct.test:*\n")
+		w.kule("exec", "--", "probe", "fetch", "denied.direct.test:5432").fails("refused, the policy denies it").omits("hint:")
+	})
+}
+
+func TestAServerThatTheRunsEndKillsIsNamed(t *testing.T) {
+	needInternet(t)
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		for ending, killed := range map[string]bool{"true": true, "kill $!; while probe fetch localhost:$0; do :; done": false} {
+			port := fixedPort()
+			run := w.start(w.command(kuleBinary, "exec", "--", "sh", "-c", "sleep 1000 | probe serve :$0 x & read x; "+ending, port))
+			run.await("serve: ")
+			if out := run.finish().stdout; strings.Contains(out, "the server at http://127.0.0.1:"+port+" was killed") != killed {
+				t.Errorf("after %s: %s", ending, out)
+			}
+		}
+	})
+}
+
+func TestAJoinedCommandSharesTheRunsNetworkOrIsRefused(t *testing.T) {
+	needInternet(t)
+	inBothIsolations(t, func(t *testing.T, w *world) {
+		port := fixedPort()
+		server := w.start(w.command(kuleBinary, "exec", "--no-publish", "--", "probe", "serve", ":"+port, "unpublished"))
+		defer server.finish()
+		server.await("listening")
+		if joined := w.box("probe fetch localhost:"+port, "--join"); len(w.wrapper) > 0 {
+			joined.exits(exitKuleFailed).says("--join needs Linux's namespaces")
+		} else {
+			joined.prints("unpublished")
+		}
+	})
+}

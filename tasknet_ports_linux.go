@@ -74,6 +74,19 @@ func parseSockDiag(data []byte) (sockets []listeningSocket, done bool) {
 	return sockets, false
 }
 
+// listensOnLoopback reports whether the kernel lists a listener at a port of this computer's loopback.
+func listensOnLoopback(port uint16) (bool, error) {
+	diag, err := diagSocket.open()
+	if err != nil {
+		return false, err
+	}
+	defer unix.Close(diag)
+	sockets, err := listeningSockets(diag)
+	return slices.ContainsFunc(sockets, func(s listeningSocket) bool {
+		return s.addr.Port() == port && (s.addr.Addr().IsLoopback() || s.addr.Addr().IsUnspecified())
+	}), err
+}
+
 type localServices struct {
 	unlisted sync.Map // targets that answer though the kernel lists no listener, as behind a NAT rule
 }
@@ -84,15 +97,7 @@ func (s *localServices) isDown(out proxyAccess, p *policy, t target) bool {
 	if _, known := s.unlisted.Load(t); known || p.judgeConnection(t).verdict != pass {
 		return false
 	}
-	diag, err := diagSocket.open()
-	if err != nil {
-		return false
-	}
-	defer unix.Close(diag)
-	sockets, err := listeningSockets(diag)
-	if err != nil || slices.ContainsFunc(sockets, func(s listeningSocket) bool {
-		return s.addr.Port() == t.port && (s.addr.Addr().IsLoopback() || s.addr.Addr().IsUnspecified())
-	}) {
+	if listened, err := listensOnLoopback(t.port); listened || err != nil {
 		return false
 	}
 	if out.isRefused(t) {

@@ -38,6 +38,7 @@ func (p *publication) close() {
 func (n *taskNetwork) publishServers() {
 	n.mu.Lock() // before listing, or a listener that kule closed meanwhile would look like the task's
 	defer n.mu.Unlock()
+	defer n.logRefused() // once it is known which ports are the task's
 	sockets, err := n.listening()
 	if err == errNoSocketList && n.servers.publish {
 		n.cannotPublish.Do(func() { n.servers.say("note", "no server can be published: "+err.Error()) })

@@ -159,3 +159,23 @@ func TestTheRunHasATerminalOfItsOwn(t *testing.T) {
 		t.Errorf("the task has the user's terminal, %s", outer)
 	}
 }
+
+func TestAJoinedShellHasATerminalAndJobControl(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	first := w.start(w.command(kuleBinary, "exec", "--name", "t", "--", "sh", "-c", "echo ready; read x"))
+	defer first.finish()
+	first.await("ready")
+	term := w.openTerminal()
+	before := term.modes()
+	term.typeUntil("$kule shell --join; echo code $?.\n", "(kule t) ")
+	term.typeUntil("stty size; sh -c 'echo up$((1+1)); exec sleep 1000'\n", "up2")
+	term.await("24 80")
+	term.typeUntil("\x1a", "Stopped")
+	// The daemon keeps the pty open.
+	term.typeUntil("kill -KILL %1; wait; setsid sleep 1000 & sleep .2; echo last$((1+1)); exec sh -c 'exit 4'\n", "code 4.")
+	term.await("last2")
+	if after := term.modes(); after != before {
+		t.Errorf("the terminal is %s, not %s", after, before)
+	}
+}

@@ -5,6 +5,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/binary"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,8 +20,8 @@ import (
 const maxTracedPaths = 100_000
 
 type attempt struct {
-	path         string
-	write, mkdir bool
+	path                  string
+	write, mkdir, connect bool
 }
 
 type tracer struct {
@@ -33,27 +34,39 @@ type tracer struct {
 	details  refusals // who made each attempt, and when
 }
 
-func (t *tracer) observe(n notice) {
+// readAttempt gives the path of a held call as the program wrote it, or none, and the argument that holds its directory.
+func readAttempt(n notice) (a attempt, dirArg int) {
+	if n.is(sysConnect) {
+		if address := n.read(1, min(int(int32(n.args[2])), unix.SizeofSockaddrUnix)); len(address) > 2 && binary.NativeEndian.Uint16(address) == unix.AF_UNIX {
+			a = attempt{path: unix.ByteSliceToString(address[2:]), connect: true}
+		}
+		return a, -1
+	}
 	i := slices.IndexFunc(pathCalls, func(c pathCall) bool { return n.is(c.sysCall) })
 	if i < 0 {
-		return
+		return a, -1
 	}
 	call := pathCalls[i]
 	name, _, whole := bytes.Cut(n.read(call.path, 256), []byte{0})
 	if !whole {
 		name, _, _ = bytes.Cut(n.read(call.path, unix.PathMax), []byte{0})
 	}
-	a := attempt{path: string(name), write: call.writes, mkdir: strings.HasPrefix(call.name, "mkdir")}
-	if a.path == "" {
-		return
-	}
+	a = attempt{path: string(name), write: call.writes, mkdir: strings.HasPrefix(call.name, "mkdir")}
 	if call.flags >= 0 {
 		a.write = n.args[call.flags]&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) != 0
 	}
+	return a, call.dir
+}
+
+func (t *tracer) observe(n notice) {
+	a, dirArg := readAttempt(n)
+	if a.path == "" {
+		return
+	}
 	if !filepath.IsAbs(a.path) {
 		from := "cwd"
-		if call.dir >= 0 && int32(n.args[call.dir]) != unix.AT_FDCWD {
-			from = "fd/" + strconv.Itoa(int(int32(n.args[call.dir])))
+		if dirArg >= 0 && int32(n.args[dirArg]) != unix.AT_FDCWD {
+			from = "fd/" + strconv.Itoa(int(int32(n.args[dirArg])))
 		}
 		dir, err := os.Readlink(n.proc(from))
 		if err != nil || !filepath.IsAbs(dir) {
@@ -94,6 +107,8 @@ func (t *tracer) finish() (found refusals) {
 		r.Operation, r.Path, r.Why, r.Flag = "read", storedPath(a.path), reach.why, t.host.optionToOpen(reach, onHost)
 		if a.write {
 			r.Operation = "write"
+		} else if a.connect {
+			r.Operation = "connect"
 		}
 		found = append(found, r)
 	}
