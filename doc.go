@@ -47,6 +47,7 @@ A command reaches only what its plan grants. On macOS, the Seatbelt files take t
 	host.go host_etc.go host_open.go                    what must stay closed, and what the user opens
 	plan.go plan_env.go plan_check.go                   the plan, and its one check
 	sandbox.go sandbox_wire.go supervisor.go            handing the plan over, and starting the command
+	supervisor_join.go                                  starting a further command in the same sandbox
 	ns_linux.go ns_mount_linux.go                       the order of confinement, and the task's root
 	plan_landlock.go landlock_linux.go plan_seccomp.go seccomp_linux.go
 
