@@ -1,4 +1,4 @@
-// The copy: a folder cloned in parallel, with its manifest, and without the secrets of its files.
+// The copy: a folder cloned in parallel, with its manifest. clone_secrets.go keeps the secrets of its files out.
 
 package main
 
@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -26,7 +25,7 @@ type cloner struct {
 	began time.Time
 	files atomic.Int64
 
-	metSecretLink atomic.Bool
+	metSecretLink, metMasked atomic.Bool
 
 	mu    sync.Mutex
 	dirs  map[string][]*entry
@@ -162,7 +161,7 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 		if !wasMasked && c.rules.leavesOut(path) {
 			return nil, c.leaveOutCredentials(path, info)
 		}
-		if wasMasked || c.rules.masks(path) {
+		if (wasMasked || c.rules.masks(path)) && !c.rules.keepsFile(path) {
 			if err := c.cloneMasked(from, path, info, to, toName, e, wasMasked); err != nil || e.isMasked() {
 				return e, err
 			}
@@ -170,32 +169,13 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 	}
 	if info.Kind == kindLink && c.rules != nil && isSecretName(path) && generatedDirAround(path) == "" {
 		c.metSecretLink.Store(true)
+		c.noteLinkOut(path)
 	}
 	// Only a new copy, in which nothing runs yet, has stamps that can stand in for a sum.
 	hash := c.rules != nil && (info.Size <= maxHashedAtCopy || !c.keepTimes || e.stamps[inFolder] == stamp{})
 	made, err := c.copy(from, name, info, to, toName, hash)
 	e.node, e.stamps[inCopy] = made.node, made.stamp
 	return e, caseClash(err)
-}
-
-// cloneMasked does nothing to a file without secrets, or with only those that the task can read from git.
-func (c *cloner) cloneMasked(from treeDir, path string, info nodeInfo, to treeDir, toName string, e *entry, wasMasked bool) error {
-	data, err := from.read(e.name, kindFile, maxMaskedFile)
-	if !wasMasked && c.rules.gitHasSecrets(path, data) {
-		return nil
-	} else if err != nil {
-		return leftOutError{err}
-	}
-	masked, keys, err := maskFile(path, data)
-	if err != nil {
-		return leftOutError{fmt.Errorf("its secrets cannot be masked (%w); --keep-env copies it as it is", err)}
-	} else if len(keys) == 0 {
-		return nil
-	}
-	made, err := c.write(masked, info, to, toName)
-	e.node, e.copyVersion, e.stamps[inCopy] = fileNode(data, info.Mode), &copyVersion{fileNode(masked, info.Mode), true}, made.stamp
-	c.note("masked in %s: %s", path, strings.Join(keys, ", "))
-	return err
 }
 
 // showProgress counts files on a terminal until stop is called.
@@ -221,52 +201,4 @@ func (c *cloner) showProgress(w io.Writer) (stop func()) {
 		close(done)
 		wg.Wait()
 	}
-}
-
-// cloneLinkedSecrets copies again the files that findSecretLinks gives. A new copy is first made as if there were no
-// such links, since few folders have one and the search is slow.
-func (c *cloner) cloneLinkedSecrets(from, to treeDir) {
-	links := c.rules.findSecretLinks()
-	c.rules.secretLinks = func() map[string][]string { return links }
-	for target := range links {
-		dir, name := splitRel(target)
-		i, found := findEntry(c.dirs[dir], name)
-		if !found || c.dirs[dir][i].node.Kind != kindFile || c.dirs[dir][i].isMasked() {
-			continue
-		}
-		err := to.atWritable(target, func(to treeDir, _ string) error {
-			if err := to.removeAll(name); err != nil {
-				return err
-			}
-			return from.at(target, func(from treeDir, _ string) error {
-				info, err := from.stat(name)
-				if err == nil {
-					c.dirs[dir][i], err = c.cloneLeaf(from, target, info, to, name, false)
-				}
-				return err
-			})
-		})
-		if c.failed(target, err) {
-			c.dirs[dir] = slices.Delete(c.dirs[dir], i, i+1)
-		}
-	}
-}
-
-// leaveOutCredentials gives the error that keeps a file out. Each version of the file gets one note, though every sync meets it.
-func (c *cloner) leaveOutCredentials(relPath string, info nodeInfo) error {
-	t, told := c.rules.task, false
-	if isSync := !c.keepTimes; isSync {
-		path, changed := t.dir()+"/left-out.json", info.stamp.ctime
-		noted, _ := readJSONOrZero[map[storedPath]int64](path) // without it, a note only comes again
-		if told = changed == noted[storedPath(relPath)] || changed < t.created.UnixNano(); !told {
-			now := map[storedPath]int64{}
-			maps.Copy(now, noted)
-			now[storedPath(relPath)] = changed
-			writeJSON(path, now)
-		}
-	}
-	if told {
-		return leftOutError{errLeftOutBefore}
-	}
-	return leftOutError{errors.New("it holds credentials; --keep-env copies it")}
 }

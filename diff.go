@@ -147,7 +147,7 @@ func (d *differ) readFolder(c *fileChange) (diffSide, error) {
 	} else if s.isLarge() {
 		return s, errors.New("it is too large to be masked")
 	}
-	s.data, _, err = maskFile(c.path, s.data)
+	s.data, _, err = d.rules.mask(c.path, s.data)
 	s.size = int64(len(s.data))
 	return s, err
 }

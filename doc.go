@@ -61,6 +61,7 @@ Nothing leaves a task unless the policy lets it pass.
 	tasknet_linux.go tasknet_broker_linux.go            how connections reach the proxy
 	proxy.go questions.go proxy_dial.go                 admitting one, and dialling its host
 	proxy_tunnel.go proxy_http.go proxy_guard.go        what may be sent on it
+	proxy_redirect.go                                   the redirects that kule follows itself
 	tasknet_publish_linux.go                            the one way in
 
 # The secrets
@@ -69,9 +70,10 @@ A task can use a secret, and never sees its value.
 
 	secrets.go secrets_key.go                           the type of a value, and the encrypted store
 	proxy_secrets.go proxy_trust.go                     putting a value into a request, over verified TLS
+	registry_settings.go                                which settings of npm, Go and pip a task gets
 	registry_secrets.go agent_keys.go agent_login.go    the tokens that kule finds by itself
 	mask.go mask_parse.go mask_judge.go                 finding secrets in files
-	clone.go hostgit_config.go                          keeping them out of the copy
+	clone_secrets.go hostgit_config.go                  keeping them out of the copy
 	agent_settings.go mask_settings.go                  and out of an agent's settings
 
 # The folder

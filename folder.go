@@ -21,6 +21,7 @@ type folderRules struct {
 	task        *task
 	excludes    *ignoreList
 	secretLinks func() map[string][]string
+	policy      func() (*policy, error)
 
 	mu     sync.Mutex
 	scopes map[string]*ignoreScope // by absolute path
@@ -39,6 +40,7 @@ func newFolderRules(t *task) (*folderRules, error) {
 	excludes, err := parseExcludes(t.exclude)
 	r := &folderRules{task: t, excludes: excludes, scopes: map[string]*ignoreScope{}}
 	r.secretLinks = sync.OnceValue(r.findSecretLinks)
+	r.policy = sync.OnceValues(func() (*policy, error) { return loadPolicy(t.home, t.folder, "") })
 	return r, err
 }
 
@@ -204,7 +206,7 @@ func (r *folderRules) leavesOut(relPath string) bool {
 	for _, link := range r.secretLinks()[relPath] {
 		texts = append(texts, credentialTexts(link)...)
 	}
-	if texts == nil || isDependencyFile(relPath) || r.tracksFile(relPath) {
+	if texts == nil || isDependencyFile(relPath) || r.tracksFile(relPath) || r.keepsFile(relPath) {
 		return false
 	}
 	abs := r.task.folder + "/" + relPath

@@ -49,11 +49,17 @@ func withoutBackupMarks(name string) string {
 // maskFile returns data with placeholders for the values that look secret, and the keys of those values. Every other
 // byte is kept. After an error, the file must stay out of the copy.
 func maskFile(relPath string, data []byte) (masked []byte, keys []string, err error) {
+	return maskFileExcept(func(string) bool { return false }, relPath, data)
+}
+
+// maskFileExcept leaves the values of the keys that the user keeps.
+func maskFileExcept(keeps func(key string) bool, relPath string, data []byte) (masked []byte, keys []string, err error) {
 	file, err := parseEnvFile(relPath, data)
 	if err != nil {
 		return nil, nil, err
 	}
-	hidden := file.maskedValues()
+	// What is commented out may be the key's value for production.
+	hidden := slices.DeleteFunc(file.maskedValues(), func(h maskedValue) bool { return !h.inComment && keeps(h.key) })
 	if len(hidden) == 0 {
 		return data, nil, nil
 	}
@@ -136,7 +142,9 @@ func (f *envFile) maskedValues() []maskedValue {
 	seen := map[string]int{}
 	for _, v := range f.values {
 		start, end := secretSpan(v.key, v.text)
-		if start == end {
+		if v.unclear && !isHarmlessValue(v.text) {
+			start, end = 0, len(v.text)
+		} else if start == end {
 			continue
 		}
 		// A key's first value outside a comment gets the same placeholder as a secret from `kule secrets add KEY`.

@@ -4,7 +4,6 @@ package main
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,6 +24,7 @@ type envValue struct {
 	quote      string
 	start, end int // in the file's text, with the quotes
 	inComment  bool
+	unclear    bool // kule cannot tell what it is, so it is masked
 }
 
 // An envEdit replaces a value and its quotes.
@@ -35,10 +35,11 @@ type envEdit struct {
 
 const (
 	envCommentKey = "(comment)"
+	envUnclearKey = "(a line that sets no key)"
 	envBlanks     = " \t\v\f\u00a0\u200b\ufeff"
 )
 
-// parseEnvFile refuses what it does not understand, because that could be a secret. Its errors quote nothing.
+// parseEnvFile refuses only a file that is too large or is not text.
 func parseEnvFile(relPath string, data []byte) (*envFile, error) {
 	if len(data) > maxMaskedFile {
 		return nil, fmt.Errorf("%s: larger than %d MiB", relPath, maxMaskedFile>>20)
@@ -50,12 +51,7 @@ func parseEnvFile(relPath string, data []byte) (*envFile, error) {
 		return nil, fmt.Errorf("%s: not a text file", relPath)
 	}
 	for pos := 0; pos < len(f.text); {
-		end, err := f.parseEntry(pos)
-		if err != nil {
-			before := strings.ReplaceAll(f.text[:pos], "\r\n", "\n")
-			return nil, fmt.Errorf("%s:%d: %w", relPath, 1+strings.Count(before, "\n")+strings.Count(before, "\r"), err)
-		}
-		pos = end + 1
+		pos = f.parseEntry(pos) + 1
 	}
 	return f, nil
 }
@@ -72,41 +68,48 @@ func (f *envFile) rewrite(edits []envEdit) []byte {
 }
 
 // parseEntry reads the entry on the line at pos, and returns the end of its last line.
-func (f *envFile) parseEntry(pos int) (end int, err error) {
+func (f *envFile) parseEntry(pos int) (end int) {
 	end = f.lineEnd(pos)
 	pos = f.skipBlanks(pos, end)
 	line := strings.TrimRight(f.text[pos:end], envBlanks)
-	if line == "" || line[0] == '#' || line[0] == ';' || f.kind != ".npmrc" && strings.HasPrefix(line, "//") {
-		f.parseComment(pos, end)
-		return end, nil
-	}
 	key, valuePos := f.parseKey(pos, end)
-	if key == "" {
-		if !f.isPlainStatement(line) {
-			return 0, errors.New("expected KEY=value")
-		}
+	switch {
+	case line == "" || line[0] == '#' || line[0] == ';' || f.kind != ".npmrc" && strings.HasPrefix(line, "//"),
+		key == "" && f.isPlainStatement(line) && !f.continuesSecret(pos):
 		f.parseComment(pos, end)
-		return end, nil
+		return end
+	case key == "":
+		key, valuePos = envUnclearKey, pos
+	default:
+		if v, ok := f.parseValue(key, valuePos, len(f.text)); ok {
+			f.values = append(f.values, v)
+			end = f.lineEnd(v.end)
+			f.parseComment(v.end, end)
+			return end
+		}
 	}
-	v, ok := f.parseValue(key, valuePos, len(f.text))
-	if !ok {
-		return 0, errors.New("the value that starts here has no clear end")
+	f.values = append(f.values, envValue{key: key, text: f.text[valuePos : pos+len(line)], start: valuePos, end: pos + len(line), unclear: true})
+	return end
+}
+
+// continuesSecret reports whether the line before pos ends with an unclear value, or a secret and a backslash.
+func (f *envFile) continuesSecret(pos int) bool {
+	if len(f.values) == 0 {
+		return false
 	}
-	f.values = append(f.values, v)
-	end = f.lineEnd(v.end)
-	f.parseComment(v.end, end)
-	return end, nil
+	v := f.values[len(f.values)-1]
+	between := strings.Trim(f.text[v.end:pos], envBlanks)
+	return len(between) <= 2 && slices.Contains([]string{"\n", "\r", "\r\n"}, between) &&
+		(v.unclear || strings.HasSuffix(v.text, `\`) && isSecretKey(v.key, v.text))
 }
 
 // isPlainStatement reports whether a line that sets no value is usual in this kind of file.
 func (f *envFile) isPlainStatement(line string) bool {
+	const keywords = "set unset source . export if then elif else fi case esac for while do done include ifeq ifneq ifdef ifndef endif"
 	first, _, _ := strings.Cut(line, " ")
-	switch first {
-	case "set", "unset", "source", ".", "export":
-		return !strings.Contains(line, "=")
-	}
-	return f.kind == ".envrc" || line[0] == '[' && line[len(line)-1] == ']' ||
-		f.kind == ".npmrc" && first == line || isVariableName(line) && line == strings.ToUpper(line)
+	isBareKey := isVariableName(line) && (line == strings.ToUpper(line) || strings.Trim(line, "abcdefghijklmnopqrstuvwxyz_") == "")
+	return f.kind == ".envrc" || f.kind == ".npmrc" && first == line || isBareKey || slices.Contains(strings.Fields(keywords), first) ||
+		line[0] == '[' && line[len(line)-1] == ']' || !strings.ContainsFunc(line, isAlphanumeric)
 }
 
 // parseKey reads `export KEY =` or `KEY: `. The key is empty if the line does not start so.
@@ -124,6 +127,12 @@ func (f *envFile) parseKey(pos, end int) (key string, valuePos int) {
 	declarations := []string{"export", "set", "readonly", "local", "declare", "typeset", "-x"}
 	for slices.Contains(declarations, strings.ToLower(key)) && pos < end && f.text[pos] != '=' {
 		key = word()
+	}
+	// A Makefile that includes the file also reads KEY ?= value, KEY := value and KEY += value.
+	if isVariableName(key) && pos+1 < end && strings.Contains("?:+", f.text[pos:pos+1]) && f.text[pos+1] == '=' {
+		pos++
+	} else if name := strings.TrimRight(key, "?:+"); isVariableName(name) && name == strings.ToUpper(name) && pos < end && f.text[pos] == '=' {
+		key = name
 	}
 	if name, ok := strings.CutSuffix(key, ":"); ok {
 		key = name

@@ -153,12 +153,27 @@ func TestUnmaskOnlyWholeAndUnderItsKey(t *testing.T) {
 	}
 }
 
-func TestMaskRefusesWhatItCannotRead(t *testing.T) {
+func TestMaskHidesWhatItCannotRead(t *testing.T) {
+	for text, visible := range map[string]string{
+		"A=1\r\nKEY=\"hush\r\nB=2\r\n":                           "B=2",
+		"A=\"open\nPASSWORD=\"hush\"\n":                          "PASSWORD=",
+		"KEY=part\\\nhush\n\nverbose_mode\n":                     "verbose_mode",
+		"PASSWORD hush\nPORT=1":                                  "PORT=1",
+		"KEY=part\nhush4Ever\nPORT=1":                            "PORT=1",
+		"KEY='one hush\ntwo hush\nhush\nPORT=1":                  "PORT=1",
+		"PORT ?= 1\nTOKEN := hush\nSECRET+=hush\nPIN:=hush":      "PORT ?= 1\nTOKEN := ",
+		"if [ -n x ]; then KEY=hush; fi\nexport A B\n=====\n":    "; fi\nexport A B\n=====",
+		"JSON={\n  \"private_key\": \"hush\",\n  \"id\": 1\n}\n": "\"id\": 1\n}",
+	} {
+		masked, _, err := maskFile(".env", []byte(text))
+		if err != nil || bytes.Contains(masked, []byte("hush")) || !bytes.Contains(masked, []byte(visible)) {
+			t.Errorf("%q became %q, error %v", text, masked, err)
+		}
+	}
+}
+
+func TestMaskRefusesWhatIsNoSmallText(t *testing.T) {
 	for text, want := range map[string]string{
-		"A=1\r\nKEY=\"hush\r\nB=2\r\n":       ".env:2: the value",
-		"A=\"open\nPASSWORD=\"hush\"\n":      ".env:1: the value",
-		"KEY=part\\\nhush\n":                 ".env:2: expected KEY=value",
-		"PASSWORD hush\n":                    ".env:1: expected KEY=value",
 		"KEY=hush\x00\x00\x00":               ".env: not a text file",
 		strings.Repeat("#", maxMaskedFile+1): ".env: larger than 1 MiB",
 	} {

@@ -20,6 +20,7 @@ func builtinPolicy(name, registries string) string {
 // The rules for registries that kule learns of. fmt fills in the hosts and names.
 const (
 	usersRegistryRule    = "pass net.connect %s --read-only --private --name package-registries"
+	goStorageOption      = " --follow storage.googleapis.com" // where Go's public proxy keeps large modules and toolchains
 	foldersRegistryRule  = "ask net.connect %s --read-only --name " + noRule
 	replacedRegistryRule = `ask net.connect %s --read-only --name replaced-registry --why "your %s is set to use %s, and a task's is not"`
 )
@@ -32,6 +33,11 @@ pass net.connect api.nuget.org globalcdn.nuget.org --read-only --name package-re
 pass net.connect pypi.org files.pythonhosted.org --read-only --name package-registries
 pass net.connect rubygems.org index.rubygems.org --read-only --name package-registries
 pass net.connect repo.maven.apache.org repo1.maven.org --read-only --name package-registries
+pass net.connect plugins.gradle.org plugins-artifacts.gradle.org --read-only --name package-registries
+
+# The versions that a project pins for rustup, uv and Gradle's wrapper.
+pass net.connect static.rust-lang.org releases.astral.sh --read-only --name toolchain-downloads
+pass net.connect services.gradle.org downloads.gradle.org --read-only --follow github.com --follow *.githubusercontent.com --name toolchain-downloads
 `
 
 const heldChangeRules = `

@@ -102,6 +102,23 @@ func TestOnlyWriteLiftsReadOnly(t *testing.T) {
 	}
 }
 
+func TestWhoseLimitHolds(t *testing.T) {
+	t.Parallel()
+	for row, want := range map[[4]string]int64{
+		// flag, remembered, user, folder
+		{}: 0, {"", "", "8G", ""}: 8 << 30, {"", "1.5 GiB", "1g", ""}: 3 << 29, {"16G", "", "8G", ""}: 16 << 30,
+		{"", "", "8G", "16G"}: 8 << 30, {"16G", "", "", "512MB"}: 512 << 20, {"", "", "", "1T"}: 1 << 40,
+	} {
+		line := func(size string) string {
+			return strings.TrimSuffix("limit disk 1K\nlimit memory "+size+"\n", "limit memory \n")
+		}
+		flag, _ := parseSize(row[0])
+		if got := policyOf(t, "", line(row[2]), line(row[1]), line(row[3])).limit(memoryLimit, limit{flag, "--memory"}); got.size != want {
+			t.Errorf("%q: got %v", row, got)
+		}
+	}
+}
+
 func TestPatterns(t *testing.T) {
 	t.Parallel()
 	for _, row := range []string{
@@ -160,6 +177,11 @@ func TestBadRulesNameFileLineAndCause(t *testing.T) {
 		"deny fs.change [a": "bad pattern", "deny fs.change ../a": "bad pattern", `deny fs.change a\b`: "bad pattern", `deny fs.change "a`: "not closed",
 		"deny fs.change a\u200b": "invisible", "deny fs.change a --if odd": "unknown condition", "deny fs.change a --name": "needs a value",
 		"ask net.connect a.example --private": "belong to pass", "pass net.connect * --read-only": "named hosts", "ask fs.read /a": "cannot ask",
+		`pass net.connect a.example --only GET /a`: "one method and one path", `pass net.connect a.example --only "GET /a*"`: "whole segment",
+		`pass net.connect a.example --only "GET /**/a"`: "only at the end", `pass net.connect a.example --only "GET /a?b"`: "a query",
+		`ask net.connect a.example --only "GET /a"`: "belong to pass", `pass net.connect a.example --only "GET /a" --read-only`: "two rules",
+		"pass net.connect a.example --follow b.example": "needs --read-only", "ask fs.inherit /a": "cannot ask", "ask env.keep A": "cannot ask",
+		"limit cpu 1G": "unknown limit", "limit memory": "a limit reads", "limit disk 0G": "bad size", "limit disk 1,5G": "bad size",
 		"pass fs.read a": "must start with", "pass env A-B": "bad variable", "pass net.connect a.example –read-only": "two hyphens",
 	} {
 		if _, err := parseRules("file", []byte("# first\n"+line), byUser); err == nil || !strings.HasPrefix(err.Error(), "file:2: ") || !strings.Contains(err.Error(), cause) {
@@ -258,6 +280,23 @@ func FuzzParseRules(f *testing.F) {
 		rules, err := parseRules("policy", data, byFolder)
 		if p := (policy{folder: rules}); err == nil && p.judge(effect{kind: fsModify, path: path}).verdict == pass {
 			t.Errorf("a folder's policy let %q pass", path)
+		}
+	})
+}
+
+func FuzzRememberedLines(f *testing.F) {
+	for _, seed := range []string{`pass fs.read "/a b" '/c"' # d`, "limit memory 1.5G", `pass net.connect a.example --only "GET /a'/*"`, "pass env.keep ./a"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, line string) {
+		r, err := parseRemembered(line)
+		if err != nil {
+			return
+		}
+		for _, stored := range r.lines() {
+			if rules, err := parseRules("", []byte(stored+" --name id"), byUser); err != nil || len(rules) != 1 || rules[0].rule != "id" || rules[0].verdict > pass {
+				t.Errorf("%q is stored as %q, which reads as %+v, %v", line, stored, rules, err)
+			}
 		}
 	})
 }

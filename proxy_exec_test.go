@@ -186,19 +186,24 @@ func TestSecretAddedMidRunRefusesItsHost(t *testing.T) {
 	}
 }
 
-// gitSite serves a repository at /r.git to whoever gives the token, or with none to anyone.
-func gitSite(t *testing.T, w *world, domain, token string) string {
+// gitServer serves repositories to whoever gives the token, or with none to anyone.
+func gitServer(t *testing.T, token string, repositories ...string) http.HandlerFunc {
 	server := newWorld(t)
-	server.sh("git init -q; git commit -q --allow-empty -m first; git clone -q --bare . r.git; git -C r.git config http.receivepack true").ok()
+	server.sh("git init -q; git commit -q --allow-empty -m first; for r in " + shellJoin(repositories) +
+		"; do git clone -q --bare . $r; git -C $r config http.receivepack true; done").ok()
 	backend := &cgi.Handler{Path: needTool(t, "git"), Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + server.folder, "GIT_HTTP_EXPORT_ALL=1"}}
-	return siteFor(t, w, domain).https(443, func(w http.ResponseWriter, r *http.Request) {
+	return func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != token {
 			w.Header().Set("Www-Authenticate", `Basic realm="git"`)
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
 		backend.ServeHTTP(w, r)
-	}).name
+	}
+}
+
+func gitSite(t *testing.T, w *world, domain, token string) string {
+	return siteFor(t, w, domain).https(443, gitServer(t, token, "r.git")).name
 }
 
 func TestGitPushesWithAToken(t *testing.T) {
@@ -346,6 +351,28 @@ func TestNpmClientsInstallAndCannotPublish(t *testing.T) {
 				refused.says("kule: cut, the host is read-only")
 				private.cannotWrite(w, corp, "npm unpublish --force @corp/lib")
 			}
+		})
+	}
+}
+
+func TestPnpmAndYarnAreAskedWhereThereIsNoNpm(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	for tool, settings := range map[string]string{
+		"pnpm": "pnpm config set --global registry $url", "yarn": "yarn config set registry $url", "yarn4": "yarn config set --home npmRegistryServer $url",
+	} {
+		t.Run(tool, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			w.trustInternet()
+			host, name := tool+".alone.test", strings.TrimSuffix(tool, "4")
+			newSite(t, host).https(443, (&testRegistry{files: npmPackage(host, "plain")}).ServeHTTP)
+			w.sh(fmt.Sprintf("mkdir ~/bin; ln -s %s ~/bin/%s; ln -s %s %s ~/bin", needTool(t, tool), name, needTool(t, "node"),
+				"/bin/sh /bin/sed /bin/uname /usr/bin/dirname /bin/readlink")).ok()
+			w.setenv("PATH", w.home+"/bin")
+			w.sh("cd; url=https://" + host + "/; " + settings).ok()
+			w.write("package.json", `{"name":"app","license":"MIT","dependencies":{"plain":"1.0.0"}}`)
+			w.reported(name + " install").ok().says("net: " + host + ":443 · tunneled (package-registries)")
 		})
 	}
 }

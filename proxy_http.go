@@ -268,6 +268,9 @@ func (w *inspector) forward(out http.ResponseWriter, req *http.Request, conn *co
 	transport, done := w.transportFor(conn, secure)
 	defer done()
 	toProxy := transport == w.upstream && !isSOCKS(w.proxy.dialer.httpProxy)
+	if conn.follow != nil {
+		transport = redirectFollower{transport, w, conn}
+	}
 	filter := conn.filter.withBasic(credentials)
 	var upload *watchedBody
 	reverse := httputil.ReverseProxy{

@@ -256,6 +256,7 @@ func (p *proxy) trust(dir string) (files map[string][]byte, env []string) {
 	for _, name := range bundleVariables {
 		env = append(env, name+"="+bundle)
 	}
+	env = append(env, "NUGET_CERT_REVOCATION_MODE=offline") // or it would wait for plain HTTP hosts that no rule lets pass
 	if files[nodeExtraFile] != nil {
 		env = append(env, "NODE_EXTRA_CA_CERTS="+filepath.Join(dir, nodeExtraFile))
 	} else {

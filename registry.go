@@ -24,7 +24,10 @@ type registries struct {
 	caFiles []string // authorities that the tools are set to trust
 	indexes []string // the addresses that pip may look a name up at
 
+	settings []toolSetting // the user's others, which hold no secret
+
 	hosts          []target // those that pass
+	goProxies      []target // those among them that may redirect to a storage host
 	projectHosts   []target // those that only stay read-only
 	projectSecrets []secret // the tokens and passwords in the folder's settings
 }
@@ -36,10 +39,15 @@ func learnRegistries(h *home, folder string) (registries, error) {
 	if err != nil {
 		return r, err
 	}
+	r.addOtherNpmClients(answers, npmrc, folder)
 	r.addNpm(answers["npm"], npmrc, folder)
 	r.addGo(answers["go"])
-	r.addPip(pipSettings(answers["pip"]))
-	r.addProjectFiles(folder)
+	pip, venv := usersPipSettings(answers["pip"]["site"]), readPipSettings(venvPipConf(folder))
+	r.addPip(pip)
+	r.addProjectFiles(folder, venv)
+	r.shareNpmSettings(npmrc)
+	r.shareGoSettings(readGoEnv())
+	r.sharePipSettings(pip, venv)
 	r.rules = replacedRegistryRules()
 	r.addRules("The registries that your own npm, Go and pip are set to use.", usersRegistryRule, r.hosts)
 	r.addRules("The registries that the folder names. A rule of yours lets one pass, read-only.", foldersRegistryRule, r.projectHosts)
@@ -49,11 +57,14 @@ func learnRegistries(h *home, folder string) (registries, error) {
 // addRules adds a rule for each host, under a comment. It skips the public registries, which have built-in rules.
 func (r *registries) addRules(comment, format string, hosts []target) {
 	public, _ := parseRules("", []byte(registryRules), byUser)
-	hosts = slices.DeleteFunc(slices.Clone(hosts), func(t target) bool { return (&policy{builtin: public}).judgeConnection(t).verdict == pass })
+	hosts = slices.DeleteFunc(slices.Clone(hosts), func(t target) bool { return rulesFor(t, public) != nil })
 	if len(hosts) > 0 {
 		r.rules += "# " + comment + "\n"
 		for _, t := range hosts {
-			r.rules += fmt.Sprintf(format+"\n", t)
+			if r.rules += fmt.Sprintf(format, t); format == usersRegistryRule && slices.Contains(r.goProxies, t) {
+				r.rules += goStorageOption
+			}
+			r.rules += "\n"
 		}
 		r.rules += "\n"
 	}
@@ -95,6 +106,7 @@ func (r *registries) addCAFile(file string) {
 func (r *registries) addGo(settings map[string]string) {
 	for address := range strings.FieldsFuncSeq(settings["GOPROXY"], func(c rune) bool { return c == ',' || c == '|' }) {
 		r.allow(strings.TrimSpace(withScheme(address)))
+		addHost(&r.goProxies, strings.TrimSpace(withScheme(address)))
 		// Go would take a private proxy's refusal for a reason to ask the next one.
 		if r.openEnv == nil && withoutCredentials(address) != address {
 			before, _, _ := strings.Cut(settings["GOPROXY"], address)
@@ -119,6 +131,20 @@ func withScheme(address string) string {
 		return "https://" + strings.TrimSpace(address)
 	}
 	return address
+}
+
+// addOtherNpmClients takes the registries of pnpm and Yarn, which are asked only where there is no npm. The first becomes
+// the one in the task's .npmrc, which Yarn 2 and later do not read.
+func (r *registries) addOtherNpmClients(answers map[string]map[string]string, user npmSettings, folder string) {
+	for _, tool := range []string{"pnpm", "yarn 1", "yarn"} {
+		address := answers[tool]["registry"]
+		switch _, ok := r.allow(address); {
+		case ok && tool != "yarn":
+			user["registry"] = cmp.Or(user["registry"], address)
+		case ok && addressesIn(folder, ".yarnrc.yml", "npmregistryserver") == nil:
+			r.setenv("YARN_NPM_REGISTRY_SERVER", r.withPlaceholders(address, false))
+		}
+	}
 }
 
 func (r *registries) addNpm(answer map[string]string, user npmSettings, folder string) {
@@ -151,6 +177,9 @@ func (r *registries) addPip(settings map[string]string) {
 	for _, address := range addresses {
 		r.allow(address)
 	}
+	for address := range strings.FieldsSeq(settings["find-links"]) {
+		r.allow(address)
+	}
 	r.addIndexes(addresses)
 	for _, key := range []string{"index-url", "extra-index-url", "trusted-host"} {
 		r.setPipVariable(key, settings[key], false)
@@ -158,10 +187,19 @@ func (r *registries) addPip(settings map[string]string) {
 	r.addCAFile(settings["cert"])
 }
 
+// venvPipConf is the pip.conf of the project's virtual environment: the active one, or else .venv or venv.
+func venvPipConf(folder string) string {
+	for _, dir := range []string{os.Getenv("VIRTUAL_ENV"), folder + "/.venv"} {
+		if within(dir, folder) && pathExists(dir) {
+			return dir + "/pip.conf"
+		}
+	}
+	return folder + "/venv/pip.conf"
+}
+
 // addVenvSettings sets pip's variables to the indexes of the project's virtual environment. The variables that kule
 // sets from the user's settings would otherwise override them.
-func (r *registries) addVenvSettings(folder string) (addresses []string) {
-	settings := readPipIndexes(folder, "venv/pip.conf .venv/pip.conf")
+func (r *registries) addVenvSettings(settings map[string]string) (addresses []string) {
 	for _, key := range []string{"index-url", "extra-index-url"} {
 		if os.Getenv(pipVariable(key)) == "" {
 			r.setPipVariable(key, settings[key], true)
@@ -189,9 +227,9 @@ func (r *registries) addIndexes(addresses []string) {
 }
 
 // addProjectFiles keeps the registries that a project names read-only. It lets none of them pass.
-func (r *registries) addProjectFiles(folder string) {
+func (r *registries) addProjectFiles(folder string, venv map[string]string) {
 	indexes := addressesIn(folder, "requirements*.txt requirements/*.txt", "index-url")
-	indexes = append(indexes, r.addVenvSettings(folder)...)
+	indexes = append(indexes, r.addVenvSettings(venv)...)
 	r.addIndexes(indexes)
 	for _, address := range slices.Concat(indexes, addressesIn(folder, ".npmrc .yarnrc .yarnrc.yml bunfig.toml", "registry")) {
 		addHost(&r.projectHosts, address)
@@ -208,7 +246,7 @@ func replacedRegistryRules() (rules string) {
 		{"Yarn", "registry.yarnpkg.com", ".yarnrc .yarnrc.yml", "registry", "YARN_REGISTRY YARN_NPM_REGISTRY_SERVER"},
 		{"uv", "pypi.org", ".config/uv/uv.toml", "url", "UV_INDEX UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL"},
 		{"Maven", "repo.maven.apache.org repo1.maven.org", ".m2/settings.xml", "<url>", ""},
-		{"Gradle", "repo.maven.apache.org repo1.maven.org", ".gradle/init.gradle* .gradle/init.d/*", "url maven", ""},
+		{"Gradle", "repo.maven.apache.org repo1.maven.org plugins.gradle.org", ".gradle/init.gradle* .gradle/init.d/*", "url maven", ""},
 		{"gem", "rubygems.org index.rubygems.org", ".gemrc", "sources", ""},
 		{"NuGet", "api.nuget.org", ".nuget/NuGet/NuGet.Config", "value=", ""},
 	} {

@@ -16,7 +16,7 @@ func registryWorld(t *testing.T) (*world, func() registries) {
 	w := newWorld(t)
 	for _, pair := range os.Environ() {
 		name, _, _ := strings.Cut(pair, "=")
-		if upper := strings.ToUpper(name); strings.HasPrefix(upper, "NPM_") || strings.HasPrefix(upper, "XDG_") {
+		if upper := strings.ToUpper(name); strings.HasPrefix(upper, "NPM_") || strings.HasPrefix(upper, "XDG_") || strings.HasPrefix(upper, "PIP_") {
 			t.Setenv(name, "")
 		}
 	}
@@ -41,11 +41,13 @@ func TestRegistriesAreLearnedWithoutCredentials(t *testing.T) {
 	w, learn := registryWorld(t)
 	w.fakeRegistryTool("npm", "echo https://me:hunter2@NPM.corp.test/npm/")
 	w.fakeRegistryTool("go", `printf '%s\n' 'https://me:hunter2@go.corp.test:8443|two.corp.test,file:///cache,direct' 'sums.corp.test+abc/def https://sums.corp.test/db' '*.corp.test' '' ''`)
-	w.fakeRegistryTool("pip3", `printf '%s\n' "global.index-url='https://old.corp.test/'" ":env:.index-url='http://me:hunter2@127.0.0.1:3141/simple'" "global.extra-index-url='\\nhttps://a.corp.test/\\nhttps://hunter2@b.corp.test/'" "global.cert='/etc/corp.pem'" "global.proxy='me:hunter2@proxy.test'"`)
+	w.fakeRegistryTool("pip3", `printf 'env:\nsite:\n  %s/pip.conf, exists: True\nuser:\n' "$HOME"`)
+	w.write(w.home+"/pip.conf", "[global]\nindex-url = https://old.corp.test/\ncert = /etc/corp.pem\nproxy = me:hunter2@proxy.test\n")
+	t.Setenv("PIP_INDEX_URL", "http://me:hunter2@127.0.0.1:3141/simple")
 	w.write("npm", "#!/bin/sh\necho https://planted.test/\n")
 	w.write(w.home+"/.config/go/env", "GOPROXY=https://me:hunter2@go.corp.test:8443\n")
 	t.Setenv("GOENV", w.home+"/.config/go/env")
-	w.write(w.home+"/.config/pip/pip.conf", "# https://me:old@b.corp.test/\nindex-url=http://me:hunter2@127.0.0.1:3141/simple\nextra-index-url=https://hunter2@b.corp.test/\n")
+	w.write(w.home+"/.config/pip/pip.conf", "[global]\n# https://me:old@b.corp.test/\nextra-index-url=\n https://a.corp.test/\n https://hunter2@b.corp.test/\n")
 	w.write(w.home+"/etc/npmrc", "registry=https://me:hunter2@NPM.corp.test/npm/\n")
 	for range 2 {
 		r := learn()
@@ -81,7 +83,7 @@ func TestRegistriesAreLearnedWithoutCredentials(t *testing.T) {
 
 func TestALoginFromAnUnknownFileIsAskedForEachTime(t *testing.T) {
 	w, learn := registryWorld(t)
-	w.fakeRegistryTool("pip", `echo "global.index-url='https://me:p%40ss@a.test/'"`)
+	w.fakeRegistryTool("go", `echo https://me:p%40ss@a.test/`)
 	for range 2 {
 		if r := learn(); len(r.secrets) != 1 || r.secrets[0].value.reveal() != "p@ss" || strings.Contains(w.read(w.kuleHome+"/registries.json"), "p%40ss") {
 			t.Errorf("secrets %v", r.secrets)
@@ -172,13 +174,53 @@ func TestNpmrcTokensBecomeSecrets(t *testing.T) {
 	}
 }
 
+// pip is the oracle: it shows the index that it would use as the default in its help.
+func TestThePipConfThatWinsIsPips(t *testing.T) {
+	pip := needTool(t, "pip")
+	w, learn := registryWorld(t)
+	conf := func(path, section, host string) {
+		w.write(path, "["+section+"]\nindex-url = https://"+host+".test/\n")
+	}
+	setenv := func(name, value string) {
+		t.Setenv(name, value)
+		w.setenv(name, value)
+	}
+	for _, step := range []struct {
+		winner string
+		change func()
+	}{
+		{"legacy", func() { conf(w.home+"/.pip/pip.conf", "global", "legacy") }},
+		{"config", func() { conf(w.home+"/.config/pip/pip.conf", "global", "config") }},
+		{"xdg", func() { setenv("XDG_CONFIG_HOME", w.home+"/xdg"); conf(w.home+"/xdg/pip/pip.conf", "global", "xdg") }},
+		{"xdg", func() { conf(w.home+"/.pip/pip.conf", "wheel", "other-command") }},
+		{"install", func() { conf(w.home+"/.pip/pip.conf", "install", "install") }},
+		{"named", func() { setenv("PIP_CONFIG_FILE", w.home+"/a.conf"); conf(w.home+"/a.conf", "global", "named") }},
+		{"variable", func() { setenv("PIP_INDEX_URL", "https://variable.test/") }},
+	} {
+		step.change()
+		address := "https://" + step.winner + ".test/"
+		w.sh("COLUMNS=200 " + pip + " install --help").ok().says(address)
+		if got := learn().env; !slices.Equal(got, []string{"PIP_INDEX_URL=" + address}) {
+			t.Errorf("the task gets %q, and pip uses %s", got, address)
+		}
+	}
+}
+
 func FuzzRegistrySettings(f *testing.F) {
-	f.Add("registry=https://u:p@a.test/\n@a:registry='https://b.test --private'\n//a.test/:_authToken=${X}\n//:=\nglobal.index-url='https://c.test/\\nx'")
+	f.Add("registry=https://u:p@a.test/\n@a:registry='https://b.test --private'\n//a.test/:_authToken=${X}\n//:=\n[global]\nindex-url=https://c.test/\n x\nomit[]=a\nomit[]=b")
 	folder := f.TempDir()
 	f.Fuzz(func(t *testing.T, text string) {
 		var r registries
 		r.addNpm(nil, parseNpmrc(textLines([]byte(text))), folder)
-		r.addPip(parsePipConfig(text))
+		pip := map[string]string{}
+		parsePipConf(textLines([]byte(text)), map[string]map[string]string{"global": pip})
+		r.addPip(pip)
+		r.shareNpmSettings(parseNpmrc(textLines([]byte(text))))
+		for _, s := range r.settings {
+			if s.inNpmrc && strings.ContainsAny(s.key+s.value, "\r\n") {
+				t.Fatalf("%v is more than one line", s)
+			}
+		}
 		r.addGo(map[string]string{"GOPROXY": text, "GOSUMDB": text})
 		for _, host := range r.hosts {
 			if h, err := parseHostPattern(host.String()); err != nil || h != (hostPattern{host: host.host, port: host.port}) {

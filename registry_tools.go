@@ -1,5 +1,5 @@
-// Reading the settings of npm, Go and pip: from their files, and by asking the tools. The answers are kept until a tool or
-// its settings change.
+// Asking the user's npm, Go and pip, or pnpm and Yarn, which registries they use. The answers are kept until a tool or its
+// settings change.
 
 package main
 
@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -30,7 +29,9 @@ const (
 var goSettings = []string{"GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB"}
 
 type registryTool struct {
+	answers   string   // the name under which its answer is given
 	names     []string // the first on PATH is asked
+	unless    string   // it is not asked if this program is on PATH
 	args      []string
 	quiet     []string // variables that keep it from the network and from writing logs
 	variables []string // those that affect the answer, in upper case
@@ -41,56 +42,63 @@ type registryTool struct {
 func registryTools() []registryTool {
 	user := os.Getenv("HOME")
 	config, _ := os.UserConfigDir()
-	return []registryTool{{
-		names:     []string{"npm"},
-		args:      []string{"config", "get", "registry", "cafile", "globalconfig"},
-		quiet:     []string{"npm_config_update_notifier=false", "npm_config_logs_max=0"},
-		variables: []string{"NPM_CONFIG_REGISTRY", "NPM_CONFIG_CAFILE", "NPM_CONFIG_PREFIX"},
-		files:     []string{userNpmrcPath(), npmVariable("globalconfig"), "etc/npmrc", "/etc/npmrc"},
-		parse: func(output string) map[string]string {
-			if !strings.Contains(output, "registry=") { // npm 6 answers only the first, and without its name
-				output = "registry=" + output
-			}
-			return parseNpmrc(strings.Split(output, "\n"))
-		},
-	}, {
-		names:     []string{"go"},
-		args:      append([]string{"env"}, goSettings...),
-		quiet:     []string{"GOTOOLCHAIN=local"},
-		variables: goSettings,
-		files:     []string{cmp.Or(os.Getenv("GOENV"), config+"/go/env"), "go.env"},
-		parse: func(output string) map[string]string {
-			settings := map[string]string{}
-			for i, line := range strings.Split(output, "\n") {
-				if i < len(goSettings) {
-					settings[goSettings[i]] = line
-				}
-			}
-			return settings
-		},
-	}, {
-		names:     []string{"pip", "pip3"},
-		args:      []string{"config", "list"},
-		variables: []string{"PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_CERT"},
-		files: []string{os.Getenv("PIP_CONFIG_FILE"), config + "/pip/pip.conf", user + "/.config/pip/pip.conf", user + "/.pip/pip.conf",
-			"/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/Library/Application Support/pip/pip.conf", "pip.conf"},
-		parse: parsePipConfig,
-	}}
-}
-
-// parsePipConfig reads lines such as global.index-url='...'. A later section overrides an earlier one.
-func parsePipConfig(output string) map[string]string {
-	settings := map[string]string{}
-	for _, section := range []string{"global.", "install.", ":env:."} {
-		for _, line := range strings.Split(output, "\n") {
-			key, value, _ := strings.Cut(line, "=")
-			key, ok := strings.CutPrefix(key, section)
-			if ok && slices.Contains([]string{"index-url", "extra-index-url", "trusted-host", "cert"}, key) {
-				settings[key] = strings.TrimSpace(strings.ReplaceAll(strings.Trim(value, `'"`), `\n`, " "))
-			}
+	likeNpm := func(answers, name, key string, files ...string) registryTool {
+		return registryTool{
+			answers: answers, names: []string{name}, unless: "npm",
+			args:      []string{"config", "get", key},
+			quiet:     []string{"COREPACK_ENABLE_NETWORK=0", "YARN_ENABLE_TELEMETRY=0", "NO_COLOR=1"},
+			variables: []string{"NPM_CONFIG_REGISTRY", "PNPM_CONFIG_REGISTRY", "YARN_REGISTRY", "YARN_NPM_REGISTRY_SERVER"},
+			files:     append(files, userNpmrcPath()),
+			parse: func(output string) map[string]string {
+				return map[string]string{"registry": cmp.Or(webAddresses(strings.TrimSpace(output))...)}
+			},
 		}
 	}
-	return settings
+	return []registryTool{
+		likeNpm("pnpm", "pnpm", "registry", config+"/pnpm/rc", config+"/pnpm/auth.ini", config+"/pnpm/config.yaml"),
+		likeNpm("yarn 1", "yarn", "registry", user+"/.yarnrc"),
+		likeNpm("yarn", "yarn", "npmRegistryServer", user+"/.yarnrc.yml"),
+		{
+			answers:   "npm",
+			names:     []string{"npm"},
+			args:      []string{"config", "get", "registry", "cafile", "globalconfig"},
+			quiet:     []string{"npm_config_update_notifier=false", "npm_config_logs_max=0"},
+			variables: []string{"NPM_CONFIG_REGISTRY", "NPM_CONFIG_CAFILE", "NPM_CONFIG_PREFIX"},
+			files:     []string{userNpmrcPath(), npmVariable("globalconfig"), "etc/npmrc", "/etc/npmrc"},
+			parse: func(output string) map[string]string {
+				if !strings.Contains(output, "registry=") { // npm 6 answers only the first, and without its name
+					output = "registry=" + output
+				}
+				return parseNpmrc(strings.Split(output, "\n"))
+			},
+		}, {
+			answers:   "go",
+			names:     []string{"go"},
+			args:      append([]string{"env"}, goSettings...),
+			quiet:     []string{"GOTOOLCHAIN=local"},
+			variables: goSettings,
+			files:     []string{goEnvPath(), "go.env"},
+			parse: func(output string) map[string]string {
+				settings := map[string]string{}
+				for i, line := range strings.Split(output, "\n") {
+					if i < len(goSettings) {
+						settings[goSettings[i]] = line
+					}
+				}
+				return settings
+			},
+		}, {
+			// Only for the file of its own installation. What pip lists of several files does not say which one wins.
+			answers:   "pip",
+			names:     []string{"pip", "pip3"},
+			args:      []string{"config", "debug"},
+			variables: []string{"PYENV_VERSION"},
+			parse: func(output string) map[string]string {
+				_, site, _ := strings.Cut(output, "\nsite:\n")
+				site, _, _ = strings.Cut(site, ", exists:")
+				return map[string]string{"site": strings.TrimSpace(site)}
+			},
+		}}
 }
 
 // A toolAnswer is kept in kule's home. It holds no credential: in place of an address's login, it has that
@@ -102,7 +110,7 @@ type toolAnswer struct {
 	logins   []string
 }
 
-// askRegistryTools gives each installed tool's settings, under the first of its names.
+// askRegistryTools gives each installed tool's settings.
 func askRegistryTools(h *home, folder string) map[string]map[string]string {
 	path, untrusted := h.path("registries.json"), []string{folder, h.dir}
 	kept, _ := readJSONOrZero[[]toolAnswer](path) // only a cache: a damaged one is made anew
@@ -110,8 +118,15 @@ func askRegistryTools(h *home, folder string) map[string]map[string]string {
 	answers := make([]toolAnswer, len(tools))
 	var asking sync.WaitGroup
 	asked := false
+	programs := map[string]string{"": ""}
+	installed := func(name string) string {
+		if _, known := programs[name]; !known {
+			programs[name], _ = findHostProgram(name, untrusted...)
+		}
+		return programs[name]
+	}
 	for i, tool := range tools {
-		name, stamp := tool.find(untrusted)
+		name, stamp := tool.find(installed)
 		known := slices.IndexFunc(kept, func(a toolAnswer) bool {
 			return a.Stamp == stamp && (a.Retry.IsZero() || time.Now().Before(a.Retry))
 		})
@@ -129,7 +144,7 @@ func askRegistryTools(h *home, folder string) map[string]map[string]string {
 	settings := map[string]map[string]string{}
 	for i, answer := range answers {
 		if answer.Stamp != "" {
-			settings[tools[i].names[0]] = answer.withLogins()
+			settings[tools[i].answers] = answer.withLogins()
 			kept = append(slices.DeleteFunc(kept, func(a toolAnswer) bool { return a.Stamp == answer.Stamp }), answer)
 		}
 	}
@@ -140,10 +155,13 @@ func askRegistryTools(h *home, folder string) map[string]map[string]string {
 }
 
 // find gives the tool's name on this computer, and a stamp that changes when its answer may.
-func (tool registryTool) find(untrusted []string) (name, stamp string) {
+func (tool registryTool) find(installed func(name string) (program string)) (name, stamp string) {
 	for _, name := range tool.names {
-		program, err := findHostProgram(name, untrusted...)
-		if err != nil {
+		if installed(tool.unless) != "" {
+			break
+		}
+		program := installed(name)
+		if program == "" {
 			continue
 		}
 		sum := sha256.New()
@@ -242,139 +260,4 @@ func (tool registryTool) ask(name, stamp string, untrusted []string) toolAnswer 
 		answer.Retry = time.Now()
 	}
 	return answer
-}
-
-const maxSettingsSize = 1 << 20
-
-// addressesIn finds web addresses in the files of dir that match any of globs: those on a line that has one of
-// keywords, and those that continue such a line as a list. Both globs and keywords are separated by spaces.
-func addressesIn(dir, globs, keywords string) (addresses []string) {
-	for glob := range strings.FieldsSeq(globs) {
-		names, _ := fs.Glob(os.DirFS(dir), glob)
-		for _, name := range names {
-			data, _ := readSmallFile(filepath.Join(dir, name), maxSettingsSize)
-			wanted := false
-			for _, line := range textLines(data) {
-				text := strings.TrimSpace(line)
-				if text == "" || text[0] == '#' || text[0] == ';' {
-					continue
-				}
-				key := strings.ReplaceAll(strings.ToLower(text[:strings.Index(text+"://", "://")]), "_", "-")
-				continues := wanted && line[0] != 'h' && strings.HasPrefix(strings.TrimLeft(text, `-"' `), "http")
-				if wanted = continues || slices.ContainsFunc(strings.Fields(keywords), func(k string) bool { return strings.Contains(key, k) }); wanted {
-					addresses = append(addresses, webAddresses(text)...)
-				}
-			}
-		}
-	}
-	return addresses
-}
-
-func webAddresses(line string) (addresses []string) {
-	line, _, _ = strings.Cut(line, " #")
-	for word := range strings.FieldsFuncSeq(line, func(c rune) bool { return strings.ContainsRune(" \t\"'<>", c) }) {
-		if before, after, ok := strings.Cut(word, "://"); ok {
-			address := before[len(strings.TrimRight(before, "htps")):] + "://" + after
-			if _, ok := addressTarget(address); ok {
-				addresses = append(addresses, address)
-			}
-		}
-	}
-	return addresses
-}
-
-func npmVariable(key string) string {
-	return cmp.Or(os.Getenv("npm_config_"+key), os.Getenv("NPM_CONFIG_"+strings.ToUpper(key)))
-}
-
-func userNpmrcPath() string {
-	path, _ := filepath.Abs(cmp.Or(npmVariable("userconfig"), os.Getenv("HOME")+"/.npmrc"))
-	return path
-}
-
-// npmSettings are an .npmrc's keys, with values as written.
-type npmSettings map[string]string
-
-func readNpmrc(path string) (npmSettings, error) {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return nil, nil // /dev/null is the usual way to have none
-	}
-	data, err := readSmallFile(path, maxSettingsSize)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read your npm settings: %w", err)
-	}
-	return parseNpmrc(textLines(data)), nil
-}
-
-// readUsersNpmrc gives the user's settings over those of the global file, which a task may not see.
-func readUsersNpmrc(answer map[string]string) (npmSettings, error) {
-	settings, _ := readNpmrc(answer["globalconfig"]) // npm passes over one that it cannot read
-	if settings == nil {
-		settings = npmSettings{}
-	}
-	if answer["globalconfig"] == "" && answer["registry"] != "" { // npm 6 does not name the file
-		settings["registry"] = answer["registry"]
-	}
-	own, err := readNpmrc(userNpmrcPath())
-	maps.Copy(settings, own)
-	return settings, err
-}
-
-func parseNpmrc(lines []string) npmSettings {
-	settings := npmSettings{}
-	for _, line := range lines {
-		key, value, ok := strings.Cut(line, "=")
-		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
-		if !ok || key == "" || key[0] == ';' || key[0] == '#' {
-			continue
-		}
-		if len(value) > 1 && (value[0] == '"' || value[0] == '\'') && value[len(value)-1] == value[0] {
-			value = value[1 : len(value)-1]
-		} else if comment := strings.IndexAny(value, ";#"); comment >= 0 {
-			value = strings.TrimSpace(value[:comment])
-		}
-		settings[key] = value
-	}
-	return settings
-}
-
-// get gives a value with each ${NAME} or ${NAME?} filled in from the environment.
-func (s npmSettings) get(key string) string {
-	var value string
-	for rest := s[key]; ; {
-		before, after, _ := strings.Cut(rest, "${")
-		name, after, closed := strings.Cut(after, "}")
-		if !closed {
-			return value + rest
-		}
-		value, rest = value+before+os.Getenv(strings.TrimSuffix(name, "?")), after
-	}
-}
-
-// pipSettings gives pip's answer, or where no pip on PATH gave one, what a virtual environment's would find.
-func pipSettings(answer map[string]string) map[string]string {
-	if answer != nil {
-		return answer
-	}
-	settings := readPipIndexes(os.Getenv("HOME"), ".pip/pip.conf .config/pip/pip.conf Library/Application?Support/pip/pip.conf")
-	for key, value := range settings {
-		settings[key] = cmp.Or(os.Getenv(pipVariable(key)), value)
-	}
-	return settings
-}
-
-func pipVariable(key string) string {
-	return "PIP_" + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
-}
-
-func readPipIndexes(dir, globs string) map[string]string {
-	settings := map[string]string{"index-url": ""}
-	extra := addressesIn(dir, globs, "extra-index-url")
-	for _, address := range addressesIn(dir, globs, "index-url") {
-		if !slices.Contains(extra, address) {
-			settings["index-url"] = address
-		}
-	}
-	settings["extra-index-url"] = strings.Join(extra, " ")
-	return settings
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // A runNetwork holds no secret's value. Only its proxy does.
@@ -19,6 +20,7 @@ type runNetwork struct {
 	proxy        *proxy   // nil with no network, or an open one
 	placeholders []string // NAME=PLACEHOLDER for each secret
 	secretHosts  []target
+	gitLogins    []gitSetting // by which git sends the stored secrets
 	questions    *questions
 	terminal     *os.File // for the questions
 }
@@ -61,12 +63,31 @@ func (n *runNetwork) startProxy(spec runSpec) error {
 			n.placeholders = append(n.placeholders, s.name+"="+s.placeholder)
 		}
 	}
+	n.addGitLogins(stored)
 	if spec.options.ask {
 		n.startQuestions(spec)
 		config.ask = n.questions.ask
 	}
 	n.proxy, err = newProxy(config)
 	return err
+}
+
+// addGitLogins has git answer a host's request for a password with the placeholder of its first secret. Addresses for ssh,
+// which has no key in a task, become HTTPS ones unless a rule lets ssh pass.
+func (n *runNetwork) addGitLogins(stored []secret) {
+	rules, err := n.policy()
+	add := func(key, value string) { n.gitLogins = append(n.gitLogins, gitSetting{key: key, value: value}) }
+	for _, s := range stored {
+		for _, t := range s.hosts {
+			site := "https://" + strings.TrimSuffix(t.String(), ":443")
+			add("credential."+site+".username", "x-access-token")
+			add("credential."+site+".helper", "!echo password="+s.placeholder+"; :")
+			if err == nil && t.port == httpsPort && rules.judgeConnection(target{t.host, 22}).verdict != pass {
+				add("url."+site+"/.insteadOf", "git@"+t.host+":")
+				add("url."+site+"/.insteadOf", "ssh://git@"+t.host+"/")
+			}
+		}
+	}
 }
 
 // startQuestions prompts at the user's terminal if the command does not read from it, and otherwise says that a connection waits.
@@ -113,9 +134,34 @@ func (n *runNetwork) addRegistries(p *plan, s *survey) {
 	}
 }
 
+// addToolSettings gives the task the user's settings that name no path which it cannot see, and no variable which it has
+// already. npm's go in its global file, so that npm config set still works.
+func (n *runNetwork) addToolSettings(p *plan, s *survey) {
+	closed := func(path string) bool {
+		real, err := filepath.EvalSymlinks(s.userPath(path, "/"))
+		return err != nil || !s.visible(real)
+	}
+	var npmrc []byte
+	for _, setting := range n.registries.settings {
+		_, isSet := os.LookupEnv(setting.key)
+		_, isStillSet := lookupVariable(s.environ, setting.key) // not after deny env
+		switch {
+		case slices.ContainsFunc(setting.paths(), closed):
+		case setting.inNpmrc:
+			npmrc = fmt.Appendf(npmrc, "%s=%s\n", setting.key, strings.NewReplacer(";", `\;`, "#", `\#`).Replace(setting.value))
+		case p.getenv(setting.key) == "" && isSet == isStillSet:
+			p.setenv(setting.key + "=" + setting.value)
+		}
+	}
+	if npmrc != nil {
+		p.addFile(planFile{Name: "npmrc-global", Data: npmrc, Variable: "npm_config_globalconfig"})
+	}
+}
+
 // addTo gives the proxy its port, and tells the task's tools of it.
 func (n *runNetwork) addTo(p *plan, s *survey) error {
 	n.addRegistries(p, s)
+	n.addToolSettings(p, s)
 	if p.Network == openNetwork {
 		p.useHostProxy(s.environ)
 	}
@@ -134,6 +180,9 @@ func (n *runNetwork) addTo(p *plan, s *survey) error {
 		go n.proxy.serve(listener)
 	}
 	p.useProxy(n.proxy.password)
+	for _, login := range n.gitLogins {
+		p.addOptions("GIT_CONFIG_PARAMETERS", " ", "'"+login.key+"="+login.value+"'")
+	}
 
 	files, env := n.proxy.trust(p.FilesDir)
 	system := systemBundle()

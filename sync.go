@@ -104,6 +104,9 @@ func (u *updater) sync() error {
 			coming = append(coming, d)
 		}
 	}
+	for _, path := range u.outdatedMasks() {
+		coming = append(coming, difference{path: path})
+	}
 	err = u.bringAll(u.withoutBusyDatabases(coming))
 	for _, dir := range fresh {
 		if err == nil {
