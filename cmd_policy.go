@@ -74,6 +74,7 @@ func showPolicy(h *home, _ arguments) error {
 		{texts.folder.file + " can only tighten.", texts.folder.data},
 		{texts.user.file + " stands before the built-in rules.", texts.user.data},
 		{"Built in. The first rule that matches decides.", texts.builtin.data},
+		{"Built in. Caches that a task starts with, if the folder uses them. \"In part\" is what the folder names, or the task could download.", knownCacheRules()},
 	} {
 		if len(part.data) > 0 {
 			fmt.Printf("\n## %s\n%s\n", escape(part.title), escapeText(strings.Join(textLines(part.data), "\n")))

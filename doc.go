@@ -49,6 +49,7 @@ A command reaches only what its plan grants. On macOS, the Seatbelt files take t
 	sandbox.go sandbox_wire.go supervisor.go            handing the plan over, and starting the command
 	supervisor_join.go                                  starting a further command in the same sandbox
 	ns_linux.go ns_mount_linux.go                       the order of confinement, and the task's root
+	ns_overlay_linux.go                                 inherited directories, which the task's writes never reach
 	plan_landlock.go landlock_linux.go plan_seccomp.go seccomp_linux.go
 
 # The network
@@ -93,12 +94,12 @@ Files that share a prefix are one family, and each opens with its job. A layer u
 above it. layers_test.go holds that, and lists the only files that may use a dangerous name.
 
 	base         doc errors files flags names target term version workers
-	pure         generated ignore lines mask plan policy
+	pure         generated ignore lines mask plan policy sqlite
 	system       dbus home hostgit program tree
 	stores       desktop kept rules secrets task
 	proxy        proxy questions registry
 	sandbox      landlock ns refusals sandbox seatbelt seccomp supervisor tasknet trace
-	run          host isolation run
+	run          host inherit isolation run
 	git          git
 	copy         clone folder manifest workspace
 	changes      commit diff new remove review sync use

@@ -16,6 +16,8 @@ import (
 type survey struct {
 	hostPaths
 	proposal
+	inheritance
+	installs []string // where the user's tools install programs and libraries
 	environ  []string // the user's variables
 	passed   []string // those that --pass-env or a rule lets in
 	prefixes []string // toolchains already looked at
@@ -160,12 +162,13 @@ func (s *survey) keepClosed() error {
 			s.closed = append(s.closed, grant{Host: c.path, Why: "credentials"})
 		}
 	}
+	named := slices.Concat(s.named, s.byName)
 	for _, h := range slices.Concat(s.closed, <-s.private) {
-		if slices.Contains(s.named, h.Host) {
+		if slices.Contains(named, h.Host) {
 			continue
 		}
-		if i := slices.IndexFunc(s.named, func(path string) bool { return within(path, h.Host) }); i >= 0 {
-			return withHint(fmt.Errorf("cannot open %s: %s is kept closed (%s)", s.named[i], h.Host, h.Why), "name that directory itself")
+		if i := slices.IndexFunc(named, func(path string) bool { return within(path, h.Host) }); i >= 0 {
+			return withHint(fmt.Errorf("cannot open %s: %s is kept closed (%s)", named[i], h.Host, h.Why), "name that directory itself")
 		}
 		s.hidden = append(s.hidden, h)
 	}

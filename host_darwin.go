@@ -20,6 +20,8 @@ var systemDevices = []string{
 	"/dev/autofs_nowait", "/dev/dtracehelper",
 }
 
+func takesOverlays(string) bool { return false }
+
 func (s *survey) addPlatform(p *plan) {
 	s.addLinks([]hostLink{{"/dev/stdin", "fd/0"}, {"/dev/stdout", "fd/1"}, {"/dev/stderr", "fd/2"}})
 	// Apple's git, make and cc are launchers for the real programs, which lie in the selected Xcode.

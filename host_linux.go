@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 var systemDirs = []string{
@@ -19,6 +21,13 @@ var systemDirs = []string{
 }
 
 var systemDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+
+// takesOverlays reports whether an overlay may write to the disk of dir. A container's root and a network disk cannot.
+func takesOverlays(dir string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(dir, &st) == nil && !slices.Contains([]uint32{unix.OVERLAYFS_SUPER_MAGIC, unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC,
+		unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.V9FS_MAGIC, unix.ECRYPTFS_SUPER_MAGIC}, uint32(st.Type))
+}
 
 // addPlatform adds what depends on how this run is isolated.
 func (s *survey) addPlatform(p *plan) {

@@ -90,6 +90,7 @@ func accessRequests(p *policy, o runOptions) (requests []accessRequest) {
 	}
 	addFlag("--reveal", pass, fsRead, o.reveal)
 	addFlag("--allow-write", pass, fsWrite, o.allowWrite)
+	addFlag("--inherit", pass, fsInherit, o.inherit)
 	addFlag("--pass-env", pass, envPass, o.passEnv)
 	addFlag("--hide", deny, fsRead, o.hide)
 	slices.SortStableFunc(requests, func(a, b accessRequest) int { return cmp.Compare(a.verdict, b.verdict) })
@@ -106,6 +107,7 @@ func (s *survey) applyRequests(requests []accessRequest, copyDir string) error {
 		var err error
 		switch {
 		case r.kind == fsInherit:
+			err = s.inherit(path, r.verdict, r.by)
 		case r.kind == envPass:
 			s.passVariable(r.operand, r.verdict, r.by)
 		case r.verdict == deny:

@@ -26,17 +26,19 @@ func (s *survey) findToolchains(program string) {
 	for name := range strings.FieldsSeq(toolchainVariables) {
 		if value := os.Getenv(name); value != "" {
 			if real, ok := s.addToolchain(value, "toolchain named by "+name); ok {
-				s.env = append(s.env, name+"="+real)
+				s.env, s.installs = append(s.env, name+"="+real), append(s.installs, real)
 			}
 		}
 	}
 	// rustup's and uv's programs find these through HOME, and virtualenvs in the folder link to uv's.
 	if os.Getenv("RUSTUP_HOME") == "" {
 		if real, ok := s.addToolchain(s.home+"/.rustup", "rustup's toolchains"); ok {
-			s.env = append(s.env, "RUSTUP_HOME="+real)
+			s.env, s.installs = append(s.env, "RUSTUP_HOME="+real), append(s.installs, real)
 		}
 	}
-	s.add(s.home+"/.local/share/uv/python", accessRead, "uv's Pythons")
+	if real, ok := s.add(s.home+"/.local/share/uv/python", accessRead, "uv's Pythons"); ok {
+		s.installs = append(s.installs, real)
+	}
 	if venv := os.Getenv("VIRTUAL_ENV"); venv != "" {
 		s.addPathEntry(venv + "/bin")
 	}
@@ -71,7 +73,7 @@ func (s *survey) closeCaches() {
 		real, _, ok := s.follow(cache)
 		inUse := func(path string) bool { return within(path, real) }
 		if info, err := os.Stat(real); ok && err == nil && info.IsDir() && s.visible(real) && !slices.ContainsFunc(slices.Concat(s.prefixes, s.programs), inUse) {
-			s.closed = append(s.closed, grant{Host: real, Why: "other-projects-packages"})
+			s.closed = append(s.closed, grant{Host: real, Why: otherProjects})
 		}
 	}
 }
@@ -92,7 +94,13 @@ func (s *survey) addToolchain(dir, why string) (string, bool) {
 
 func (s *survey) addPathEntry(entry string) {
 	dir, links, ok := s.follow(entry)
-	if !ok || within(s.home, dir) || slices.Contains(s.prefixes, dir) {
+	if !ok || within(s.home, dir) {
+		return
+	}
+	if isProgramDir(dir) {
+		s.installs = append(s.installs, dir, filepath.Join(dir, "../lib"), filepath.Join(dir, "../share"))
+	}
+	if slices.Contains(s.prefixes, dir) {
 		return
 	}
 	s.addLinks(links)

@@ -27,12 +27,12 @@ import (
 // Each word is a family: the files whose names start with it, up to an underscore or the dot.
 var layers = []struct{ name, families string }{
 	{"base", "doc errors files flags names target term version workers"},
-	{"pure", "generated ignore lines mask plan policy"},
+	{"pure", "generated ignore lines mask plan policy sqlite"},
 	{"system", "dbus home hostgit program tree"},
 	{"stores", "desktop kept rules secrets task"},
 	{"proxy", "proxy questions registry"},
 	{"sandbox", "landlock ns refusals sandbox seatbelt seccomp supervisor tasknet trace"},
-	{"run", "host isolation run"},
+	{"run", "host inherit isolation run"},
 	{"git", "git"},
 	{"copy", "clone folder manifest workspace"},
 	{"changes", "commit diff new remove review sync use"},

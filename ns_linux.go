@@ -36,9 +36,8 @@ func supervisorProcess(i isolation, network networkMode) (self string, attr *sys
 		}
 		// Without this, exec would drop the capabilities that the new namespace gives.
 		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP, unix.CAP_NET_BIND_SERVICE}
-		if os.Geteuid() == 0 { // to make mount points in its own directories, whatever their mode
-			attr.AmbientCaps = append(attr.AmbientCaps, unix.CAP_DAC_OVERRIDE)
-		}
+		// For overlays, and to make mount points in the task's directories whatever their mode.
+		attr.AmbientCaps = append(attr.AmbientCaps, unix.CAP_DAC_OVERRIDE)
 	}
 	return "/proc/self/exe", attr
 }

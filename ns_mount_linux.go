@@ -45,7 +45,7 @@ func newTaskRoot() (r *taskRoot, err error) {
 	return r, nil
 }
 
-// newFilesystem makes a mount that is not attached anywhere yet. options are names and values.
+// newFilesystem makes a mount that is not attached anywhere yet. options are names and values; a flag has no value.
 func newFilesystem(kind string, attr int, options ...string) (int, error) {
 	config, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err != nil {
@@ -53,7 +53,12 @@ func newFilesystem(kind string, attr int, options ...string) (int, error) {
 	}
 	defer unix.Close(config)
 	for option := range slices.Chunk(options, 2) {
-		if err := unix.FsconfigSetString(config, option[0], option[1]); err != nil {
+		if option[1] == "" {
+			err = unix.FsconfigSetFlag(config, option[0])
+		} else {
+			err = unix.FsconfigSetString(config, option[0], option[1])
+		}
+		if err != nil {
 			return -1, err
 		}
 	}
@@ -118,6 +123,8 @@ func (r *taskRoot) mountGrant(g grant) error {
 	switch g.Access {
 	case accessHidden:
 		return r.cover(g.Path, closedFile)
+	case accessInherit, accessInheritPart:
+		return r.mountInherited(g)
 	case accessScratch:
 		mount, err = newFilesystem("tmpfs", writableMount, "mode", "1777")
 	case accessWrite:
@@ -234,7 +241,7 @@ func (r *taskRoot) link(l hostLink) error {
 }
 
 // create calls make for taskPath in its parent, unless what is there fits, as when
-// another run was faster. Anything else that a task left in its home is moved aside.
+// another run was faster. Anything else that a task left in its home or in an inherited directory is moved aside.
 func (r *taskRoot) create(taskPath string, make func(dir int, name string) error, fits func(dir int, name string) bool) error {
 	parent, name := path.Split(taskPath)
 	dir, err := r.mountPoint(path.Clean(parent), true)
@@ -248,7 +255,7 @@ func (r *taskRoot) create(taskPath string, make func(dir int, name string) error
 	if fits(dir, name) {
 		return nil
 	}
-	if above, ok := r.plan.grantAt(path.Clean(parent)); !ok || !above.own() || above.Path == r.plan.Copy {
+	if above, ok := r.plan.grantAt(path.Clean(parent)); !ok || !above.own() && !above.Access.inherits() || above.Path == r.plan.Copy {
 		return unix.EEXIST
 	}
 	if err := unix.Renameat(dir, name, dir, name+".moved-"+randomID()); err != nil {

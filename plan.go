@@ -37,7 +37,30 @@ const (
 	accessWrite   access = "write"
 	accessDevice  access = "device"
 	accessScratch access = "scratch" // empty, writable and gone after the run; needs mounts
+
+	// The task starts with what Host holds, and what it writes stays in the task.
+	accessInherit     access = "inherit"
+	accessInheritPart access = "inherit-part" // only the entries that kule has picked
+	accessEmpty       access = "empty"        // nothing, since neither an overlay nor clones can be had
 )
+
+func (a access) inherits() bool {
+	return a == accessInherit || a == accessInheritPart || a == accessEmpty
+}
+
+func (a access) writes() bool { return a == accessWrite || a == accessScratch || a.inherits() }
+
+const (
+	// clonesDir stands for the task's home in the Path of what is inherited without an overlay. It is never mounted.
+	clonesDir = "/.kule-clones"
+	// pickedDir, in a plan's InheritDir, holds the entries that an accessInheritPart shows.
+	pickedDir = "picked"
+	// otherProjects is the reason for hiding a cache. Its picked entries may still be inherited.
+	otherProjects = "other-projects-packages"
+)
+
+// overlayFailure is the file that says that a directory could not have an overlay.
+func overlayFailure(inheritDir, host string) string { return inheritDir + "/failed-" + folderKey(host) }
 
 // An origin says who asked for a grant. The plan's check allows each a different set of paths.
 type origin string
@@ -59,6 +82,8 @@ type grant struct {
 }
 
 func (g grant) own() bool { return g.Origin == taskOwn }
+
+func (g grant) isClone() bool { return within(g.Path, clonesDir) }
 
 // A hostLink is a symbolic link on the way to a granted path, which the task needs too.
 type hostLink struct{ Path, Target string }
@@ -89,7 +114,11 @@ type plan struct {
 
 	Copy, Home, Tmp, FilesDir string // as the task sees them
 
+	InheritDir string // in the task's directory; inherit_layers.go says what it holds
+	TopLayer   int    // the layer there that this run writes to
+
 	Grants []grant
+	Clones []grant // checked like the grants, and copied into the task's home before the run
 	Links  []hostLink
 	Files  []planFile
 
@@ -173,9 +202,9 @@ func (p *plan) addFile(f planFile) string {
 func (p *plan) setGrants(host hostPaths, proposed proposal) error {
 	p.Grants = slices.Clone(proposed.grants)
 	p.cover(grant{Host: host.kuleHome, Why: "kule-home"})
-	if !p.Isolation.mounts() { // with mounts, the task's own home and copy are in these places
+	p.cover(grant{Host: host.folder, Why: "the-real-folder"})
+	if !p.Isolation.mounts() { // with mounts, the task's own home is in that place
 		p.cover(grant{Host: host.home, Why: "home"})
-		p.cover(grant{Host: host.folder, Why: "the-real-folder"})
 	}
 	for _, h := range proposed.hidden {
 		rest, inFolder := strings.CutPrefix(h.Host, host.folder+"/")
@@ -197,7 +226,16 @@ func (p *plan) setGrants(host hostPaths, proposed proposal) error {
 		above, ok := deepestGrant(p.Grants, l.Path)
 		return p.Isolation == weakerIsolation || ok && (!above.own() || above.Path == p.Copy)
 	})
-	return p.check(host)
+	err := p.check(host)
+	p.InheritDir = host.inheritDir()
+	p.Clones = slices.DeleteFunc(slices.Clone(p.Grants), func(g grant) bool { return !g.isClone() })
+	p.Grants = slices.DeleteFunc(p.Grants, grant.isClone)
+	return err
+}
+
+// inherited lists what the run inherits, with an overlay or without.
+func (p *plan) inherited() []grant {
+	return slices.DeleteFunc(slices.Concat(p.Grants, p.Clones), func(g grant) bool { return !g.Access.inherits() })
 }
 
 // dropRepeats leaves out what a grant above already gives, which would only cost a mount.
@@ -215,14 +253,18 @@ func (p *plan) dropRepeats() {
 
 // hide takes away every grant of a host path, and covers it.
 func (p *plan) hide(h grant) {
-	p.Grants = slices.DeleteFunc(p.Grants, func(g grant) bool { return !g.own() && within(g.Host, h.Host) })
+	p.Grants = slices.DeleteFunc(p.Grants, func(g grant) bool { return g.yieldsTo(h) && within(g.Host, h.Host) })
 	p.cover(h)
+}
+
+func (g grant) yieldsTo(hidden grant) bool {
+	return !g.own() && (g.Access != accessInheritPart || hidden.Why != otherProjects)
 }
 
 // cover adds a hidden grant for a host path wherever a grant above would show it.
 func (p *plan) cover(h grant) {
 	for _, g := range p.Grants {
-		if g.own() || g.Access == accessHidden || !within(h.Host, g.Host) {
+		if !g.yieldsTo(h) || g.Access == accessHidden || !within(h.Host, g.Host) {
 			continue
 		}
 		cover := grant{Host: h.Host, Path: path.Join(g.Path, strings.TrimPrefix(h.Host, g.Host)), Access: accessHidden, Why: h.Why, Optional: h.Optional}
@@ -293,7 +335,7 @@ func (p *plan) hiddenInCopy() (paths []storedPath) {
 // belowWritable reports whether g is mounted below a writable grant, such as the task's home, whose Landlock rule covers it too.
 func (p *plan) belowWritable(g grant) bool {
 	return slices.ContainsFunc(p.Grants, func(above grant) bool {
-		return (above.Access == accessWrite || above.Access == accessScratch) && within(g.Path, above.Path)
+		return above.Access.writes() && within(g.Path, above.Path)
 	})
 }
 

@@ -17,6 +17,8 @@ type hostPaths struct {
 	credentials     []credentialPlace // those of credentialPlaces that exist
 }
 
+func (h hostPaths) inheritDir() string { return h.taskDir + "/inherited" }
+
 type credentialPlace struct{ path, usual, kind string } // usual is its name in credentialPlaces
 
 // check refuses a plan that opens kule's home beyond the task's own directories, the real folder, the user's whole

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"path"
@@ -30,6 +31,10 @@ func (p *plan) explain(out io.Writer) error {
 			why += ", from " + g.Host
 		}
 		fmt.Fprintf(w, "  %s\t%s\t%s\n", g.Access, escape(g.Path), escape(why))
+	}
+	for _, g := range p.Clones {
+		how := map[access]string{accessHidden: "left out", accessEmpty: "starts empty, since it can have neither an overlay nor clones here"}[g.Access]
+		fmt.Fprintf(w, "  %s\t%s\t%s, %s\n", g.Access, escape(g.Host), escape(g.Why), cmp.Or(how, "copied into the task's home once"))
 	}
 	for _, l := range p.Links {
 		fmt.Fprintf(w, "  link\t%s\tto %s, as on this computer\n", escape(l.Path), escape(l.Target))

@@ -75,7 +75,7 @@ func (a access) landlockGranted() uint64 {
 		return read
 	case accessDevice:
 		return landlockReadFile | landlockReadDir | landlockWriteFile | landlockTruncate | landlockIoctlDev
-	case accessWrite, accessScratch:
+	case accessWrite, accessScratch, accessInherit, accessInheritPart:
 		return (landlockTruncate<<1 - 1) &^ (landlockMakeChar | landlockMakeBlock)
 	}
 	return 0

@@ -95,8 +95,11 @@ func execRefusing(calls string, argv []string) error {
 		number, first, narrowed := strings.Cut(call, ":")
 		n, _ := strconv.Atoi(number)
 		rule := seccompRule{call: sysCall{amd64: n, arm64: n}, action: refuse}
-		if arg, _ := strconv.Atoi(first); narrowed {
-			rule.tests = []argTest{argIs(0, uint32(arg))}
+		position, value := 0, 0
+		if n, _ := fmt.Sscanf(first, "%d:%d", &position, &value); n == 2 { // CALL:POSITION:VALUE, or CALL:VALUE for the first argument
+			rule.tests = []argTest{argIs(position, uint32(value))}
+		} else if narrowed {
+			rule.tests = []argTest{argIs(0, uint32(position))}
 		}
 		rules = append(rules, rule)
 	}

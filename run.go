@@ -2,7 +2,7 @@
 //
 //  1. prepare   choose the isolation and start the supervisor; meanwhile look at the host and start the proxy
 //  2. makePlan  gather all that is proposed into the plan, and check it (run_plan.go)
-//  3. register  let other kule processes see the run
+//  3. register  let other kule processes see the run, and prepare what it inherits (inherit_layers.go)
 //  4. enforce   send the supervisor the plan, write the run's files, and connect its network to the proxy
 //  5. execute   start the command, and pass signals on until it ends
 
@@ -107,7 +107,7 @@ func runTask(ctx context.Context, spec runSpec) (runResult, error) {
 }
 
 func (r *run) runStages(ctx context.Context) (code int, err error) {
-	for _, stage := range []func() error{r.prepare, r.makePlan, r.checkUnwritable, r.register} {
+	for _, stage := range []func() error{r.prepare, r.makePlan, r.checkUnwritable, r.register, r.prepareInherited} {
 		if err := stage(); err != nil {
 			return 0, err
 		}

@@ -27,6 +27,7 @@ func (r *run) readHost() error {
 	if r.helper {
 		return nil
 	}
+	r.survey.startInheriting(r.layout)
 	rules, err := r.network.loadPolicy(r.runSpec)
 	if err != nil {
 		return err
@@ -53,14 +54,26 @@ func (r *run) makePlan() error {
 		s.notes = append(s.notes, "the network is open: no proxy, no policy, no log and no secrets, and its servers listen where they like (--open-network)")
 	}
 	for _, program := range extra.programs {
-		s.addProgram(program)
+		if s.addProgram(program); s.overlays && program == p.Argv[0] {
+			p.Argv = append(s.pinAgent(program), p.Argv[1:]...)
+		}
+	}
+	if !r.helper {
+		s.inheritToolchains()
+		s.inheritCaches()
 	}
 	if err := s.keepClosed(); err != nil {
 		return err
 	}
 	s.addPlatform(p)
+	if s.needsChanged {
+		s.noteUnseenPaths(s.needs())
+	}
 
 	p.setBaseEnv(s.environ, s.folder)
+	if !p.Isolation.mounts() && !r.helper {
+		p.installInHome()
+	}
 	p.add(s.proposal)
 	p.setenv("KULE_TASK=" + r.task.id)
 	if err := r.network.addTo(p, s); err != nil {

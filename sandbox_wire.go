@@ -143,10 +143,14 @@ func (l *launch) code(c *codec) {
 	codeList(c, &p.Argv, func(s *string) { c.strings(s) })
 	codeList(c, &p.Env, func(s *string) { c.strings(s) })
 	codeList(c, &p.Links, func(l *hostLink) { c.strings(&l.Path, &l.Target) })
-	codeList(c, &p.Grants, func(g *grant) {
-		c.strings(&g.Host, &g.Path, (*string)(&g.Access), &g.Why, (*string)(&g.Origin))
-		c.bools(&g.Optional)
-	})
+	c.strings(&p.InheritDir)
+	codeNumber(c, &p.TopLayer)
+	for _, grants := range []*[]grant{&p.Grants, &p.Clones} {
+		codeList(c, grants, func(g *grant) {
+			c.strings(&g.Host, &g.Path, (*string)(&g.Access), &g.Why, (*string)(&g.Origin))
+			c.bools(&g.Optional)
+		})
+	}
 	codeList(c, &p.Files, func(f *planFile) { c.strings(&f.Name, &f.Over, &f.Variable) }) // kule writes their data itself
 }
 

@@ -1,0 +1,336 @@
+// The built-in table of caches, and how the entries that a task may have are told from other projects' private ones.
+
+package main
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// A knownCache is a directory in which a tool keeps its downloads.
+type knownCache struct {
+	name string
+	// places are where it may be; the first that exists counts. $NAME is a variable or a setting of the tool's.
+	places string
+	// variable, if not empty, names it to the tool. The task then has it at the user's path, which the tool records.
+	variable string
+	files    string        // the folder uses it if it has one of these; every folder does if there are none
+	pick     func(*picker) // chooses the entries that a task gets; nil for all of them
+	// offer says that the whole of it is worth having, so a note names the rule. Without pick, a task gets none of it.
+	offer bool
+}
+
+const (
+	pythonFiles = "requirements*.txt pyproject.toml setup.py uv.lock poetry.lock Pipfile Pipfile.lock"
+	gradleFiles = "*.gradle *.gradle.kts gradle.lockfile *.versions.toml"
+	pnpmStore   = "~/.local/share/pnpm/store"
+)
+
+func knownCaches() []knownCache {
+	return []knownCache{
+		{name: "npm", places: "$npm_config_cache/_cacache ~/.npm/_cacache", files: "package.json package-lock.json npm-shrinkwrap.json", pick: pickNpm},
+		{name: "pnpm", places: "$storeDir $pnpm_config_store_dir $PNPM_HOME/store " + pnpmStore + " ~/Library/pnpm/store",
+			variable: "pnpm_config_store_dir", files: "pnpm-lock.yaml", pick: pickPnpm},
+		{name: "pnpm-metadata", places: "~/.cache/pnpm", files: "pnpm-lock.yaml", pick: pickPnpmMetadata},
+		{name: "yarn-1", places: "$YARN_CACHE_FOLDER ~/.cache/yarn", files: "yarn.lock", pick: pickYarn1},
+		{name: "yarn", places: "$YARN_GLOBAL_FOLDER/cache ~/.yarn/berry/cache", files: "yarn.lock", pick: pickYarn},
+		{name: "bun", places: "$BUN_INSTALL_CACHE_DIR ~/.bun/install/cache", files: "bun.lock", pick: pickBun},
+		{name: "go", places: "$GOMODCACHE $GOPATH/pkg/mod ~/go/pkg/mod", variable: "GOMODCACHE", files: "go.mod go.sum go.work go.work.sum", pick: pickGo},
+		{name: "go-build", places: "$GOCACHE ~/.cache/go-build", variable: "GOCACHE", files: "go.mod", offer: true},
+		{name: "cargo", places: "$CARGO_HOME/registry ~/.cargo/registry", files: "Cargo.toml Cargo.lock", pick: pickCargo},
+		{name: "pip", places: "$PIP_CACHE_DIR ~/.cache/pip", files: pythonFiles, pick: pickPip},
+		{name: "uv", places: "$UV_CACHE_DIR ~/.cache/uv", files: pythonFiles, pick: pickUv},
+		{name: "poetry", places: "$POETRY_CACHE_DIR/artifacts ~/.cache/pypoetry/artifacts", files: "poetry.lock", pick: pickPoetry},
+		{name: "maven", places: "~/.m2/repository", files: "pom.xml", pick: pickMaven},
+		{name: "gradle", places: "$GRADLE_USER_HOME/caches/modules-2 ~/.gradle/caches/modules-2", files: gradleFiles, pick: pickGradle, offer: true},
+		{name: "gradle-wrapper", places: "$GRADLE_USER_HOME/wrapper/dists ~/.gradle/wrapper/dists", files: "gradlew gradle-wrapper.properties",
+			pick: func(p *picker) { p.addNamed("*", path.Base) }},
+		{name: "pre-commit", places: "$PRE_COMMIT_HOME ~/.cache/pre-commit", variable: "PRE_COMMIT_HOME", files: ".pre-commit-config.yaml", pick: pickPreCommit},
+		{name: "direnv", places: "~/.local/share/direnv/allow", files: ".envrc", pick: pickDirenv},
+		{name: "playwright", places: "$PLAYWRIGHT_BROWSERS_PATH ~/.cache/ms-playwright", pick: pickBrowsers},
+		{name: "node-gyp", places: "$npm_config_devdir ~/.cache/node-gyp", files: "package.json binding.gyp"},
+		{name: "corepack", places: "$COREPACK_HOME ~/.cache/node/corepack", files: "package.json"},
+	}
+}
+
+func (c knownCache) startsEmpty() bool { return c.offer && c.pick == nil }
+
+// usualPlace is the first place that no setting names.
+func (c knownCache) usualPlace() string {
+	place, _, _ := strings.Cut(c.places[strings.Index(c.places, "~"):], " ")
+	return place
+}
+
+// knownCacheRules is the table as kule policy prints it.
+func knownCacheRules() (text []byte) {
+	for _, c := range knownCaches() {
+		line := fmt.Sprintf("pass fs.inherit %s --name %s", c.usualPlace(), c.name)
+		switch {
+		case c.startsEmpty():
+			line = "# " + line + "  (only if you add it: it holds other projects' code)"
+		case c.pick != nil:
+			line += "  # in part"
+		}
+		text = append(text, line+"\n"...)
+	}
+	return text
+}
+
+// integrityHex turns sha512-BASE64 into the name that a file with that sum is stored by.
+func integrityHex(integrity string) (algorithm, sum string) {
+	algorithm, encoded, _ := strings.Cut(integrity, "-")
+	raw, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil || len(raw) < 20 || !strings.HasPrefix(algorithm, "sha") {
+		return "", ""
+	}
+	return algorithm, hex.EncodeToString(raw)
+}
+
+// pickNpm takes contents by the sums in the lock file, and what the index says came from a registry that the task may read.
+// A scoped package there may be private to another project's token, so the folder must name it.
+func pickNpm(p *picker) {
+	content := func(integrity string) (paths []string) {
+		if algorithm, sum := integrityHex(integrity); sum != "" {
+			paths = append(paths, path.Join("content-v2", algorithm, sum[:2], sum[2:4], sum[4:]))
+		}
+		return paths
+	}
+	for _, word := range p.words {
+		p.add(content(word)...)
+	}
+	p.walk("index-v5", maxIndexFiles, func(file string) {
+		data := p.read(file)
+		var entry struct{ Key, Integrity string }
+		json.Unmarshal(data[bytes.LastIndexByte(data, '\t')+1:], &entry) // the last line counts
+		u, err := url.Parse(strings.TrimPrefix(entry.Key, "make-fetch-happen:request-cache:"))
+		if err != nil || u.User != nil || u.RawQuery != "" || !p.mayRead(u.String()) {
+			return
+		}
+		name, _, isTarball := strings.Cut(u.Path, "/-/")
+		_, scoped, isScoped := strings.Cut(name, "/@")
+		if name = path.Base(name); isScoped {
+			name = "@" + scoped
+		}
+		if files := append(content(entry.Integrity), file); p.names(entry.Integrity) || p.names(name) && (!isTarball || isScoped) {
+			p.add(files...)
+		} else if !isScoped {
+			p.addPublic(files...)
+		}
+	})
+}
+
+// pickPnpm takes the packages whose sums the lock file has, each with the files whose sums its index entry has.
+func pickPnpm(p *picker) {
+	addFiles := func(store string, entry []byte) {
+		for _, word := range bytes.FieldsFunc(entry, func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("+/=-", r) }) {
+			_, sum := integrityHex(string(word))
+			if len(word) >= 128 && isLowerHex(string(word[:128])) {
+				sum = string(word[:128])
+			}
+			if sum != "" {
+				file := path.Join(store, "files", sum[:2], sum[2:])
+				p.add(file, file+"-exec")
+			}
+		}
+	}
+	for _, index := range p.glob("v*/index.db") {
+		p.addRows(index, func(row [][]byte) bool {
+			integrity, _, _ := strings.Cut(string(row[0]), "\t")
+			if p.names(integrity) {
+				addFiles(path.Dir(index), row[1])
+			}
+			return p.names(integrity)
+		})
+	}
+	// Before pnpm 11, each entry is a file that is named after the sum, or its first half.
+	sums := map[string]bool{}
+	for _, word := range p.words {
+		if _, sum := integrityHex(word); sum != "" {
+			sums[sum[:2]+"/"+sum[2:40]] = true
+		}
+	}
+	for _, file := range slices.Concat(p.glob("v10/index/*/*.json"), p.glob("v3/files/*/*-index.json")) {
+		if parts := strings.SplitN(file, "/", 3); len(parts[2]) > 41 && sums[parts[2][:41]] {
+			p.add(file)
+			addFiles(parts[0], p.read(file))
+		}
+	}
+}
+
+func pickPnpmMetadata(p *picker) {
+	for _, pattern := range []string{"v*/metadata*/*/*.json*", "v*/metadata*/*/@*/*.json*", "metadata*/*/*.json", "metadata*/*/@*/*.json"} {
+		p.addNamed(pattern, func(file string) string {
+			name := strings.TrimSuffix(path.Base(file), path.Ext(file))
+			if scope := path.Base(path.Dir(file)); scope[0] == '@' {
+				return scope + "/" + name
+			}
+			return name
+		})
+	}
+}
+
+// pickYarn1 reads names such as npm-NAME-VERSION-SHA1-integrity, where the sum may be missing.
+func pickYarn1(p *picker) {
+	p.addNamed("v*/npm-*", func(dir string) string {
+		name := strings.TrimSuffix(strings.TrimPrefix(path.Base(dir), "npm-"), "-integrity")
+		if sum := name[strings.LastIndexByte(name, '-')+1:]; isObjectID(sum) {
+			return sum
+		}
+		return name
+	})
+}
+
+// pickYarn reads names such as NAME-npm-VERSION-HASH-FORMAT.zip.
+func pickYarn(p *picker) {
+	p.addNamed("*-npm-*-*-*.zip", func(file string) string {
+		parts := strings.Split(file, "-")
+		return strings.Join(parts[:len(parts)-2], "-")
+	})
+}
+
+// pickBun reads names such as NAME@VERSION@@REGISTRY@@@1.
+func pickBun(p *picker) {
+	for _, pattern := range []string{"*@@*", "@*/*@@*"} {
+		p.addNamed(pattern, func(dir string) string { return dir[:strings.Index(dir, "@@")] })
+	}
+}
+
+// pickGo takes the modules whose sums go.sum has, the toolchain that go.mod names, and what a checksum database knows.
+// It leaves the lists of versions, which Go must ask the registry for.
+func pickGo(p *picker) {
+	download := func(module, version string) []string {
+		at := "cache/download/" + module + "/@v/" + version
+		return []string{at + ".mod", at + ".info", at + ".ziphash", at + ".zip"}
+	}
+	for i, sum := range p.words {
+		if i < 2 || !strings.HasPrefix(sum, "h1:") {
+			continue
+		}
+		module := escapeModule(p.words[i-2])
+		version, onlyMod := strings.CutSuffix(escapeModule(p.words[i-1]), "/go.mod")
+		if files := download(module, version); onlyMod {
+			p.add(files[:2]...)
+		} else if string(bytes.TrimSpace(p.read(files[2]))) == sum {
+			p.add(append(files, module+"@"+version)...)
+		}
+	}
+	for _, dir := range p.glob("golang.org/toolchain@v0.0.1-go*.*") {
+		module, version, _ := strings.Cut(dir, "@")
+		if release := version[len("v0.0.1-go"):strings.LastIndexByte(version, '.')]; p.names(release) || p.names("go"+release) {
+			p.add(append(download(module, version), dir)...)
+		}
+	}
+	for _, lookups := range p.glob("cache/download/sumdb/*/lookup") {
+		p.walk(lookups, maxPublicEntries, func(file string) {
+			module, version, _ := strings.Cut(strings.TrimPrefix(file, lookups+"/"), "@")
+			p.addPublic(download(module, version)...)
+		})
+	}
+}
+
+// escapeModule writes a capital letter as Go's cache does.
+func escapeModule(name string) string {
+	var b strings.Builder
+	for _, r := range name {
+		if unicode.IsUpper(r) {
+			b.WriteByte('!')
+		}
+		b.WriteRune(unicode.ToLower(r))
+	}
+	return b.String()
+}
+
+func pickCargo(p *picker) {
+	p.add(p.glob("index/index.crates.io-*")...)
+	p.addNamed("src/*/*", path.Base)
+	p.addNamed("cache/*/*.crate", func(file string) string { return strings.TrimSuffix(path.Base(file), ".crate") })
+	for _, crate := range p.glob("cache/index.crates.io-*/*.crate") {
+		p.addPublic(crate)
+	}
+}
+
+// pickPip goes by a header that PyPI sends with each file. Other entries do not say where they came from.
+func pickPip(p *picker) {
+	p.walk("http-v2", maxIndexFiles, func(file string) {
+		if path.Ext(file) == "" && bytes.Contains(bytes.ToLower(p.read(file)), []byte("x-pypi-file-project")) {
+			p.add(file, file+".body")
+		}
+	})
+}
+
+// pickUv reads names such as wheels-v5/REGISTRY/NAME/VERSION-TAGS, each a link to the unpacked wheel.
+func pickUv(p *picker) {
+	withoutMarks := strings.NewReplacer(".http", "", ".rkyv", "", ".lock", "").Replace
+	for _, pattern := range []string{"simple-v*/pypi/*", "simple-v*/index/*/*"} {
+		p.addNamed(pattern, func(file string) string { return withoutMarks(path.Base(file)) })
+	}
+	wheel := func(file string) string { return path.Base(path.Dir(file)) + "-" + withoutMarks(path.Base(file)) }
+	p.addNamed("wheels-v*/index/*/*/*[^k]", wheel) // not the .lock files, whose locks a hard link would share
+	for _, file := range p.glob("wheels-v*/pypi/*/*.http") {
+		if p.names(path.Base(path.Dir(file))) {
+			p.add(file, withoutMarks(file))
+		} else {
+			p.addPublic(file, withoutMarks(file))
+		}
+	}
+}
+
+func pickPoetry(p *picker) { p.addNamed("*/*/*/*/*", path.Base) }
+
+// pickMaven takes an artifact whose files all came from Maven Central, or whose name and version a pom.xml has.
+func pickMaven(p *picker) {
+	public := p.mayRead("https://repo.maven.apache.org")
+	p.walk(".", 1<<20, func(file string) {
+		if dir, name := splitRel(file); name == "_remote.repositories" {
+			origins := p.read(file)
+			central := bytes.Count(origins, []byte(">central="))
+			if public && central > 0 && central == bytes.Count(origins, []byte(">")) || p.names(path.Base(dir)) && p.names(path.Base(path.Dir(dir))) {
+				p.add(dir)
+			}
+		}
+	})
+}
+
+// pickGradle takes what the folder names as GROUP:NAME:VERSION. Gradle then fetches only their sums.
+func pickGradle(p *picker) {
+	p.addNamed("files-2.1/*/*/*", func(dir string) string { return strings.TrimPrefix(dir, "files-2.1/") })
+}
+
+// pickPreCommit takes the hook repositories that the folder names. A row has REPOSITORY[:DEPENDENCY,...], a revision and a path.
+func pickPreCommit(p *picker) {
+	p.addRows("db.db", func(row [][]byte) bool {
+		parts := strings.Split(string(row[0]), ",")
+		if i := strings.LastIndexByte(parts[0], ':'); i > 0 && !p.names(parts[0]) {
+			parts = append(parts[1:], parts[0][:i], parts[0][i+1:])
+		}
+		used := len(row) == 3 && !slices.ContainsFunc(parts, func(part string) bool { return !p.names(part) })
+		if used {
+			p.add(path.Base(string(row[2])))
+		}
+		return used
+	})
+}
+
+// pickDirenv takes the files that say that an .envrc of the folder is trusted.
+func pickDirenv(p *picker) {
+	for _, file := range p.glob("*") {
+		if bytes.HasPrefix(p.read(file), []byte(p.folder+"/")) {
+			p.add(file)
+		}
+	}
+}
+
+// pickBrowsers leaves the profiles, which hold cookies.
+func pickBrowsers(p *picker) {
+	for name := range strings.FieldsSeq("chromium chromium_headless_shell firefox webkit ffmpeg") {
+		p.add(p.glob(name + "-[0-9]*")...)
+	}
+}

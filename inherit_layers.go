@@ -1,0 +1,189 @@
+// Preparing what a run inherits, in the task's directory:
+//
+//	inherited/N/KEY/upper   what the task wrote to one inherited directory, in layer N
+//	inherited/picked/KEY    hard links to the entries of a cache that the task may have; never written by a task
+//
+// Two overlays must not write to one directory. So a run locks the top layer, and one that starts beside it adds a layer.
+// The layers that no run holds any more are merged when the next one starts.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// prepareInherited comes after the plan's check, and gives the task only what the plan names.
+func (r *run) prepareInherited() error {
+	if r.helper {
+		return nil
+	}
+	s, inherited := r.survey, r.plan.inherited()
+	var due []grant
+	for _, g := range inherited {
+		fact := g.Host + "\x00" + g.Path
+		if g.Access == accessInheritPart {
+			fact += s.stamp + stampFile(g.Host)
+		}
+		if s.isNew(folderKey(fact)) {
+			due = append(due, g)
+		}
+	}
+	for _, mark := range s.offers { // without it, the note only comes again
+		os.Mkdir(filepath.Dir(mark), 0o700)
+		os.WriteFile(mark, nil, 0o600)
+	}
+	overlays := slices.ContainsFunc(inherited, func(g grant) bool { return !g.isClone() })
+	if !overlays && slices.Equal(s.done, s.isDone) {
+		return nil
+	}
+	os.Mkdir(s.inheritDir(), 0o700)
+	top, err := openTree(s.inheritDir())
+	if err != nil {
+		return err
+	}
+	defer top.close()
+	if err := top.lock(unix.LOCK_EX); err != nil {
+		return err
+	}
+	if overlays {
+		layer, n, err := takeLayer(top)
+		if err != nil {
+			return fmt.Errorf("cannot prepare what the task inherits, in %s: %w", s.inheritDir(), err)
+		}
+		r.onClose(layer.close)
+		r.plan.TopLayer = n
+	}
+	for _, g := range due {
+		if err := r.fillInherited(top, g); err != nil && g.Origin == fromUser {
+			return fmt.Errorf("%s %s: %w", g.Why, g.Host, err)
+		} else if err != nil {
+			s.notes = append(s.notes, fmt.Sprintf("the task lacks some of %s: %v", g.Host, err))
+		}
+	}
+	if !slices.Equal(s.done, s.isDone) {
+		os.WriteFile(s.inheritDir()+doneFile, []byte(asLines(s.isDone)), 0o600) // without it, the work is only done again
+	}
+	return nil
+}
+
+// takeLayer locks the layer that a run writes to, until it is closed.
+func takeLayer(top treeDir) (layer treeDir, n int, err error) {
+	for top.kindAt(strconv.Itoa(n)) == kindDir {
+		n++
+	}
+	// A run uses all the layers below its own, so only the free ones at the top can be merged.
+	for ; n > 0; n-- {
+		below, err := top.sub(strconv.Itoa(n - 1))
+		if err != nil || below.lock(unix.LOCK_EX|unix.LOCK_NB) != nil {
+			below.close()
+			break
+		}
+		if layer.isOpen() {
+			err = mergeLayers(layer, below)
+			if layer.close(); err == nil {
+				err = top.removeAll(strconv.Itoa(n))
+			}
+		}
+		if layer = below; err != nil {
+			return layer, 0, err
+		}
+	}
+	if !layer.isOpen() {
+		if layer, err = top.makeSub(strconv.Itoa(n)); err == nil {
+			err = layer.lock(unix.LOCK_EX)
+		}
+	}
+	return layer, n, err
+}
+
+func mergeLayers(layer, below treeDir) error {
+	keys, err := layer.namesAt("")
+	for _, key := range keys {
+		err = errors.Join(err, layer.removeAll(key+"/work"))
+	}
+	if err != nil {
+		return err
+	}
+	return layer.mergeLayer(below)
+}
+
+// fillInherited links, clones or copies what one grant gives.
+func (r *run) fillInherited(top treeDir, g grant) error {
+	s := r.survey
+	home, err := openTree(r.task.homeDir())
+	if err != nil {
+		return err
+	}
+	defer home.close()
+	key := folderKey(g.Host)
+	name, isClone := strings.CutPrefix(g.Path, clonesDir+"/")
+	// The task may have filled that place before the user had it.
+	if own, inHome := strings.CutPrefix(g.Path, s.home+"/"); inHome && g.Origin == automatic && r.plan.TopLayer == 0 &&
+		home.kindAt(own) == kindDir && len(listRuns(r.task)) == 1 && top.makeDir("0/"+key, 0o700) == nil {
+		home.move(own, top, "0/"+key+"/upper")
+	}
+
+	p := &picker{dir: g.Host, folder: s.folder, mayRead: r.mayRead, paths: map[string][]string{}, written: map[string][]byte{}}
+	sharer := newTreeSharer(!isClone, maxCopiedCache, func(path string) bool {
+		hidden, _ := deepestGrant(r.plan.Clones, g.Path+"/"+path)
+		return hidden.Access == accessHidden
+	})
+	into := home
+	if info, err := os.Stat(g.Host); err == nil && !info.IsDir() {
+		return copyInherited(g.Host, home, name)
+	}
+	switch c := s.picks[g.Host]; {
+	case g.Access == accessInheritPart:
+		if c.files != "" {
+			p.readWords(s.needs().filesOf(c))
+		}
+		if c.pick(p); !isClone {
+			into, name = top, pickedDir+"/"+key
+		}
+	case !isClone:
+		return nil
+	case g.Access == accessInherit:
+		p.add(p.glob("*")...)
+	}
+	if err := into.makeDirs(name, nil); err != nil {
+		return err
+	}
+	to, err := into.sub(name)
+	if err != nil {
+		return err
+	}
+	defer to.close()
+	return p.give(to, sharer)
+}
+
+// copyInherited gives the task its own copy of a file, unless it has one.
+func copyInherited(file string, home treeDir, path string) error {
+	dir, name := splitRel(file)
+	from, err := openTree(cmp.Or(dir, "/"))
+	if err != nil {
+		return err
+	}
+	defer from.close()
+	if err := home.makeDirs(parentRel(path), nil); err != nil || home.kindAt(path) != kindAbsent {
+		return err
+	}
+	return home.at(path, func(to treeDir, toName string) error {
+		return newTreeSharer(false, 1<<62, func(string) bool { return false }).share(from, name, to, toName)
+	})
+}
+
+// mayRead reports whether the policy lets the task download from an address.
+func (r *run) mayRead(address string) bool {
+	t, ok := addressTarget(address)
+	rules, err := r.network.policy()
+	return ok && err == nil && rules.judgeConnection(t).verdict == pass
+}
