@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -67,6 +68,7 @@ type questions struct {
 	run      context.Context // ends with the run
 	end      context.CancelFunc
 	watchers sync.WaitGroup
+	inPanel  atomic.Bool // a questionPanel announces them
 
 	mu   sync.Mutex
 	open []*openQuestion // oldest first
@@ -277,19 +279,21 @@ func answerQuestion(h *home, id string, a answer) (question, error) {
 
 func (qs *questions) promptAt(terminal *os.File) {
 	for pause(qs.run.Done()) {
-		if q := qs.oldest(); q != nil && inForeground(int(terminal.Fd())) {
-			qs.prompt(terminal, q)
+		if open := qs.snapshot(); len(open) > 0 && inForeground(int(terminal.Fd())) {
+			qs.prompt(terminal, open[0])
 		}
 	}
 }
 
-func (qs *questions) oldest() *openQuestion {
+// snapshot gives the open questions, oldest first.
+func (qs *questions) snapshot() []*openQuestion {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	if len(qs.open) == 0 {
-		return nil
-	}
-	return qs.open[0]
+	return slices.Clone(qs.open)
+}
+
+func (q question) howToAnswer() string {
+	return fmt.Sprintf("%s waits for kule answer %s approve, remember or deny", q.target(), q.ID)
 }
 
 // prompt returns when q has ended, here or elsewhere. An answer is a whole line typed after the question was shown.

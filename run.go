@@ -113,6 +113,9 @@ func (r *run) runStages(ctx context.Context) (code int, err error) {
 		}
 	}
 	r.box.enforce(r.plan, r.joinable())
+	if isTerminal(r.stdio[0]) {
+		r.box.tty.questions = r.network.questions
+	}
 	signals := make(chan os.Signal, 16)
 	if !r.helper {
 		var release func()

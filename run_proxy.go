@@ -98,7 +98,9 @@ func (n *runNetwork) startQuestions(spec runSpec) {
 	n.questions = newQuestions(spec.task.home, spec.task, spec.options.wait, n.terminal)
 	if notify := n.questions.announce; n.terminal == nil {
 		n.questions.announce = func(q question) {
-			printDuringRun(spec.notes, "question", fmt.Sprintf("%s waits for kule answer %s approve, remember or deny", q.target(), q.ID))
+			if !n.questions.inPanel.Load() {
+				printDuringRun(spec.notes, "question", q.howToAnswer())
+			}
 			notify(q)
 		}
 	}

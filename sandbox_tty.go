@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +25,10 @@ type terminalRelay struct {
 	sentStop       bool             // the next SIGTSTP is kule's own
 	typedInterrupt bool             // Ctrl-C was relayed; read only after close
 	gotInterrupt   bool             // kule itself had SIGINT
+
+	questions *questions // those of the run, if they are to be asked here
+	panel     *questionPanel
+	piped     bool // some output may reach the terminal past the relay, and so draw over a panel
 
 	saved      *unix.Termios // set while the user's terminal is raw
 	keepLines  bool          // other programs print to the terminal too, so newlines are still translated
@@ -42,11 +47,15 @@ func newTerminalRelay(stdio [3]*os.File) *terminalRelay {
 	t.in = t.out
 	if isTerminal(stdio[0]) {
 		t.in = int(stdio[0].Fd())
-		info, err := stdio[1].Stat()
-		t.needsKeys = err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 && inForeground(t.in)
+		t.needsKeys, t.piped = !isPipe(stdio[1]) && inForeground(t.in), isPipe(stdio[1]) || isPipe(stdio[2])
 	}
 	t.keepLines = !isTerminal(stdio[1]) || !isTerminal(stdio[2])
 	return t
+}
+
+func isPipe(f *os.File) bool {
+	info, err := f.Stat()
+	return err != nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0
 }
 
 func (t *terminalRelay) attached() bool { return t.master >= 0 }
@@ -54,13 +63,21 @@ func (t *terminalRelay) attached() bool { return t.master >= 0 }
 func (t *terminalRelay) attach(master int) {
 	t.master, t.drained = master, make(chan struct{})
 	unix.SetNonblock(master, true)
+	if t.questions != nil && !t.piped {
+		t.panel = newQuestionPanel(t.questions, t.out, master)
+	}
 	t.startKeys()
 	wakeRead, wakeWrite, _ := os.Pipe()
 	t.stopOutput = wakeWrite.Close
 	go func() {
 		defer close(t.drained)
 		defer wakeRead.Close()
-		relayBytes(t.out, master, int(wakeRead.Fd()), func([]byte) {})
+		show := func(data []byte) { writeAll(t.out, data, -1) }
+		if t.panel != nil {
+			show = t.panel.showOutput
+		}
+		readEach(master, int(wakeRead.Fd()), show)
+		show(nil)
 	}()
 }
 
@@ -101,16 +118,24 @@ func (t *terminalRelay) startKeys() {
 	t.saved = saved
 	t.resize()
 
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		relayBytes(t.master, t.in, int(wakeRead.Fd()), func(keys []byte) {
+	stop, wake := make(chan struct{}), int(wakeRead.Fd())
+	var running sync.WaitGroup
+	running.Go(func() {
+		readEach(t.in, wake, func(keys []byte) {
+			if t.panel != nil {
+				keys = t.panel.filterKeys(keys)
+			}
 			t.typedInterrupt = t.typedInterrupt || slices.Contains(keys, saved.Cc[unix.VINTR])
+			writeAll(t.master, keys, wake)
 		})
-	}()
+	})
+	if t.panel != nil {
+		running.Go(func() { t.panel.watch(stop) })
+	}
 	t.stopKeys = func() {
+		close(stop)
 		wakeWrite.Close()
-		<-stopped
+		running.Wait()
 		wakeRead.Close()
 	}
 }
@@ -144,6 +169,9 @@ func (t *terminalRelay) resize() {
 // close shows the last of the output and restores the terminal.
 func (t *terminalRelay) close() {
 	if t.attached() {
+		if t.panel != nil {
+			t.panel.end()
+		}
 		if t.outlived {
 			t.awaitQuiet()
 			t.stopOutput()
@@ -182,42 +210,4 @@ func (t *terminalRelay) passOnInterrupt() {
 	signal.Reset(unix.SIGINT)
 	unix.Kill(pid, unix.SIGINT)
 	time.Sleep(100 * time.Millisecond)
-}
-
-func copyWindowSize(to, from int) {
-	if size, err := unix.IoctlGetWinsize(from, unix.TIOCGWINSZ); err == nil {
-		unix.IoctlSetWinsize(to, unix.TIOCSWINSZ, size)
-	}
-}
-
-// relayBytes copies until from ends or wake is closed. What cannot be written is dropped, so the other side never blocks on it.
-func relayBytes(to, from, wake int, seen func([]byte)) {
-	buf := make([]byte, 32<<10)
-	for awaitDescriptor(from, unix.POLLIN, wake) {
-		n, err := ignoringEINTR(func() (int, error) { return unix.Read(from, buf) })
-		if err == unix.EAGAIN {
-			continue
-		} else if n <= 0 {
-			return
-		}
-		seen(buf[:n])
-		for rest := buf[:n]; len(rest) > 0; {
-			n, err := ignoringEINTR(func() (int, error) { return unix.Write(to, rest) })
-			if err == nil {
-				rest = rest[n:]
-			} else if err != unix.EAGAIN || !awaitDescriptor(to, unix.POLLOUT, wake) {
-				break
-			}
-		}
-	}
-}
-
-// awaitDescriptor waits until fd is ready or has failed, and reports false if wake was first.
-func awaitDescriptor(fd int, events int16, wake int) bool {
-	fds := []unix.PollFd{{Fd: int32(fd), Events: events}, {Fd: int32(wake), Events: unix.POLLIN}}
-	_, err := ignoringEINTR(func() (int, error) { return unix.Poll(fds, -1) })
-	if err == nil && fds[0].Revents&unix.POLLNVAL != 0 { // macOS cannot poll /dev/tty
-		return selectDescriptor(fd, events, wake)
-	}
-	return err == nil && fds[1].Revents == 0
 }
