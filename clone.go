@@ -23,7 +23,9 @@ type cloner struct {
 	leafCopier
 	rules *folderRules // nil for git's own data, which is neither filtered nor recorded
 	began time.Time
-	files atomic.Int64
+	// buildDir is where a new task lies until it has its place; "" for one that has.
+	buildDir string
+	files    atomic.Int64
 
 	metSecretLink, metMasked atomic.Bool
 

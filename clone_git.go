@@ -17,7 +17,7 @@ import (
 const (
 	workTreeGitParts = "HEAD ORIG_HEAD MERGE_HEAD MERGE_MODE MERGE_MSG CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD " +
 		"index sharedindex.* rebase-merge rebase-apply sequencer"
-	commonGitParts = "packed-refs refs reftable shallow description hooks info rr-cache lfs objects"
+	commonGitParts = "packed-refs refs reftable shallow description hooks info rr-cache lfs"
 )
 
 // cloneRepo gives the repository at dir a .git in the copy. One that git cannot read is left out with a note.
@@ -25,6 +25,9 @@ func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
 	t := c.rules.task
 	if !pathExists(filepath.Join(t.folder, dir, ".git")) {
 		return nil
+	}
+	if err := checkGitVersion(t.folderGit(dir)); err != nil {
+		return err
 	}
 	scratch, done, err := t.home.scratch()
 	if err != nil {
@@ -125,11 +128,11 @@ func (c *cloner) buildGitDir(stage treeDir, dir string) (repoState, error) {
 			return state, err
 		}
 	}
-	if err := raw.copyAlternates(git, dirs.common, to); err != nil {
+	if err := c.cloneObjects(raw, git, dirs.common, dir, to); err != nil {
 		return state, err
 	}
-	// The copy keeps large files in its own .git, where a commit finds them.
-	settings = slices.DeleteFunc(settings, func(s gitSetting) bool { return s.key == "lfs.storage" })
+	// Each run gets copies of the files outside that the folder's settings name.
+	settings = slices.DeleteFunc(settings, func(s gitSetting) bool { return dir == "" && s.namesFileOutside(t.folder) })
 	if err := to.create("config", settings.scrubbed().format(), 0o644); err != nil {
 		return state, err
 	}
@@ -199,30 +202,55 @@ func (c *cloner) replaceFile(gitDir, path string, to treeDir) error {
 	})
 }
 
-// copyAlternates copies the stores that the repository borrows objects from, since a sandbox cannot see them.
-func (c *cloner) copyAlternates(git gitRunner, common string, to treeDir) error {
-	if !pathExists(common + "/objects/info/alternates") {
-		return nil
-	}
-	out, err := git.output("", "-c", "core.quotePath=false", "count-objects", "-v")
-	if err != nil {
-		return leftOutError{err}
+const alternatesFile = "/objects/info/alternates"
+
+// cloneObjects shares or copies the repository's objects, and the stores that it borrows from, which a sandbox cannot see.
+func (c *cloner) cloneObjects(raw *cloner, git gitRunner, common, dir string, to treeDir) error {
+	stores := []string{common + "/objects"}
+	if pathExists(common + alternatesFile) {
+		out, err := git.output("", "-c", "core.quotePath=false", "count-objects", "-v")
+		if err != nil {
+			return leftOutError{err}
+		}
+		for line := range strings.Lines(out) {
+			if store, ok := strings.CutPrefix(strings.TrimSuffix(line, "\n"), "alternate: "); ok {
+				stores = append(stores, store)
+			}
+		}
 	}
 	var list []string
-	for line := range strings.Lines(out) {
-		if store, ok := strings.CutPrefix(strings.TrimSuffix(line, "\n"), "alternate: "); ok {
-			name := fmt.Sprint("borrowed-", len(list))
-			if err := c.clonePath(store, to, name); err != nil {
-				return err
-			}
+	for i, store := range stores {
+		shared, err := c.shareObjects(store, dir)
+		name := fmt.Sprint("borrowed-", i-1)
+		switch {
+		case err != nil:
+		case shared != "":
+			list = append(list, quoteGitPath(shared))
+		case i == 0:
+			err = raw.clonePath(store, to, "objects")
+		default:
+			err = raw.clonePath(store, to, name)
 			to.at(name+"/info/alternates", treeDir.removeAll)
 			list = append(list, "../"+name)
 		}
+		if err != nil {
+			return err
+		}
 	}
-	return to.at("objects/info/alternates", func(parent treeDir, name string) error {
+	if list == nil {
+		return nil
+	}
+	return errors.Join(to.makeDirs("objects/pack", nil), setAlternates(to, ".", list))
+}
+
+func setAlternates(top treeDir, gitDir string, stores []string) error {
+	if err := top.makeDirs(parentRel(gitDir+alternatesFile), nil); err != nil {
+		return err
+	}
+	return top.at(gitDir+alternatesFile, func(parent treeDir, name string) error {
 		if err := parent.removeAll(name); err != nil {
 			return err
 		}
-		return parent.create(name, []byte(asLines(list)), 0o644)
+		return parent.create(name, []byte(asLines(stores)), 0o644)
 	})
 }

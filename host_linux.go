@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -52,44 +51,33 @@ func (s *survey) addPlatform(p *plan) {
 	if p.ABI < abiResolveUnix {
 		s.hideListedSockets()
 	}
-	cover := func(path string, data []byte) {
-		s.files = append(s.files, planFile{Name: filepath.Base(path), Data: data, Over: path})
-	}
-	if passwd, changed := passwdWithUser(s.home); changed {
-		cover("/etc/passwd", passwd)
-	}
+	s.addUser()
+	s.addStateDirs()
 	if os.Geteuid() != 0 {
 		s.copySSHIncludes("/etc/ssh/ssh_config", 0)
 	}
 	if p.Network == openNetwork {
 		// It is often a link into /run.
-		if conf, err := os.ReadFile("/etc/resolv.conf"); err == nil {
-			cover("/etc/resolv.conf", conf)
+		if conf, err := readSmallFile("/etc/resolv.conf", maxSettingsSize); err == nil {
+			s.cover("/etc/resolv.conf", conf)
 		}
 		return
 	}
-	name, _ := os.Hostname()
-	cover("/etc/resolv.conf", []byte("nameserver "+stubResolver+"\n"))
-	cover("/etc/hosts", []byte("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 "+name+"\n"))
+	s.cover("/etc/resolv.conf", []byte("nameserver "+stubResolver+"\n"))
 }
 
-// passwdWithUser makes sure that the user has an entry and that it names home.
-// ssh and Java look the user up, and a task cannot reach a directory service such as LDAP.
-func passwdWithUser(home string) (passwd []byte, changed bool) {
-	data, _ := os.ReadFile("/etc/passwd")
-	uid, name := strconv.Itoa(os.Geteuid()), os.Getenv("USER")
-	for line := range strings.Lines(string(data)) {
-		if f := strings.Split(line, ":"); len(f) < 7 || f[2] != uid {
-			passwd = append(passwd, line...)
-		} else if name = f[0]; f[5] == home {
-			return nil, false
-		}
+// addStateDirs gives the run empty directories where servers expect to keep sockets and logs, unless it has this computer's.
+func (s *survey) addStateDirs() {
+	dirs := []string{"/var/run"}
+	if pathExists("/usr/bin/pg_virtualenv") { // it would make these as root
+		dirs = append(dirs, "/var/run/postgresql", "/var/log/postgresql")
 	}
-	if name == "" || strings.ContainsAny(name, ":\n") {
-		name = "user"
+	dirs = slices.DeleteFunc(dirs, func(dir string) bool {
+		return s.visible(dir) || slices.ContainsFunc(s.links, func(l hostLink) bool { return within(dir, l.Path) })
+	})
+	for _, dir := range dirs {
+		s.grants = append(s.grants, grant{Path: dir, Access: accessScratch, Why: "the run's sockets and logs", Origin: taskOwn})
 	}
-	entry := fmt.Appendf(nil, "%s:x:%s:%d::%s:/bin/sh\n", name, uid, os.Getegid(), home)
-	return append(entry, passwd...), !strings.ContainsAny(home, ":\n")
 }
 
 // copySSHIncludes puts a copy over each file that ssh's settings include. ssh stops at one
@@ -97,8 +85,7 @@ func passwdWithUser(home string) (passwd []byte, changed bool) {
 func (s *survey) copySSHIncludes(file string, depth int) {
 	const maxDepth = 4
 	real, _, _ := s.follow(file)
-	hidden := slices.ContainsFunc(s.hidden, func(h grant) bool { return within(real, h.Host) })
-	if hidden || !s.visible(real) || depth > maxDepth {
+	if s.isHidden(real) || !s.visible(real) || depth > maxDepth {
 		return
 	}
 	data, err := readSmallFile(real, maxPolicySize)

@@ -22,13 +22,25 @@ const maxGitOutput = 256 << 20
 type gitRunner func(stdin io.Reader, stdout io.Writer, args ...string) error
 
 // inertGit and inertGitEnv keep git from starting other programs, and from fetching what a partial clone lacks.
+// Before git 2.36, any other value of core.fsmonitor, such as false, names a program.
 // A sparse index is expanded, since diff-index would misread it and update-index damage it.
 func inertGit(args []string) []string {
-	return append([]string{"-c", "core.fsmonitor=false", "-c", "index.sparse=false"}, args...)
+	return append([]string{"-c", "core.fsmonitor=", "-c", "index.sparse=false"}, args...)
 }
 
 var inertGitEnv = []string{"LC_ALL=C", "GIT_OPTIONAL_LOCKS=0", "GIT_NO_REPLACE_OBJECTS=1", "GIT_LITERAL_PATHSPECS=1",
 	"GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=", "GIT_TERMINAL_PROMPT=0"}
+
+// checkGitVersion refuses a git that is older than any that kule is tested with. One that cannot be asked fails later, by itself.
+func checkGitVersion(g gitRunner) error {
+	const oldestMinor = 34
+	version, _ := g.line("version")
+	var major, minor int
+	if n, _ := fmt.Sscanf(version, "git version %d.%d", &major, &minor); n == 2 && (major < 2 || major == 2 && minor < oldestMinor) {
+		return withHint(fmt.Errorf("kule needs git 2.%d or later, and this is %s", oldestMinor, version), "put a newer git first on PATH")
+	}
+	return nil
+}
 
 // with puts options before each command.
 func (g gitRunner) with(options ...string) gitRunner {

@@ -15,6 +15,7 @@ import (
 type gitSetting struct {
 	key, value string
 	file       string // that sets it, or ""
+	scope      string // system, global, local, worktree or command
 }
 
 // parts splits the key, and leaves out the subsection.
@@ -26,14 +27,14 @@ func (s gitSetting) parts() (section, name string) {
 type gitSettings []gitSetting
 
 func readGitConfig(g gitRunner, args ...string) (settings gitSettings, err error) {
-	out, err := g.output("", append([]string{"config", "-z", "--list", "--show-origin"}, args...)...)
-	for fields := splitNul(out); len(fields) >= 2; fields = fields[2:] {
-		key, value, hasValue := strings.Cut(fields[1], "\n")
+	out, err := g.output("", append([]string{"config", "-z", "--list", "--show-scope", "--show-origin"}, args...)...)
+	for fields := splitNul(out); len(fields) >= 3; fields = fields[3:] {
+		key, value, hasValue := strings.Cut(fields[2], "\n")
 		if !hasValue {
 			value = "true"
 		}
-		s := gitSetting{key: key, value: value}
-		if file, ok := strings.CutPrefix(fields[0], "file:"); ok {
+		s := gitSetting{key: key, value: value, scope: fields[0]}
+		if file, ok := strings.CutPrefix(fields[1], "file:"); ok {
 			s.file = file
 		}
 		settings = append(settings, s)
@@ -104,23 +105,44 @@ func (settings gitSettings) obeyedPaths(top, gitDir string) (paths []string) {
 	return paths
 }
 
-// scrubbed returns the settings for the copy: without credentials, and without those that depend on where the folder is.
-func (settings gitSettings) scrubbed() (kept gitSettings) {
+// gitPathKeys name the files that a run gets copies of.
+const gitPathKeys = "core.excludesfile core.attributesfile core.hookspath commit.template"
+
+func (s gitSetting) namesFileOutside(folder string) bool {
+	return slices.Contains(strings.Fields(gitPathKeys), s.key) && leavesFolder(s.value, folder)
+}
+
+// leavesFolder reports whether a path from git's settings starts from the root or the home, and ends outside the folder.
+func leavesFolder(value, folder string) bool {
+	return (filepath.IsAbs(value) || strings.HasPrefix(value, "~/")) && !within(configPath(value, folder), folder)
+}
+
+// gitKeysLeftOut are patterns of SECTION.NAME.
+const gitKeysLeftOut = `credential.* *.extraheader *.cookiefile *.askpass *.smtppass *.pass *.*token* *.*password* *.*secret* *.*apikey*
+	http.proxy* http.ssl* http.pinnedpubkey http.schannel* https.proxy remote.proxy* core.gitproxy core.sshcommand
+	commit.gpgsign tag.gpgsign tag.forcesignannotated push.gpgsign
+	core.worktree core.bare core.fsmonitor extensions.worktreeconfig lfs.storage init.templatedir maintenance.repo safe.directory`
+
+// carried returns the settings that a task may have, with their secrets masked. It leaves out credentials, the way
+// to the network, signing, and what names places that the task lacks.
+func (settings gitSettings) carried() (kept gitSettings) {
+	leftOut := strings.Fields(gitKeysLeftOut)
 	for _, s := range settings {
 		section, name := s.parts()
-		switch {
-		case section == "credential",
-			slices.Contains([]string{"extraheader", "cookiefile", "askpass", "sslkey", "smtppass", "pass"}, name),
-			slices.ContainsFunc([]string{"token", "password", "secret", "apikey"}, func(word string) bool { return strings.Contains(name, word) }),
-			slices.Contains([]string{"core.worktree", "core.bare", "core.fsmonitor", "extensions.worktreeconfig"}, s.key):
-			continue
-		case name == "proxy" && !strings.Contains(s.value, "://"):
-			s.value = s.value[strings.LastIndexByte(s.value, '@')+1:]
+		base := strings.TrimSuffix(strings.TrimPrefix(s.key, "url."), "."+name)
+		scheme, _, _ := strings.Cut(base, ":")
+		toSSH := section == "url" && scheme != base && (strings.Contains(scheme, "ssh") || !strings.Contains(base, "://") && !strings.Contains(scheme, "/"))
+		if !toSSH && !slices.ContainsFunc(leftOut, func(pattern string) bool { return matchPart(pattern, section+"."+name) }) {
+			kept = append(kept, gitSetting{key: stripURLCredentials(s.key), value: maskGitValue(section, name, stripURLCredentials(s.value))})
 		}
-		kept = append(kept, gitSetting{key: stripURLCredentials(s.key), value: maskGitValue(section, name, stripURLCredentials(s.value))})
 	}
+	return kept
+}
+
+// scrubbed returns the settings for the copy's own .git.
+func (settings gitSettings) scrubbed() gitSettings {
 	// The copy has new inodes and ctimes. Told to go by size and mtime, git need not read every file again.
-	return append(kept, gitSettings{{key: "core.bare", value: "false"}, {key: "core.checkstat", value: "minimal"}, {key: "core.trustctime", value: "false"}}...)
+	return append(settings.carried(), gitSettings{{key: "core.bare", value: "false"}, {key: "core.checkstat", value: "minimal"}, {key: "core.trustctime", value: "false"}}...)
 }
 
 // maskGitValue puts placeholders for the secrets in a value, which may be a whole command.

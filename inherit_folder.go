@@ -84,9 +84,8 @@ func (s *survey) noteUnseenPaths(needs folderNeeds) {
 	var noted []string
 	note := func(from, path string) {
 		real, _ := filepath.EvalSymlinks(path)
-		closed := func(g grant) bool { return within(real, g.Host) }
 		if real == "" || len(noted) == maxNoted || withinAny(real, noted) || s.visible(real) || s.tooBroad(real) || within(s.folder, real) ||
-			s.checkOpenable(real, accessRead) != nil || slices.ContainsFunc(s.hidden, closed) {
+			s.checkOpenable(real, accessRead) != nil || s.isHidden(real) {
 			return
 		}
 		noted = append(noted, real)

@@ -42,7 +42,7 @@ func TestPackageManagersInstallOfflineFromTheUsersCache(t *testing.T) {
 			w.box(script, "--no-network").prints("@corp/needed\n")
 			w.withoutNamespaces()
 			w.useTool(tool)
-			if tool != "pnpm" && tool != "yarn" { // pnpm 12 needs /tmp
+			if tool != "pnpm" { // pnpm 12 needs /tmp
 				w.box(script, "--no-network", "--new").prints("@corp/needed\n")
 			}
 		})

@@ -42,8 +42,11 @@ func isUsersDir(path string) bool {
 	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() && info.Mode()&0o200 != 0
 }
 
-// installInHome makes global installs go to the task's home, for a run whose toolchains are read-only because it has no mounts.
+// installInHome makes global installs go to the task's home if the run has no mounts, and so has read-only toolchains.
 func (p *plan) installInHome() {
+	if p.Isolation.mounts() {
+		return
+	}
 	p.setenv("npm_config_prefix=" + p.Home + "/.local")
 	if !strings.Contains(p.Home, ":") {
 		p.addOptions("PATH", ":", p.Home+"/.local/bin", p.Home+"/go/bin", p.Home+"/.cargo/bin")

@@ -58,6 +58,9 @@ func landlockRuleset(p *plan) (ruleset, error) {
 		if failed := r.allowAround(g.Path, rights, p.landlockGaps(g), !g.own()); failed != nil && !g.Optional {
 			err = errors.Join(err, fmt.Errorf("%s: %w", g.Path, failed))
 		}
+		if g.own() && g.Access == accessWrite && p.ABI >= abiResolveUnix {
+			r.allowTasksSockets(p, g)
+		}
 	}
 	if r.mounts {
 		for _, f := range p.Files {
@@ -67,7 +70,7 @@ func landlockRuleset(p *plan) (ruleset, error) {
 		}
 		err = errors.Join(err,
 			r.allowAround("/", landlockReadDir, nil, false),
-			r.allowAround(mountedFilesDir, landlockReadFile, nil, false),
+			r.allowAround(mountedFilesDir, landlockReadFile|landlockExecute, nil, false),
 			r.allowAround("/proc", landlockReadFile|landlockWriteFile|landlockTruncate, nil, false), // debuggers write to /proc/PID/mem
 			r.allowAround("/dev/pts", accessDevice.landlockGranted(), nil, false))
 	}
@@ -117,6 +120,41 @@ func (r ruleset) allowAround(path string, rights uint64, gaps []string, named bo
 		}
 	}
 	return err
+}
+
+// allowTasksSockets lets a run reach the sockets that the task's other runs have in one of its own directories.
+// A rule for the directory would also cover what of this computer is mounted below it, so there each socket gets its own.
+func (r ruleset) allowTasksSockets(p *plan, g grant) {
+	const maxWalked = 5000
+	gaps := p.socketGaps(g)
+	if len(gaps) == 0 {
+		r.allowEntry(unix.AT_FDCWD, g.Path, landlockResolveUnix)
+		return
+	}
+	for dirs, walked := []string{g.Path}, 0; p.Beside && len(dirs) > 0 && walked < maxWalked; dirs = dirs[1:] {
+		entries, _ := os.ReadDir(dirs[0])
+		walked += len(entries)
+		for _, entry := range entries {
+			switch path := dirs[0] + "/" + entry.Name(); {
+			case slices.Contains(gaps, path), path == p.Copy:
+			case entry.IsDir():
+				dirs = append(dirs, path)
+			case entry.Type() == os.ModeSocket:
+				r.allowSocket(g.Path, path)
+			}
+		}
+	}
+}
+
+// allowSocket grants a socket below dir, unless a running task has replaced it or moved a mount into its way.
+func (r ruleset) allowSocket(dir, path string) {
+	top, _ := openNoLinks(unix.AT_FDCWD, dir)
+	defer unix.Close(top)
+	fd, _ := unix.Openat2(top, path[len(dir)+1:], &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV})
+	defer unix.Close(fd)
+	if fileType(fd) == unix.S_IFSOCK {
+		r.allow(fd, landlockResolveUnix)
+	}
 }
 
 func (r ruleset) allowEntry(dir int, name string, rights uint64) {

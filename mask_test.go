@@ -241,12 +241,12 @@ func TestGitValuesAreMaskedWhateverTheirKey(t *testing.T) {
 	const hex = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b"
 	secret := []string{"alias.pr=!GH_TOKEN=hush gh pr create", "alias.x=!curl -H 'Authorization: token " + hex + "' x.test", "alias.y=!curl -u me:hush x.test",
 		"alias.z=!tool --password hush", "user.note=ghp_hush1aaaaaaaaaaaa", "tool.key=hush", "tool.id=x8Kq2LmZhush7pRt4VwY9cNd3FgH",
-		"remote.a.url=https://x.test/r.git?private_token=hush", "core.sshcommand=SSHPASS=hush sshpass -e ssh", "alias.b=!curl -H \"Authorization: Bearer hush\""}
+		"remote.a.url=https://x.test/r.git?private_token=hush", "alias.v=!SSHPASS=hush sshpass -e ssh", "alias.b=!curl -H \"Authorization: Bearer hush\""}
 	plain := []string{"user.signingkey=3AA5C34371567BD2", "user.signingkey=ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIx8Kq2LmZ7pRt4VwY9cNd3FgH", "user.email=1+me@x.test",
 		"remote.a.url=git@x.test:" + hex[:32] + ".git", "remote.a.url=https://x.test/" + hex[:24], "remote.a.fetch=+refs/heads/*:refs/remotes/a/*",
 		"branch.a.merge=refs/heads/sk-1234-a-long-name", "alias.pin=tag -f pinned", "alias.all=diff " + hex, "alias.s=log --show-signature HEAD",
 		"alias.lg=log --graph --pretty=format:'%Cred%h%Creset %s %(trailers:key=Fixes)'", "alias.p=!GH_TOKEN=$(pass gh) git push -u origin a:b",
-		"core.sshcommand=ssh -i ~/.ssh/id_work -o StrictHostKeyChecking=no", "trailer.s.key=Signed-off-by", "commit.gpgsign=true", "log.showsignature=false",
+		"alias.w=!ssh -i ~/.ssh/id_work -o StrictHostKeyChecking=no", "trailer.s.key=Signed-off-by", "log.showsignature=false",
 		"filter.lfs.clean=git-lfs clean -- %f", "core.hookspath=.husky/_", "core.repositoryformatversion=0", "lfs.https://x.test/.access=basic"}
 	for _, line := range slices.Concat(secret, plain) {
 		key, value, _ := strings.Cut(line, "=")

@@ -77,7 +77,7 @@ func newTask(h *home, folder string, o newOptions, notes io.Writer) (*task, erro
 		return nil, err
 	}
 	defer done()
-	t := &task{home: h, name: o.name, folder: folder, created: time.Now(), exclude: o.exclude, keepEnv: o.keepEnv}
+	t := &task{home: h, id: randomID(), name: o.name, folder: folder, created: time.Now(), exclude: o.exclude, keepEnv: o.keepEnv}
 	if err = t.build(scratch, notes); err == nil {
 		err = t.publish(scratch)
 	}
@@ -109,6 +109,7 @@ func (t *task) build(dir string, notes io.Writer) error {
 	defer to.close()
 
 	c := newCloner(rules, true)
+	c.buildDir = dir
 	stop := c.showProgress(notes)
 	err = c.cloneAll(from, to)
 	copied := time.Now()
@@ -199,7 +200,7 @@ func printNotes(w io.Writer, notes []string) {
 	}
 }
 
-// publish gives a finished task its id, by one rename.
+// publish gives a finished task its place, by one rename. That fails if another task has its id.
 func (t *task) publish(built string) error {
 	unlock, err := t.home.lock("names", unix.LOCK_EX)
 	if err != nil {
@@ -211,9 +212,6 @@ func (t *task) publish(built string) error {
 	}
 	if err := os.MkdirAll(t.home.path("tasks"), 0o700); err != nil {
 		return err
-	}
-	for t.id = randomID(); pathExists(t.dir()); {
-		t.id = randomID()
 	}
 	if err := os.Rename(built, t.dir()); err != nil {
 		return err

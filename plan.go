@@ -94,6 +94,7 @@ type planFile struct {
 	Data     []byte
 	Over     string // with mounts, the system file that it replaces
 	Variable string // if not empty, this variable is set to the file's path
+	Program  bool   // it can be run
 }
 
 // mountedFilesDir is FilesDir where there are mounts.
@@ -107,6 +108,11 @@ type plan struct {
 	Brokered  bool // without namespaces, kule makes the task's TCP connections and listeners for it
 	GPU       bool
 	Trace     bool
+	Beside    bool // the task has another run
+
+	HostName string   // if it has one of its own
+	OwnNames []string // the names and IPv4 addresses that mean the task itself, besides localhost's
+	Absent   []string // weaker isolation: closed files that seem not to exist
 
 	Tag        string   // macOS: marks the run's refusals in the system log, and its processes
 	Listens    bool     // macOS: the task may listen, on a loopback that is this computer's

@@ -77,7 +77,8 @@ func (h hostPaths) isTasksOwn(g grant) bool {
 		return false
 	}
 	// Agents' settings are copied without their secrets, and tasks share the copies.
-	return below(h.taskDir, "copy", "home", "tmp", "runs/*/*", "agents/*/state") || g.Access == accessRead && below(h.kuleHome, "agent-settings/*")
+	return below(h.taskDir, "copy", "home", "tmp", "runs/*/*", "agents/*/state") ||
+		g.Access == accessRead && (below(h.kuleHome, "agent-settings/*") || below(h.taskDir, "history"))
 }
 
 // holds reports whether a path is part of the credentials. Two agents install their programs beside their logins.

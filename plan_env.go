@@ -16,6 +16,10 @@ const harmlessVariables = `PATH USER LOGNAME SHELL TZ LANG LANGUAGE
 	CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS RUSTFLAGS NODE_ENV GOFLAGS GOOS GOARCH GOTOOLCHAIN CGO_ENABLED
 	PYENV_VERSION RBENV_VERSION RUSTUP_TOOLCHAIN VIRTUAL_ENV DEVELOPER_DIR SDKROOT`
 
+// buildVariables are patterns for those that steer make, cmake and a Nix shell's compilers. One that holds a secret stays out.
+const buildVariables = `MAKEFLAGS GNUMAKEFLAGS CMAKE_* CTEST_* NINJA_STATUS AR AS LD NM RANLIB STRIP OBJCOPY PKG_CONFIG MACOSX_DEPLOYMENT_TARGET
+	IN_NIX_SHELL NIX_CFLAGS_* NIX_LDFLAGS* NIX_CC* NIX_BINTOOLS* NIX_HARDENING_* NIX_ENFORCE_* NIX_PKG_CONFIG_*`
+
 func lookupVariable(env []string, name string) (string, bool) {
 	for _, entry := range slices.Backward(env) {
 		if n, value, _ := strings.Cut(entry, "="); n == name {
@@ -47,6 +51,11 @@ func (p *plan) addOptions(name, separator string, options ...string) {
 	p.setenv(name + "=" + strings.Join(options, separator))
 }
 
+// pointJavaAtOwnDirs is for a run without mounts. Java goes by neither HOME nor TMPDIR.
+func (p *plan) pointJavaAtOwnDirs() {
+	p.addOptions("JAVA_TOOL_OPTIONS", " ", `"-Duser.home=`+p.Home+`"`, `"-Djava.io.tmpdir=`+p.Tmp+`"`)
+}
+
 // preloadInNode makes every Node program of the run start with the code in f.
 func (p *plan) preloadInNode(f planFile) {
 	path := p.addFile(f)
@@ -60,13 +69,20 @@ func (p *plan) unsetenv(name string) {
 
 // setBaseEnv takes the harmless variables from the user's.
 func (p *plan) setBaseEnv(environ []string, folder string) {
-	harmless := strings.Fields(harmlessVariables)
+	harmless, build := strings.Fields(harmlessVariables), strings.Fields(buildVariables)
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
 		if name == "PATH" || name == "VIRTUAL_ENV" {
 			entry = name + "=" + movePaths(value, folder, p.Copy)
 		}
-		if slices.Contains(harmless, name) || isLocaleVariable(name) {
+		if name == "MAKEFLAGS" { // the task does not get the descriptors of a make that started kule
+			entry = name + "=" + strings.Join(slices.DeleteFunc(strings.Split(value, " "), func(word string) bool { return strings.HasPrefix(word, "--jobserver-") }), " ")
+		}
+		steersBuild := slices.ContainsFunc(build, func(pattern string) bool {
+			prefix, isPattern := strings.CutSuffix(pattern, "*")
+			return name == pattern || isPattern && strings.HasPrefix(name, prefix)
+		})
+		if slices.Contains(harmless, name) || isLocaleVariable(name) || steersBuild && maskWords(entry, true) == entry {
 			p.setenv(entry)
 		}
 	}
@@ -97,7 +113,8 @@ var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_pr
 
 // useProxy points every tool at the task's proxy. localhost stays the task's own.
 func (p *plan) useProxy(password string) {
-	const local = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
+	// Not every client knows ranges, so the usual addresses are listed too.
+	local := strings.Join(append([]string{"localhost,127.0.0.1,::1,0.0.0.0,.localhost,127.0.0.2,127.0.0.3,127.0.1.1,127.0.0.0/8"}, p.OwnNames...), ",")
 	address := url.URL{Scheme: "http", Host: target{"127.0.0.1", p.ProxyPort}.String()}
 	if password != "" {
 		address.User = url.UserPassword("kule", password)

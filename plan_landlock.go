@@ -2,6 +2,8 @@
 
 package main
 
+import "slices"
+
 const (
 	abiLeast       = 3 // below it, any file can be truncated
 	abiTCP         = 4
@@ -67,7 +69,19 @@ func (p *plan) landlockHandled() (r landlockRights) {
 	return r
 }
 
-// landlockGranted never includes landlockResolveUnix: a run reaches the sockets that it made, and no other run's.
+// socketGaps lists what lies below one of the task's own directories, and may hold sockets that it must not reach.
+func (p *plan) socketGaps(g grant) (gaps []string) {
+	for _, below := range p.Grants {
+		// A rule is for a directory, wherever it is mounted, and /tmp is /var/tmp too.
+		holds := func(same grant) bool { return same.Host == g.Host && within(below.Path, same.Path) }
+		if (!below.own() || below.Access == accessHidden && !p.Isolation.mounts()) && slices.ContainsFunc(p.Grants, holds) {
+			gaps = append(gaps, below.Path)
+		}
+	}
+	return gaps
+}
+
+// landlockGranted never includes landlockResolveUnix, which a directory of this computer must not have.
 func (a access) landlockGranted() uint64 {
 	const read = landlockReadFile | landlockReadDir | landlockExecute
 	switch a {

@@ -197,6 +197,8 @@ func (p *plan) seccompRules() (rules []seccompRule) {
 	}
 	if p.Trace {
 		add(seccompNotify, sysConnect)
+	}
+	if p.Trace || len(p.Absent) > 0 {
 		for _, c := range pathCalls {
 			if c.name == "newfstatat" { // how the C library spells fstat
 				add(seccompAllow, c.sysCall, argHas(3, emptyPath))

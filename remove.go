@@ -96,6 +96,9 @@ func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
 	case r.holdsWork() && !o.force:
 		return nil, unsavedWorkError{r}
 	case lastCopy && !o.force:
+		if err := t.moveHistoryIntoCopy(p.trees[inCopy], p.manifest); err != nil {
+			return nil, err
+		}
 		names, err := p.trees[inCopy].namesAt("")
 		for i := 0; i < len(names) && err == nil; i++ {
 			err = k.keep(p.trees[inCopy], names[i], names[i])

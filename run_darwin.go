@@ -21,12 +21,14 @@ func (r *run) checkPlatform() error { return nil }
 
 func explainSandboxError(_ isolation, cause error) error { return cause }
 
+func (r *run) nameTask() {}
+
 // planPlatform comes after the variables that the user passes in, since it adds to some of them.
 func (r *run) planPlatform() error {
 	p, n := r.plan, &r.network
 	p.Tag = newRunTag()
-	p.setenv(runVariable+"="+p.Tag, "CFFIXED_USER_HOME="+p.Home) // Foundation does not go by HOME, and nor does Java
-	p.addOptions("JAVA_TOOL_OPTIONS", " ", `"-Duser.home=`+p.Home+`"`)
+	p.setenv(runVariable+"="+p.Tag, "CFFIXED_USER_HOME="+p.Home) // Foundation does not go by HOME
+	p.pointJavaAtOwnDirs()
 	if !r.helper {
 		r.survey.shareTmp()
 	}

@@ -28,7 +28,12 @@ func (r *run) writeFiles() (err error) {
 		defer dir.close()
 	}
 	for _, f := range r.plan.Files {
-		err = errors.Join(err, dir.create(f.Name, f.Data, 0o444))
+		mode := uint16(0o444)
+		if f.Program {
+			mode = 0o555
+		}
+		dir.makeDirs(parentRel(f.Name), nil)
+		err = errors.Join(err, dir.at(f.Name, func(parent treeDir, name string) error { return parent.create(name, f.Data, mode) }))
 	}
 	return err
 }

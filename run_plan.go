@@ -47,7 +47,8 @@ func (r *run) makePlan() error {
 	p, s, extra := r.plan, r.survey, r.extra
 	p.GPU, p.Trace, p.Argv, p.Dir = r.options.gpu, r.options.trace, r.argv, filepath.Join(p.Copy, r.dir)
 	if !r.helper {
-		s.addGitIdentity(p.FilesDir)
+		s.addGitSettings(p.FilesDir)
+		s.addSurroundings()
 	}
 	if p.Network == openNetwork {
 		s.addTrustedRoots()
@@ -66,12 +67,17 @@ func (r *run) makePlan() error {
 		return err
 	}
 	s.addPlatform(p)
+	if !r.helper {
+		r.nameTask()
+	}
 	if s.needsChanged {
 		s.noteUnseenPaths(s.needs())
 	}
 
 	p.setBaseEnv(s.environ, s.folder)
-	if !p.Isolation.mounts() && !r.helper {
+	if !r.helper {
+		s.keepPathVariables(p)
+		s.addMiseTrust(p)
 		p.installInHome()
 	}
 	p.add(s.proposal)
@@ -89,9 +95,14 @@ func (r *run) makePlan() error {
 	for _, f := range extra.nodePreloads {
 		p.preloadInNode(f)
 	}
+	hidden := slices.Concat(extra.hidden, s.hidden)
+	history, err := r.historyGrants(hidden)
+	if err != nil {
+		return err
+	}
 	return p.setGrants(s.hostPaths, proposal{
-		grants: slices.Concat(r.layout.grants, s.grants, extra.grants),
+		grants: slices.Concat(r.layout.grants, history, s.grants, extra.grants),
 		links:  slices.Concat(s.links, extra.links),
-		hidden: slices.Concat(extra.hidden, s.hidden),
+		hidden: hidden,
 	})
 }

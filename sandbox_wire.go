@@ -135,7 +135,7 @@ type codec struct {
 
 func (l *launch) code(c *codec) {
 	p := l.Plan
-	c.bools(&l.Foreground, &l.Joinable, &p.Brokered, &p.GPU, &p.Trace, &p.Listens)
+	c.bools(&l.Foreground, &l.Joinable, &p.Brokered, &p.GPU, &p.Trace, &p.Beside, &p.Listens)
 	c.strings((*string)(&p.Isolation), (*string)(&p.Network), &p.Tag, &p.Copy, &p.Home, &p.Tmp, &p.FilesDir, &p.Dir)
 	codeNumber(c, &p.ABI)
 	codeNumber(c, &p.ProxyPort)
@@ -143,7 +143,9 @@ func (l *launch) code(c *codec) {
 	codeList(c, &p.Argv, func(s *string) { c.strings(s) })
 	codeList(c, &p.Env, func(s *string) { c.strings(s) })
 	codeList(c, &p.Links, func(l *hostLink) { c.strings(&l.Path, &l.Target) })
-	c.strings(&p.InheritDir)
+	c.strings(&p.InheritDir, &p.HostName)
+	codeList(c, &p.OwnNames, func(s *string) { c.strings(s) })
+	codeList(c, &p.Absent, func(s *string) { c.strings(s) })
 	codeNumber(c, &p.TopLayer)
 	for _, grants := range []*[]grant{&p.Grants, &p.Clones} {
 		codeList(c, grants, func(g *grant) {
@@ -151,7 +153,10 @@ func (l *launch) code(c *codec) {
 			c.bools(&g.Optional)
 		})
 	}
-	codeList(c, &p.Files, func(f *planFile) { c.strings(&f.Name, &f.Over, &f.Variable) }) // kule writes their data itself
+	codeList(c, &p.Files, func(f *planFile) { // kule writes their data itself
+		c.strings(&f.Name, &f.Over, &f.Variable)
+		c.bools(&f.Program)
+	})
 }
 
 func (l launch) encode() []byte {

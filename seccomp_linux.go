@@ -16,7 +16,7 @@ import (
 func seccompRestrict(p *plan) (listener int, err error) {
 	// Without this flag, some kernels turn on slow Spectre mitigations for the whole run.
 	flags := uintptr(unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW)
-	watched := p.Trace || p.Brokered
+	watched := p.Trace || p.Brokered || len(p.Absent) > 0
 	if watched {
 		flags |= unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	}
