@@ -17,6 +17,9 @@ func (s *survey) keepPathVariables(p *plan) {
 	for _, entry := range s.environ {
 		name, value, _ := strings.Cut(entry, "=")
 		isSearchPath := strings.HasSuffix(name, "PATH") || strings.HasSuffix(name, "_DIRS")
+		if (name == "GOPATH" || name == "GOBIN") && s.isInheritedPrefix(value) {
+			p.setenv(entry)
+		}
 		if !isSearchPath && !strings.HasPrefix(value, "/") || p.getenv(name) != "" || namesOwnPlace(name) {
 			continue
 		}

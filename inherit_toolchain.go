@@ -37,6 +37,13 @@ func (s *survey) inheritToolchains() {
 	}
 }
 
+// isInheritedPrefix reports whether a task can install below a directory in the home, since it inherits the programs there.
+func (s *survey) isInheritedPrefix(dir string) bool {
+	return within(dir, s.home) && slices.ContainsFunc(s.grants, func(g grant) bool {
+		return g.Access == accessInherit && (g.Path == dir || g.Path == dir+"/bin")
+	})
+}
+
 func isUsersDir(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() && info.Mode()&0o200 != 0

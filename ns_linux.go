@@ -179,20 +179,6 @@ func (w *walls) mountGrants(p *plan) error {
 	return w.root.fill(p)
 }
 
-func takeNames(p *plan) error {
-	if p.HostName == "" {
-		return nil
-	}
-	for i, name := range p.OwnNames {
-		if addr, err := netip.ParseAddr(name); err == nil && addr.Is4() {
-			socket, _ := tcp4Socket.open()
-			addLoopbackAddress(socket, "lo:own"+strconv.Itoa(i), netip.PrefixFrom(addr, 32)) // without it, the address only leads nowhere
-			unix.Close(socket)
-		}
-	}
-	return unix.Sethostname([]byte(p.HostName))
-}
-
 // build completes the walls, once kule has written the plan's files.
 func (w *walls) build(p *plan) (err error) {
 	if p.Isolation.mounts() {

@@ -141,7 +141,7 @@ func (n *runNetwork) addRegistries(p *plan, s *survey) {
 func (n *runNetwork) addToolSettings(p *plan, s *survey) {
 	closed := func(path string) bool {
 		real, err := filepath.EvalSymlinks(s.userPath(path, "/"))
-		return err != nil || !s.visible(real)
+		return err != nil || !s.visible(real) && !s.isInheritedPrefix(real)
 	}
 	var npmrc []byte
 	for _, setting := range n.registries.settings {

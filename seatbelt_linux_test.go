@@ -29,7 +29,7 @@ var fakeMacBinary = sync.OnceValues(func() (string, error) {
 			replace[file] = ""
 		}
 	}
-	for _, name := range []string{"seatbelt", "run", "host", "isolation"} {
+	for _, name := range []string{"seatbelt", "run", "host", "isolation", "supervisor"} {
 		replace[name+"_linux.go"] = name + "_darwin.go"
 	}
 	replace["seatbelt_system_linux.go"] = "testdata/seatbelt/system.go.txt"
