@@ -229,10 +229,22 @@ func newProxyBench(b *testing.B) proxyBench {
 // A benchJob is one row of figures.
 type benchJob struct{ name, job, where, unit string }
 
+// script prints the job's rate. curl's is over its transfers' own times, one after another.
+func (j benchJob) script() string {
+	curl := `curl -fsS -H "Authorization: Bearer $API_KEY" -o /dev/null `
+	switch j.job {
+	case "curl-download":
+		return curl + `-w '%{speed_download}' https://` + j.where + `/bulk | awk '{ print $1 / 1e6 }'`
+	case "curl-requests":
+		return curl + `-w '%{time_total}\n' 'https://` + j.where + `/repos/me/app/[1-3000]' | awk '{ sum += $1 } END { print NR / sum }'`
+	}
+	return fmt.Sprintf("%s='%s %s' ./client", benchJobVariable, j.job, j.where)
+}
+
 // compare reports kule's median rate, and for each sandbox the median of its shares of the direct rate.
 func (p proxyBench) compare(b *testing.B, j benchJob, peers []peerSandbox) {
-	script := fmt.Sprintf("%s='%s %s' ./client", benchJobVariable, j.job, j.where)
-	withKey := "API_KEY=" + apiKey + " " + script
+	script := j.script()
+	withKey := "export API_KEY=" + apiKey + "; " + script
 	rate := func(r ran) float64 {
 		r.t = b
 		n, err := strconv.ParseFloat(strings.TrimSpace(r.ok().stdout), 64)
@@ -270,6 +282,10 @@ func BenchmarkProxy(b *testing.B) {
 		{benchJob{"tls-upload", "upload", "api.bench.test", "MB/s"}, nil},
 		{benchJob{"h2-download", "download-h2", "api.bench.test:8443", "MB/s"}, nil},
 		{benchJob{"h2-requests", "requests-h2", "api.bench.test:8443", "req/s"}, nil},
+		{benchJob{"curl-download", "curl-download", "api.bench.test", "MB/s"}, nil},
+		{benchJob{"curl-requests", "curl-requests", "api.bench.test", "req/s"}, nil},
+		{benchJob{"curl-h2-download", "curl-download", "api.bench.test:8443", "MB/s"}, nil},
+		{benchJob{"curl-h2-requests", "curl-requests", "api.bench.test:8443", "req/s"}, nil},
 	} {
 		b.Run(c.name, func(b *testing.B) { p.compare(b, c.benchJob, c.peers) })
 	}
@@ -278,6 +294,26 @@ func BenchmarkProxy(b *testing.B) {
 	})
 	b.Run("memory-unread", func(b *testing.B) { p.peakMemory(b, "unread api.bench.test") })
 	b.Run("memory-unread-h2-host", func(b *testing.B) { p.peakMemory(b, "unread api.bench.test:8443") })
+}
+
+// BenchmarkNarrowRules compares a host with twenty --only patterns, of which the last matches, with a read-only one.
+func BenchmarkNarrowRules(b *testing.B) {
+	p, twenty := newProxyBench(b), ""
+	for i := range 19 {
+		twenty += fmt.Sprintf(` --only "GET /repos/me/app/*/%d"`, i)
+	}
+	rate := func(options string) float64 {
+		p.w.write(p.w.kuleHome+"/policy", "pass net.connect api.bench.test "+options)
+		n, err := strconv.ParseFloat(strings.TrimSpace(p.w.box(benchJob{job: "curl-requests", where: "api.bench.test"}.script()).ok().stdout), 64)
+		must(b, err)
+		return n
+	}
+	var shares []float64
+	for range 3 * benchRounds {
+		shares = append(shares, rate(twenty+` --only "GET /repos/me/app/**"`)/rate("--read-only"))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(shares), "×read-only")
 }
 
 // peakMemory reports kule's own peak, read while the task waits after its jobs.

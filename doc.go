@@ -62,7 +62,7 @@ Nothing leaves a task unless the policy lets it pass.
 	tasknet_linux.go tasknet_broker_linux.go            how connections reach the proxy
 	proxy.go questions.go proxy_dial.go                 admitting one, and dialling its host
 	proxy_tunnel.go proxy_http.go proxy_guard.go        what may be sent on it
-	proxy_redirect.go                                   the redirects that kule follows itself
+	proxy_transport.go proxy_redirect.go                sending it on, and the redirects that kule follows itself
 	tasknet_publish_linux.go                            the one way in
 
 # The secrets

@@ -3,7 +3,7 @@
 //
 //	admit ─┬─ refused
 //	       ├─ tunnel:  dial, check the TLS hello, relay      proxy_dial.go, proxy_tunnel.go
-//	       └─ inspect: end TLS, check each request, forward  proxy_http.go, proxy_guard.go, proxy_secrets.go
+//	       └─ inspect: end TLS, check each request, forward  proxy_http.go, proxy_guard.go, proxy_secrets.go, proxy_transport.go
 
 package main
 
@@ -233,6 +233,7 @@ func (p *proxy) authorized(req *http.Request) bool {
 type connection struct {
 	target
 	decision
+	judgedBy *policy
 	hostSecrets
 	entry *netEntry
 }
@@ -336,7 +337,7 @@ func (p *proxy) judge(conn *connection) error {
 	if err != nil {
 		return err
 	}
-	conn.decision = policy.judgeConnection(conn.target)
+	conn.decision, conn.judgedBy = policy.judgeConnection(conn.target), policy
 	conn.entry.Rule = conn.rule
 	return nil
 }
@@ -347,7 +348,10 @@ func (p *proxy) judgeAgain(conn *connection) (*connection, bool) {
 	if err != nil {
 		return conn, false
 	}
-	now, d := *conn, policy.judgeConnection(conn.target)
+	now, d := *conn, conn.decision
+	if policy != conn.judgedBy {
+		d = policy.judgeConnection(conn.target)
+	}
 	now.only, now.narrowedBy, now.hostSecrets = d.only, d.narrowedBy, p.secretsFor(conn.target)
 	return &now, d.verdict <= conn.verdict
 }

@@ -20,6 +20,8 @@ const (
 	tlsRecordSize = 16 << 10
 	maxBatch      = 512 << 10
 	gatherTime    = 4 * time.Millisecond
+	// A full HTTP/2 frame is nine bytes longer than a record, so a tiny record follows each full one. That gathers too.
+	maxFrameTail = 64
 	// All connections together batch in this much memory. When it is taken, the others go record by record.
 	maxBatchMemory = 12 << 20
 )
@@ -109,8 +111,11 @@ type httpConn struct {
 	close  context.CancelFunc
 
 	mu        sync.Mutex
-	pending   []byte // written, and not yet sent
-	gathering bool   // a timer will send them
+	pending   []byte    // written, and not yet sent
+	gathering bool      // a timer will send them
+	afterFull bool      // the last write was a full record
+	tailAt    time.Time // when the last write was, if it was the tail of a frame
+	tailsFrom int64     // how much must have been written before the tails of frames gather again
 }
 
 func (p *proxy) newHTTPConn(client net.Conn, early []byte, admitted *connection) *httpConn {
@@ -135,6 +140,11 @@ func (c *httpConn) Write(b []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	short := !c.secure || len(b) < tlsRecordSize
+	if isTail := short && len(b) <= maxFrameTail && c.afterFull && c.written.Load() >= c.tailsFrom; isTail {
+		short, c.afterFull, c.tailAt = false, false, time.Now()
+	} else {
+		c.afterFull, c.tailAt = !short, time.Time{}
+	}
 	if !short && len(c.pending)+len(b) > cap(c.pending) {
 		if err := c.sendPending(); err != nil {
 			return 0, err
@@ -172,6 +182,10 @@ func (c *httpConn) flush() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.gathering = false
+	// The client may be waiting for these bytes before it lets more be sent, as one with a small window does.
+	if !c.tailAt.IsZero() && time.Since(c.tailAt) > gatherTime/2 {
+		c.tailsFrom = c.written.Load() + 16*maxBatch
+	}
 	c.sendPending()
 }
 

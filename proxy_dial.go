@@ -224,6 +224,9 @@ func (d *dialer) dialThrough(ctx context.Context, u *url.URL, t target) (net.Con
 	}
 	in := bufio.NewReader(io.LimitReader(c, maxHeaderSize))
 	res, err := http.ReadResponse(in, &http.Request{Method: http.MethodConnect})
+	for err == nil && res.StatusCode < http.StatusOK {
+		res, err = http.ReadResponse(in, res.Request)
+	}
 	switch {
 	case err != nil:
 		return nil, cmp.Or(ctx.Err(), err)

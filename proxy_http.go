@@ -15,18 +15,18 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 )
 
 // An inspector is the proxy's HTTP server, and the clients whose connections all requests of a run share.
 type inspector struct {
-	proxy           *proxy
-	server          *http.Server
-	public, private hostTransports  // separate, so that no connection is reused under a stricter rule
-	upstream        *http.Transport // plain HTTP, through the user's own proxy
-	largeWindows    chan struct{}   // holds one value for each that is in use
+	proxy                      *proxy
+	server                     *http.Server
+	public, private            hostTransports  // separate, so that no connection is reused under a stricter rule
+	upstream                   *http.Transport // plain HTTP, through the user's own proxy
+	largeWindows               chan struct{}   // holds one value for each that is in use
+	smallBuffers, largeBuffers bufferPool
 }
 
 type httpConnKey struct{}
@@ -40,6 +40,7 @@ func httpConnOf(c net.Conn) *httpConn {
 
 func newInspector(p *proxy) *inspector {
 	w := &inspector{proxy: p, largeWindows: make(chan struct{}, maxLargeWindows)}
+	w.smallBuffers.size, w.largeBuffers.size = smallBuffer, largeBuffer
 	w.server = &http.Server{
 		Handler:                      w,
 		ReadHeaderTimeout:            p.headTimeout,
@@ -58,7 +59,10 @@ func newInspector(p *proxy) *inspector {
 	}
 	w.public, w.private, w.upstream = w.newHostTransports(false), w.newHostTransports(true), w.newTransport(false)
 	w.upstream.Proxy = http.ProxyURL(p.dialer.httpProxy)
-	w.upstream.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	w.upstream.DialTLSContext = nil
+	w.upstream.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		return recordingHeads((&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address))
+	}
 	return w
 }
 
@@ -169,90 +173,6 @@ func (w *inspector) servePlain(out http.ResponseWriter, req *http.Request, c *ht
 	}
 }
 
-// Over HTTP/2 a host may send a whole window ahead of the task's reading, and kule must hold it.
-// A fast download needs a large window, Go's 4 MiB, so only a few requests at a time get one.
-const (
-	maxLargeWindows = 4
-	smallWindow     = 128 << 10
-)
-
-// An overflowTransport carries the requests that find no large window free. A download goes over HTTP/1.1, where TCP
-// holds the host back and costs no speed. Anything else, such as gRPC, may need HTTP/2.
-type overflowTransport struct{ http1, http2 *http.Transport }
-
-func (t overflowTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Method == http.MethodGet && req.ContentLength == 0 {
-		res, err := t.http1.RoundTrip(req)
-		// A host that speaks only HTTP/2 ends the handshake with an alert.
-		if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "remote error" {
-			return res, err
-		}
-	}
-	return t.http2.RoundTrip(req)
-}
-
-// hostTransports reach hosts directly or through a tunnel.
-type hostTransports struct {
-	usual    *http.Transport
-	overflow overflowTransport
-}
-
-func (w *inspector) newHostTransports(private bool) hostTransports {
-	http1, http2 := w.newTransport(private), w.newTransport(private)
-	http1.ForceAttemptHTTP2, http1.HTTP2, http1.TLSClientConfig.NextProtos = false, nil, []string{"http/1.1"}
-	http2.HTTP2.MaxReceiveBufferPerStream = smallWindow
-	return hostTransports{w.newTransport(private), overflowTransport{http1, http2}}
-}
-
-// transportFor chooses the client for one request. done is called when its response is over.
-func (w *inspector) transportFor(conn *connection, secure bool) (_ http.RoundTripper, done func()) {
-	hosts := w.public
-	if conn.private {
-		hosts = w.private
-	}
-	if !secure && w.proxy.dialer.upstream(conn.target, true) != nil {
-		return w.upstream, func() {}
-	} else if !secure {
-		return hosts.usual, func() {}
-	}
-	select {
-	case w.largeWindows <- struct{}{}:
-		return hosts.usual, func() { <-w.largeWindows }
-	default:
-		return hosts.overflow, func() {}
-	}
-}
-
-func (w *inspector) newTransport(private bool) *http.Transport {
-	p := w.proxy
-	transport := &http.Transport{
-		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
-			t, err := parseTarget(address, 0)
-			if err != nil {
-				return nil, err
-			}
-			c, err := p.dialer.dial(p.ended, t, private)
-			if err != nil {
-				return nil, err
-			}
-			return &replayConn{Conn: c, share: batchShare{total: &p.batchMemory}}, nil
-		},
-		TLSClientConfig:        &tls.Config{RootCAs: p.dialer.roots(), ClientSessionCache: tls.NewLRUClientSessionCache(0)},
-		TLSHandshakeTimeout:    dialTimeout,
-		ForceAttemptHTTP2:      true,
-		DisableCompression:     true,
-		MaxIdleConns:           256,
-		MaxIdleConnsPerHost:    64,
-		IdleConnTimeout:        time.Minute,
-		ExpectContinueTimeout:  time.Second,
-		MaxResponseHeaderBytes: maxHeaderSize,
-		// One dead connection would otherwise stall every request that shares it.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: 5 * time.Minute},
-	}
-	context.AfterFunc(p.ended, transport.CloseIdleConnections)
-	return transport
-}
-
 // forward sends one request on to the connection's host, if the guards let it, and streams the response back.
 func (w *inspector) forward(out http.ResponseWriter, req *http.Request, conn *connection, secure bool) {
 	indexes := w.proxy.indexes
@@ -265,7 +185,7 @@ func (w *inspector) forward(out http.ResponseWriter, req *http.Request, conn *co
 		conn.refuseRequest(r).respond(out, req)
 		return
 	}
-	transport, done := w.transportFor(conn, secure)
+	transport, buffers, done := w.transportFor(conn, req, secure)
 	defer done()
 	toProxy := transport == w.upstream && !isSOCKS(w.proxy.dialer.httpProxy)
 	if conn.follow != nil {
@@ -274,8 +194,8 @@ func (w *inspector) forward(out http.ResponseWriter, req *http.Request, conn *co
 	filter := conn.filter.withBasic(credentials)
 	var upload *watchedBody
 	reverse := httputil.ReverseProxy{
-		Transport:  transport,
-		BufferPool: bodyBuffers{},
+		Transport:  withoutHopHeaders{transport},
+		BufferPool: buffers,
 		ErrorLog:   w.server.ErrorLog,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			keepAsSent(r, conn.target, secure, toProxy)
@@ -315,37 +235,7 @@ func (w *inspector) forward(out http.ResponseWriter, req *http.Request, conn *co
 		req = req.WithContext(req.Context()) // a copy, since net/http looks at its own body again
 		req.Body = upload
 	}
-	out.Header()["Content-Type"] = nil // or net/http would guess one
-	if len(filter) > 0 {
-		reverse.ServeHTTP(noEarlyHints{out}, req)
-	} else {
-		reverse.ServeHTTP(out, req)
-	}
-}
-
-// fitForClient keeps a response from stalling, or losing a part, where either side speaks HTTP/2.
-func fitForClient(res *http.Response, req *http.Request) {
-	if res.ProtoMajor == 2 && req.ContentLength != 0 {
-		res.Body = backgroundCloser{res.Body}
-	}
-	// Go's HTTP/2 client, kule's or the task's, would wait for the body whose length a 304 may state.
-	if res.StatusCode == http.StatusNotModified {
-		res.Body.Close()
-		res.Body, res.ContentLength = http.NoBody, 0
-		res.Header.Del("Content-Length")
-	}
-	if req.ProtoMajor == 1 && len(res.Trailer) > 0 {
-		res.Header.Del("Content-Length") // only a chunked body has trailers
-	}
-}
-
-// A backgroundCloser closes a response's body without waiting. Closing waits for the upload to end, and the client may
-// not end it before the response has ended.
-type backgroundCloser struct{ io.ReadCloser }
-
-func (b backgroundCloser) Close() error {
-	go b.ReadCloser.Close()
-	return nil
+	reverse.ServeHTTP(clientWriter{out, req, len(filter) > 0}, req)
 }
 
 // outlastHalfClose lets a request go on for a while after the client has stopped sending. net/http would cancel it,
@@ -401,6 +291,8 @@ func keepAsSent(r *httputil.ProxyRequest, t target, secure, toProxy bool) {
 			r.Out.Header[name] = values
 		}
 	}
+	// To keep the connection, net/http would send the body after a refusal too, and ask the client for it with a 100 of its own.
+	r.Out.Close = r.In.Header.Get("Expect") != ""
 	r.Out.Trailer = r.In.Trailer // filled in as the body ends
 	// Any other upgrade, such as h2c, would carry requests that nothing checks.
 	if !isWebSocket(r.In) {
@@ -420,13 +312,3 @@ func sentPath(req *http.Request) string {
 func isWebSocket(req *http.Request) bool {
 	return strings.EqualFold(req.Header.Get("Upgrade"), "websocket")
 }
-
-// bodyBuffers lends ReverseProxy its copying buffers.
-type bodyBuffers struct{}
-
-const bodyBufferSize = 32 << 10
-
-var bodyBufferPool = sync.Pool{New: func() any { return new([bodyBufferSize]byte) }}
-
-func (bodyBuffers) Get() []byte  { return bodyBufferPool.Get().(*[bodyBufferSize]byte)[:] }
-func (bodyBuffers) Put(b []byte) { bodyBufferPool.Put((*[bodyBufferSize]byte)(b)) }

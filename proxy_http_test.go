@@ -314,3 +314,79 @@ func TestNoProxy(t *testing.T) {
 		}
 	}
 }
+
+// answering replies to each connection's request with these bytes, whatever body is still to come.
+func answering(response string) func(net.Conn) {
+	return func(c net.Conn) {
+		http.ReadRequest(bufio.NewReader(c))
+		io.WriteString(c, response)
+		io.Copy(io.Discard, c)
+	}
+}
+
+func TestProxyPassesOnlyWhatTheHostMeantForTheClient(t *testing.T) {
+	t.Parallel()
+	const response = "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\nConnection: X-Early\r\nX-Early: hop\r\n\r\n" +
+		"HTTP/1.1 200 OK\r\nConnection: close, X-One\r\nConnection: x-two\r\nX-One: hop\r\nX-Two: hop\r\nX-Kept: yes\r\nContent-Length: 6\r\n\r\n<html>"
+	s := newSite(t, "early.hop.test").tcp(80, answering(response))
+	go acceptEach(tls.NewListener(s.listen(443), s.tlsConfig()), answering(response))
+	p := startProxy(t, "pass net.connect early.hop.test:* --read-only", proxyConfig{})
+	for _, version := range []string{"1.0", "1.1"} {
+		for start, c := range map[string]net.Conn{"/": p.secure(s.name, s.name), "http://early.hop.test/": dialRaw(t, p.addr)} {
+			fmt.Fprintf(c, "GET %s HTTP/%s\r\nHost: early.hop.test\r\nConnection: close\r\n\r\n", start, version)
+			data, _ := io.ReadAll(c)
+			got := string(data)
+			if strings.Contains(got, "Link: </a>") != (version == "1.1") || strings.Contains(got, "hop") || strings.Contains(got, "Content-Type") ||
+				!strings.Contains(got, "X-Kept: yes") || !strings.HasSuffix(got, "<html>") {
+				t.Errorf("%s over HTTP/%s:\n%s", start, version, got)
+			}
+		}
+	}
+}
+
+func TestProxyAsksForNoBodyThatTheHostHasRefused(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "expect.corner.test").https(8443, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(413) })
+	go acceptEach(tls.NewListener(s.listen(443), s.tlsConfig()), answering("HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n"))
+	p := startProxy(t, `pass net.connect expect.corner.test:* --only "PUT /"`, proxyConfig{})
+	for range 20 {
+		for _, where := range []string{s.name + ":443", s.name + ":8443"} {
+			c := tls.Client(p.tunnelTo(where), &tls.Config{ServerName: s.name, RootCAs: p.taskRoots()})
+			wantResponse(t, exchange(t, c, "PUT / HTTP/1.1\r\nHost: "+where+"\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n"), 413)
+			c.Close()
+		}
+	}
+}
+
+func TestProxyWaitsPastTheUsersProxysInformationalAnswer(t *testing.T) {
+	t.Parallel()
+	newPrivateSite(t, "proxy.early.test").tcp(3128, answering("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 200 OK\r\n\r\nhello"))
+	p := newTestProxy(t, "pass net.connect *", proxyConfig{})
+	p.dialer.httpsProxy, _ = url.Parse("http://proxy.early.test:3128")
+	p.listen()
+	c := p.tunnelTo("far.early.test:7")
+	if c.CloseWrite(); c.rest() != "hello" {
+		t.Error("the tunnel did not open")
+	}
+}
+
+// With HTTP/2's first window, of 64 KiB, a client lets nothing more be sent until it has had what is gathered.
+func TestProxyStopsGatheringForAClientThatWaits(t *testing.T) {
+	t.Parallel()
+	near, far := net.Pipe()
+	defer near.Close()
+	c := new(proxy).newHTTPConn(near, nil, nil)
+	c.secure = true
+	frame := func() (gathered bool) {
+		c.Write(make([]byte, tlsRecordSize))
+		c.Write(make([]byte, 31))
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return !c.tailAt.IsZero()
+	}
+	go io.Copy(io.Discard, far)
+	if !frame() {
+		t.Error("a frame's tail was not gathered")
+	}
+	eventually(t, "tails to be sent at once", func() bool { return !frame() })
+}

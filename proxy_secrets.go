@@ -352,18 +352,6 @@ func (s *sampler) finds(data []byte) bool {
 	return false
 }
 
-// noEarlyHints empties informational responses, whose headers ReverseProxy passes on unseen.
-type noEarlyHints struct{ http.ResponseWriter }
-
-func (w noEarlyHints) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w noEarlyHints) WriteHeader(status int) {
-	if status < http.StatusOK {
-		clear(w.Header())
-	}
-	w.ResponseWriter.WriteHeader(status)
-}
-
 // maxJoinedMessage bounds how much of a WebSocket message is gathered before it is passed on.
 const maxJoinedMessage = 1 << 20
 
