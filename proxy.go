@@ -45,6 +45,7 @@ type proxyConfig struct {
 	caFiles       []string          // authorities that the user's tools trust, beside those in the environment
 	indexes       pipIndexes
 	logPath       string
+	ruleFolder    string // as in netLog
 	password      string // "" needs no Proxy-Authorization
 	// ask puts a connection to the user. With nil it is refused at once. ctx ends with the run.
 	ask func(ctx context.Context, t target, d decision) answer
@@ -79,7 +80,7 @@ func newProxy(config proxyConfig) (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &proxy{proxyConfig: config, log: &netLog{path: config.logPath}, maxOpen: connectionLimit()}
+	p := &proxy{proxyConfig: config, log: &netLog{path: config.logPath, ruleFolder: config.ruleFolder}, maxOpen: connectionLimit()}
 	p.headTimeout, p.halfCloseGrace = time.Minute, 10*time.Second
 	if p.dialer, err = newDialer(config.caFiles); err != nil {
 		return nil, err

@@ -408,6 +408,32 @@ func TestGoDownloadsFromTheUsersProxy(t *testing.T) {
 	w.reported("go get example.test/lib@v1.0.0; go list example.test/lib").prints("example.test/lib\n").says("net: go.mirror.test:443 · tunneled (package-registries)")
 }
 
+func TestGoGetsWhatItWouldOutsideThoughItsCacheIsInherited(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.useTool("go")
+	w.trustInternet()
+	var served atomic.Pointer[testRegistry]
+	publish := func(releases ...string) {
+		files := map[string]string{}
+		for _, release := range releases {
+			module, version, _ := strings.Cut(release, "@")
+			at, mod := "/"+module+"/@v/", "module "+module+"\n"
+			files[at+"list"] += version + "\n"
+			files[at+version+".info"], files[at+version+".mod"] = `{"Version":"`+version+`"}`, mod
+			files[at+version+".zip"] = zipOf(release+"/go.mod", mod, release+"/lib.go", "package lib\n")
+		}
+		served.Store(&testRegistry{files: files})
+	}
+	newSite(t, "go.cached.test").https(443, func(w http.ResponseWriter, r *http.Request) { served.Load().ServeHTTP(w, r) })
+	publish("example.test/lib@v1.0.0", "corp.test/used@v1.0.0")
+	w.sh(`go telemetry off; go env -w GOPROXY=https://go.cached.test GOSUMDB=off; go mod init app; go get corp.test/used; go env -w GOPRIVATE=corp.test
+		mkdir ~/other; cd ~/other; go mod init other; go get example.test/lib@latest`).ok()
+	publish("example.test/lib@v1.0.0", "example.test/lib@v1.1.0", "example.test/lib/v2@v2.0.0", "example.test/lib/nested@v0.1.0")
+	w.box("go build corp.test/used; go get example.test/lib@latest example.test/lib/v2 example.test/lib/nested; go list -m all").
+		prints("app\ncorp.test/used v1.0.0\nexample.test/lib v1.1.0\nexample.test/lib/nested v0.1.0\nexample.test/lib/v2 v2.0.0\n")
+}
+
 func TestCargoFetchesAndCannotPublish(t *testing.T) {
 	t.Parallel()
 	fullOnly(t)

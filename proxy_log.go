@@ -73,7 +73,8 @@ func (t *task) netLogPath() string { return t.dir() + "/network.jsonl" }
 
 // A netLog is one run's writer of the log, which other runs of the task append to as well.
 type netLog struct {
-	path string
+	path       string
+	ruleFolder string // where kule rules must be run, if the user is elsewhere
 
 	mu        sync.Mutex
 	files     []*logFile // the last is the one at path; entries may still be in those that were moved away
@@ -308,12 +309,19 @@ func (l *netLog) report(w io.Writer) {
 		fmt.Fprintln(w, paint(w, dim, "net:"), line)
 		if tally.hint != "" && !slices.Contains(hints, tally.hint) {
 			hints = append(hints, tally.hint)
-			printHint(w, tally.hint)
+			printHint(w, l.inRuleFolder(tally.hint))
 		}
 	}
 	if l.untallied > 0 {
 		fmt.Fprintf(w, "%s and %s, which kule log lists\n", paint(w, dim, "net:"), plural(l.untallied, "more connection"))
 	}
+}
+
+func (l *netLog) inRuleFolder(hint string) string {
+	if before, command, found := strings.Cut(hint, "kule rules "); found && l.ruleFolder != "" {
+		return before + "(cd " + shellQuote(l.ruleFolder) + " && kule rules " + command + ")"
+	}
+	return hint
 }
 
 // readNetLog calls each for every record from a byte offset on, and gives the offset to go on from.

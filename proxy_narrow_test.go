@@ -231,11 +231,11 @@ func TestTheRecipeForOneRepository(t *testing.T) {
 // followHint runs the one command that the hints in r name.
 func (w *world) followHint(r ran) {
 	w.t.Helper()
-	hints := regexp.MustCompile(`(?m)^hint: .*?kule (rules .*)`).FindAllStringSubmatch(r.stderr, -1)
+	hints := regexp.MustCompile(`(?m)^hint: .*?((\(cd |kule rules ).*)`).FindAllStringSubmatch(r.stderr, -1)
 	if len(hints) != 1 {
 		w.t.Fatalf("want one hint with a command from %v", r)
 	}
-	w.sh(kuleBinary + " " + hints[0][1]).ok()
+	w.sh("PATH=" + path.Dir(kuleBinary) + ":$PATH; " + hints[0][1]).ok()
 }
 
 func TestFollowingAHintAboutAConnectionIsEnough(t *testing.T) {
@@ -277,6 +277,12 @@ func TestFollowingAHintAboutAConnectionIsEnough(t *testing.T) {
 	w.box("curl -fsS " + l.Addr().String() + " https://" + private.addr.String()).prints("okok")
 	w.followHint(w.sh("echo value | " + kuleBinary + " secrets add KEY --host public.hint.test --everywhere").ok())
 	w.box("curl -fsS https://public.hint.test").prints("ok")
+
+	task := w.startTask()
+	w.dir = w.home + "/elsewhere"
+	w.mkdir(w.dir)
+	w.followHint(w.reported("curl -fsS http://public.hint.test", task.id).fails("403"))
+	w.box("curl -fsS http://public.hint.test", task.id).prints("ok")
 }
 
 func TestARegistryOnThisComputerHasThreeNames(t *testing.T) {

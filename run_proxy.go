@@ -58,6 +58,9 @@ func (n *runNetwork) startProxy(spec runSpec) error {
 		secretChanged: secretChanged,
 		logPath:       spec.task.netLogPath(),
 	}
+	if cwd, _ := realPath("."); !withinAny(cwd, []string{folder, spec.task.copyDir()}) {
+		config.ruleFolder = folder
+	}
 	for _, s := range config.secrets {
 		if n.secretHosts = append(n.secretHosts, s.hosts...); s.name != "" {
 			n.placeholders = append(n.placeholders, s.name+"="+s.placeholder)
