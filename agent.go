@@ -34,6 +34,9 @@ type agent struct {
 	settings []string // relative to that directory
 	merges   []agentMerge
 	presets  []agentPreset
+
+	instructions []string // the settings from which the agent takes the user's instructions, the first that exists
+	imports      []string // the settings whose @PATH lines it follows
 }
 
 // A movableDir is a directory of the user's, which kule only reads. It is where variable says, or else at usual.
@@ -52,8 +55,9 @@ type agentKey struct {
 	names       []string
 	host        target
 	header      string
-	urlVariable string   // a variable by which the user sends the key to another host
-	args        []string // only when this key is used
+	urlVariable string           // a variable by which the user sends the key to another host
+	args        []string         // only when this key is used
+	only        []requestPattern // the requests that its host lets through; all if empty
 }
 
 // An agentMerge adds what another of the user's directories holds to a setting.
@@ -149,12 +153,13 @@ func defaultAgent(h *home, agents []*agent, folder string) *agent {
 
 // An agentStatus is one row of kule agents.
 type agentStatus struct {
-	Name      string `json:"name"`
-	Default   bool   `json:"default"`
-	Installed bool   `json:"installed"`
-	Ready     bool   `json:"ready"`
-	Detail    string `json:"detail"`         // what it signs in with, or why it cannot start
-	Hint      string `json:"hint,omitempty"` // one fix a line
+	Name      string         `json:"name"`
+	Default   bool           `json:"default"`
+	Installed bool           `json:"installed"`
+	Ready     bool           `json:"ready"`
+	Detail    string         `json:"detail"`            // what it signs in with, or why it cannot start
+	Hint      string         `json:"hint,omitempty"`    // one fix a line
+	Servers   []serverStatus `json:"servers,omitempty"` // the user's MCP servers
 }
 
 // listAgents says which agents can start on folder.
@@ -187,7 +192,7 @@ func listAgents(h *home, folder string) ([]agentStatus, error) {
 
 const maxAgentsFile = 256 << 10
 
-const agentDirectives = "agent, install, command, args, headless, interactive, resume, reopen, model, stream, env, host, key, with, login, state, settings, merge or set"
+const agentDirectives = "agent, install, command, args, headless, interactive, resume, reopen, model, stream, env, host, key, with, only, login, state, settings, instructions, imports, merge or set"
 
 func (h *home) agentsPath() string { return h.path("agents") }
 
@@ -244,13 +249,14 @@ func parseAgents(agents []*agent, file string, data []byte) ([]*agent, error) {
 	return agents, nil
 }
 
-// parse takes one line of a profile. args, env, host, key, with, settings, merge and set add up; the others replace.
+// parse takes one line of a profile. args, env, host, key, with, only, settings, merge and set add up; the others replace.
 func (a *agent) parse(directive string, words []string) error {
 	misuse := func(form string) error { return fmt.Errorf("write: %s %s", directive, form) }
 	var first string
 	if len(words) > 0 {
 		first = words[0]
 	}
+	key := slices.IndexFunc(a.keys, func(k agentKey) bool { return k.variable == first })
 	switch directive {
 	case "install":
 		a.install = strings.Join(words, " ")
@@ -299,11 +305,29 @@ func (a *agent) parse(directive string, words []string) error {
 	case "key":
 		return a.parseKey(words)
 	case "with":
-		i := slices.IndexFunc(a.keys, func(k agentKey) bool { return k.variable == first })
-		if i < 0 {
+		if key < 0 {
 			return misuse("VARIABLE ARG..., below the key line of that variable")
 		}
-		a.keys[i].args = append(a.keys[i].args, words[1:]...)
+		a.keys[key].args = append(a.keys[key].args, words[1:]...)
+	case "only":
+		if key < 0 || len(words) < 2 {
+			return misuse(`VARIABLE "METHOD /path"..., below the key line of that variable`)
+		}
+		for _, word := range words[1:] {
+			pattern, err := parseRequestPattern(word)
+			if err != nil {
+				return err
+			}
+			a.keys[key].only = append(a.keys[key].only, pattern)
+		}
+	case "instructions", "imports":
+		if slices.ContainsFunc(words, func(word string) bool { return !slices.Contains(a.settings, word) || strings.ContainsAny(word, "*?[") }) {
+			return misuse("SETTING..., below the settings line that names each")
+		} else if directive == "imports" {
+			a.imports = words
+		} else {
+			a.instructions = words
+		}
 	case "state":
 		if len(words) != 2 || !isRootedPath(words[1]) {
 			return misuse("VARIABLE DIRECTORY, as in: state HOME ~")

@@ -38,6 +38,17 @@ func (c agentAccess) describe() string {
 	return strings.Join(c.sources, ", ")
 }
 
+// rules lets the agent's hosts pass.
+func (c agentAccess) rules(a *agent) (rules []rule) {
+	for _, host := range a.hosts {
+		rules = append(rules, grantRule(agentAPIRule, host))
+	}
+	for _, k := range c.used {
+		rules = append(rules, grantRule(agentAPIRule, k.host, k.only...))
+	}
+	return rules
+}
+
 // give tells the agent to sign in with k, as value. An argument that holds {url} is only for a gateway.
 func (c *agentAccess) give(k agentKey, value string) {
 	c.env = append(c.env, k.variable+"="+value)
@@ -95,10 +106,11 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 			return c, cmp.Or(c.withheld, err)
 		}
 		for _, k := range keys {
-			if value := c.login.keys[k.variable]; !value.isEmpty() {
-				c.use(k, k.variable, value, "its own login to "+k.host.host)
+			if !c.login.keys[k.variable].isEmpty() {
+				c.use(k, k.variable, a.renewed(c.login, k.variable, home), "its own login to "+k.host.host)
 			}
 		}
+		c.env = append(c.env, c.login.env...)
 	}
 	if len(c.used) == 0 && c.withheld != nil {
 		return c, c.withheld
@@ -186,7 +198,10 @@ func (a *agent) routeKeys(home string) (keys []agentKey, withheld error) {
 	for _, k := range a.keys {
 		var err error
 		if address := os.Getenv(k.urlVariable); address != "" {
-			k.host, err = gatewayHost(k.urlVariable, address)
+			maker := k.host
+			if k.host, err = gatewayHost(k.urlVariable, address); k.host != maker {
+				k.only = nil // a gateway has paths of its own
+			}
 		} else if set, ok := settings[k.urlVariable]; ok {
 			if host, _ := gatewayHost(k.urlVariable, set.address); host != k.host {
 				err = withHint(fmt.Errorf("%s names a gateway or another provider, and kule takes one only from %s, so no key goes to %s", set.file, k.urlVariable, k.host.host),
@@ -251,27 +266,14 @@ func opencodeGateways(state string) gatewaySettings {
 func codexGateways(state string) gatewaySettings {
 	found, path := gatewaySettings{}, state+"/config.toml"
 	data, _ := readSmallFile(path, maxSettingFile)
-	config := tomlStrings(data)
+	config := map[string]string{}
+	for _, v := range tomlStrings(data) {
+		config[strings.Join(v.keys, ".")] = v.text
+	}
 	address := config["openai_base_url"]
 	if provider := cmp.Or(config["profiles."+config["profile"]+".model_provider"], config["model_provider"], "openai"); provider != "openai" {
 		address = cmp.Or(config["model_providers."+provider+".base_url"], provider)
 	}
 	found.add("OPENAI_BASE_URL", address, path)
 	return found
-}
-
-// tomlStrings gives the strings of one line each, by their dotted names.
-func tomlStrings(data []byte) map[string]string {
-	bare := strings.NewReplacer(`"`, "", "'", "", " ", "", "\t", "")
-	values, table := map[string]string{}, ""
-	for _, line := range textLines(data) {
-		key, value, _ := strings.Cut(trimBlanks(line), "=")
-		if name, ok := strings.CutPrefix(key, "["); ok {
-			name, _, _ = strings.Cut(name, "]")
-			table = bare.Replace(name) + "."
-		} else if quote, rest := cutQuote(trimBlanks(value)); quote != "" {
-			values[table+bare.Replace(key)], _, _ = strings.Cut(rest, quote)
-		}
-	}
-	return values
 }

@@ -5,22 +5,20 @@ package main
 import (
 	"crypto/aes"
 	"crypto/cipher"
-	"crypto/pbkdf2"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/bits"
 	"os"
 	"os/user"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -30,6 +28,10 @@ type savedLogin struct {
 	keys    map[string]secretValue // by the agent's variable
 	account string
 	expires time.Time // zero for never
+
+	// What the agent needs beside the key to act as it does outside. Neither holds a secret.
+	env  []string
+	file []byte // for its kind's placeholderFile
 }
 
 func loginWith(variable, key string) savedLogin {
@@ -48,6 +50,9 @@ type loginKind struct {
 	gateways func(state string) gatewaySettings
 	command  string // that makes a login which kule can read
 
+	serverFiles     []string // the settings that name MCP servers
+	placeholderFile string   // in the state directory
+
 	otherProviders func(providerQuestion) []providerSwitch // Codex's are among its gateways
 }
 
@@ -59,14 +64,15 @@ func loginKinds() []loginKind {
 	}, {
 		name: "codex", place: movableDir{"CODEX_HOME", "~/.codex"},
 		read: readCodexLogin, gateways: codexGateways, command: "codex -c cli_auth_credentials_store=file login",
+		serverFiles: []string{"config.toml"}, placeholderFile: "auth.json",
 	}, {
 		name: "gemini", place: movableDir{"GEMINI_CLI_HOME", "~"}, below: ".gemini",
 		read: readGeminiLogin, gateways: geminiGateways, otherProviders: geminiProviders,
-		command: "GEMINI_FORCE_FILE_STORAGE=true gemini, then /auth with an AI Studio key",
+		command: "GEMINI_FORCE_FILE_STORAGE=true gemini, then /auth with an AI Studio key", serverFiles: []string{".gemini/settings.json"},
 	}, {
 		name: "opencode", place: movableDir{"XDG_DATA_HOME", "~/.local/share"}, apart: true, below: "opencode",
 		read: readOpencodeLogin, gateways: opencodeGateways, otherProviders: opencodeProviders,
-		command: "opencode auth login, with an API key",
+		command: "opencode auth login, with an API key", serverFiles: []string{"opencode/opencode.json", "opencode/opencode.jsonc"},
 	}}
 }
 
@@ -106,6 +112,30 @@ func (a *agent) readLogin(home string) (savedLogin, error) {
 	return login, nil
 }
 
+// renewed gives a key of a login that expires, read anew for each request, since the user's own agent may have renewed it.
+// A login that cannot be read, or is another account's, leaves the last key in use.
+func (a *agent) renewed(first savedLogin, variable, home string) secretValue {
+	if first.expires.IsZero() {
+		return first.keys[variable]
+	}
+	var last atomic.Pointer[savedLogin]
+	last.Store(&first)
+	return changingSecretValue(func() secretValue {
+		now, err := a.readLogin(home)
+		if key := now.keys[variable]; err == nil && now.account == first.account && !key.isEmpty() && !key.hasInvisibleCharacter() {
+			last.Store(&now)
+		}
+		return last.Load().keys[variable]
+	})
+}
+
+// loginHasExpired looks at the login as it is now.
+func (a *agent) loginHasExpired() bool {
+	home, _ := userHome()
+	login, _ := a.readLogin(home)
+	return login.expired()
+}
+
 func (a *agent) renewalHint() string {
 	return "start " + a.command[0] + " once outside kule, which renews its login; kule never does, since that would log you out"
 }
@@ -130,8 +160,8 @@ func readLoginFile[T any](path string, v *T) error {
 func readClaudeLogin(dir string) (savedLogin, error) {
 	var file struct {
 		ClaudeAiOauth struct {
-			AccessToken string
-			ExpiresAt   float64
+			AccessToken, SubscriptionType, RateLimitTier string
+			ExpiresAt                                    float64
 		}
 	}
 	err := readLoginFile(dir+"/.credentials.json", &file)
@@ -146,6 +176,10 @@ func readClaudeLogin(dir string) (savedLogin, error) {
 		}
 	}
 	login := loginWith("CLAUDE_CODE_OAUTH_TOKEN", file.ClaudeAiOauth.AccessToken)
+	// Claude Code chooses its model by the plan.
+	if plan := file.ClaudeAiOauth; plan.SubscriptionType != "" {
+		login.env = []string{"CLAUDE_CODE_SUBSCRIPTION_TYPE=" + plan.SubscriptionType, "CLAUDE_CODE_RATE_LIMIT_TIER=" + plan.RateLimitTier}
+	}
 	if at := file.ClaudeAiOauth.ExpiresAt; at > 0 {
 		login.expires = time.UnixMilli(int64(at))
 	}
@@ -158,6 +192,7 @@ func readCodexLogin(dir string) (savedLogin, error) {
 		Mode   string `json:"auth_mode"`
 		Tokens struct {
 			Access  string `json:"access_token"`
+			ID      string `json:"id_token"`
 			Account string `json:"account_id"`
 		}
 	}
@@ -167,14 +202,32 @@ func readCodexLogin(dir string) (savedLogin, error) {
 	}
 	login := loginWith("CHATGPT_ACCESS_TOKEN", file.Tokens.Access)
 	login.account = file.Tokens.Account
-	if parts := strings.Split(file.Tokens.Access, "."); len(parts) == 3 {
-		var claims struct{ Exp float64 }
-		payload, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "="))
-		if json.Unmarshal(payload, &claims) == nil && claims.Exp > 0 {
-			login.expires = time.Unix(int64(claims.Exp), 0)
-		}
+	if expiry := claimsOf[struct{ Exp float64 }](file.Tokens.Access).Exp; expiry > 0 {
+		login.expires = time.Unix(int64(expiry), 0)
 	}
+	// Codex gets a login of the kind that it never renews, with an unsigned ID token that only describes the account.
+	account, _ := json.Marshal(claimsOf[chatGPTAccount](file.Tokens.ID))
+	login.file = fmt.Appendf(nil, `{"auth_mode":"chatgptAuthTokens","last_refresh":%q,"tokens":{"id_token":"e30.%s.e30","access_token":%q,"refresh_token":"","account_id":%s}}`,
+		time.Now().UTC().Format(time.RFC3339), base64.RawURLEncoding.EncodeToString(account), newPlaceholder("CHATGPT_ACCESS_TOKEN"), plainJSONOf(login.account))
 	return login, err
+}
+
+type chatGPTAccount struct {
+	Auth struct {
+		Plan    string `json:"chatgpt_plan_type,omitempty"`
+		User    string `json:"chatgpt_user_id,omitempty"`
+		Account string `json:"chatgpt_account_id,omitempty"`
+		FedRAMP bool   `json:"chatgpt_account_is_fedramp"`
+	} `json:"https://api.openai.com/auth"`
+}
+
+// claimsOf reads what it can of a JSON Web Token.
+func claimsOf[T any](token string) (claims T) {
+	if parts := strings.Split(token, "."); len(parts) == 3 {
+		payload, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "="))
+		json.Unmarshal(payload, &claims)
+	}
+	return claims
 }
 
 // readOpencodeLogin takes only API keys: opencode renews its other logins as it goes.
@@ -261,63 +314,4 @@ func readGeminiStorage(path string) (string, error) {
 	var entry struct{ Token struct{ AccessToken string } }
 	err = decodeLogin(path, []byte(text), &entry)
 	return entry.Token.AccessToken, err
-}
-
-// A scryptBlock is 128×r bytes, for r = 8.
-type scryptBlock [16][16]uint32
-
-// scryptKey is scrypt (RFC 7914) with Node's defaults, N = 16384, r = 8 and p = 1, for 32 bytes.
-// The standard library lacks it.
-func scryptKey(password, salt string) []byte {
-	const n = 16384
-	var x scryptBlock
-	seed, _ := pbkdf2.Key(sha256.New, password, []byte(salt), 1, binary.Size(&x))
-	binary.Decode(seed, binary.LittleEndian, &x)
-	table := make([]scryptBlock, n)
-	for i := range table {
-		table[i] = x
-		x.mix(&table[i], &scryptBlock{})
-	}
-	for range n {
-		before := x
-		x.mix(&before, &table[x[15][0]%n])
-	}
-	binary.Encode(seed, binary.LittleEndian, &x)
-	key, _ := pbkdf2.Key(sha256.New, password, seed, 1, 32)
-	return key
-}
-
-// mix sets out to BlockMix(a xor b), with Salsa20/8.
-func (out *scryptBlock) mix(a, b *scryptBlock) {
-	var s [16]uint32
-	for j := range s {
-		s[j] = a[15][j] ^ b[15][j]
-	}
-	for i := range a {
-		for j := range s {
-			s[j] ^= a[i][j] ^ b[i][j]
-		}
-		x := s
-		for range 4 {
-			x[0], x[4], x[8], x[12] = salsaQuarter(x[0], x[4], x[8], x[12])
-			x[5], x[9], x[13], x[1] = salsaQuarter(x[5], x[9], x[13], x[1])
-			x[10], x[14], x[2], x[6] = salsaQuarter(x[10], x[14], x[2], x[6])
-			x[15], x[3], x[7], x[11] = salsaQuarter(x[15], x[3], x[7], x[11])
-			x[0], x[1], x[2], x[3] = salsaQuarter(x[0], x[1], x[2], x[3])
-			x[5], x[6], x[7], x[4] = salsaQuarter(x[5], x[6], x[7], x[4])
-			x[10], x[11], x[8], x[9] = salsaQuarter(x[10], x[11], x[8], x[9])
-			x[15], x[12], x[13], x[14] = salsaQuarter(x[15], x[12], x[13], x[14])
-		}
-		for j := range s {
-			s[j] += x[j]
-		}
-		out[i/2+i%2*8] = s
-	}
-}
-
-func salsaQuarter(a, b, c, d uint32) (_, _, _, _ uint32) {
-	b ^= bits.RotateLeft32(a+d, 7)
-	c ^= bits.RotateLeft32(b+a, 9)
-	d ^= bits.RotateLeft32(c+b, 13)
-	return a ^ bits.RotateLeft32(d+c, 18), b, c, d
 }

@@ -75,6 +75,12 @@ func (m *modelService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusBadRequest)
 		fmt.Fprintf(w, `{"type":"error","error":{"type":"invalid_request_error","code":400,"message":%q}}`, modelRefusal)
 		return
+	case r.Header.Get("Upgrade") != "": // Codex tries a WebSocket first
+		w.WriteHeader(http.StatusUpgradeRequired)
+		return
+	case strings.HasSuffix(path, "/wham/accounts/check"):
+		io.WriteString(w, `{"accounts":[{"id":"account-7","workspace_backend_origin":"https://chatgpt.com","account_routing_override":"us"}]}`)
+		return
 	case strings.HasSuffix(path, "/v1/messages"):
 		events = anthropicReply(body, id)
 	case strings.HasSuffix(path, "/responses"):
@@ -185,7 +191,7 @@ func (a realAgent) completeTurns(t *testing.T, w *world) {
 	if got := w.read(k.copy + "/made.txt"); got != "made\n" {
 		t.Errorf("the turn wrote %q", got)
 	}
-	for _, text := range []string{"the first prompt", "the user's own instruction", "own-skill", "the project's instruction"} {
+	for _, text := range []string{"the first prompt", "the user's own instruction", "own-skill", "the project's instruction", "kule rules allow HOST"} {
 		if !model.saw(madeUpKey, text) {
 			t.Errorf("no request had the real key and %q", text)
 		}
@@ -219,7 +225,8 @@ func madeUpJWT(expires time.Time) string {
 
 func (w *world) saveClaudeLogin(expires time.Time) {
 	w.write(w.home+"/.claude/.credentials.json",
-		fmt.Sprintf(`{"claudeAiOauth":{"accessToken":%q,"refreshToken":"made-up-refresh","expiresAt":%d}}`, madeUpKey, expires.UnixMilli()))
+		fmt.Sprintf(`{"claudeAiOauth":{"accessToken":%q,"refreshToken":"made-up-refresh","expiresAt":%d,
+"subscriptionType":"max","rateLimitTier":"default_claude_max_20x"}}`, madeUpKey, expires.UnixMilli()))
 }
 
 func (w *world) saveChatGPTLogin(token string) {
@@ -229,26 +236,30 @@ func (w *world) saveChatGPTLogin(token string) {
 
 func TestRealAgentsUseSavedLogins(t *testing.T) {
 	fullOnly(t)
-	turnWith := func(w *world, name, host, token string, seen ...string) {
+	turnWith := func(w *world, name, host, token string, seen ...string) *modelService {
 		w.useRealAgents()
 		model := newModelService(w.t, host)
-		w.kule("run", "--agent", name, "a prompt").ok().says(modelAnswer, "+ made.txt").omits("no-rule-lets-it-pass")
+		w.kule("run", "--agent", name, "a prompt").ok().says(modelAnswer, "+ made.txt").omits("no-rule-lets-it-pass", "· cut")
 		if !model.saw(append(seen, token)...) || model.saw("made-up-refresh") {
 			w.t.Errorf("the server must see the token and %q, and no refresh token", seen)
 		}
 		w.holdsNowhere(token)
 		w.holdsNowhere("made-up-refresh")
+		return model
 	}
 	tomorrow := time.Now().Add(24 * time.Hour)
 	t.Run("claude", func(t *testing.T) {
 		w := newWorld(t)
 		w.saveClaudeLogin(tomorrow)
-		turnWith(w, "claude", "api.anthropic.com", madeUpKey, "Bearer ", "oauth")
+		turnWith(w, "claude", "api.anthropic.com", madeUpKey, "Bearer ", "oauth", `"model":"claude-opus`)
 	})
 	t.Run("codex", func(t *testing.T) {
 		w := newWorld(t)
 		w.saveChatGPTLogin(madeUpJWT(tomorrow))
-		turnWith(w, "codex", "chatgpt.com", madeUpJWT(tomorrow), "/backend-api/codex/responses", "Chatgpt-Account-Id:[account-7]")
+		model := turnWith(w, "codex", "chatgpt.com", madeUpJWT(tomorrow), "/backend-api/codex/responses", "Chatgpt-Account-Id:[account-7]", " Version:[0.", "Routing-Override:[us]")
+		if !model.saw("/backend-api/codex/models", madeUpJWT(tomorrow)) {
+			t.Error("Codex did not ask for the account's models")
+		}
 	})
 	t.Run("gemini", func(t *testing.T) {
 		w := newWorld(t)

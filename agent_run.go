@@ -36,6 +36,8 @@ type agentRun struct {
 	state    string            // as the task sees it
 	expand   *strings.Replacer // fills in the profile's {names}
 	last     lastConversation  // the one to continue
+	news     string            // what has changed in the copy since that, for the instructions
+	imports  []importedFile
 	releases []func()
 }
 
@@ -80,9 +82,9 @@ func (r *agentRun) addTo(spec *runSpec) error {
 	a := r.agent
 	spec.label, spec.interruptStops = a.name, true
 	spec.extra.programs, spec.extra.secrets = []string{r.program}, r.access.secrets // a profile may name a program that is not on PATH
-	for _, host := range r.access.hosts {
-		spec.extra.rules = append(spec.extra.rules, grantRule(agentAPIRule, host))
-	}
+	spec.extra.rules = r.access.rules(a)
+	home, _ := userHome() // the run reports it
+	spec.extra.programs = append(spec.extra.programs, serverPrograms(a.userServers(home, r.task.folder), r.task.folder)...)
 	r.state = r.task.agentDir(a.name) + "/state"
 	if spec.layout.isolation.mounts() {
 		r.state = mountedFilesDir + "/" + a.name // under the read-only root, where no other run can move it
@@ -93,6 +95,9 @@ func (r *agentRun) addTo(spec *runSpec) error {
 	}
 	if r.access.withheld != nil && !r.explain {
 		printNote(os.Stderr, r.access.withheld.Error())
+	}
+	if expires := r.access.login.expires; !expires.IsZero() && time.Until(expires) < time.Hour {
+		printNote(os.Stderr, fmt.Sprintf("%s's login expires in %s; when %s renews it outside kule, this run goes on with the new one", a.name, humanAge(time.Until(expires)), a.command[0]))
 	}
 	if err := r.addState(spec); err != nil {
 		return fmt.Errorf("cannot give %s its settings: %w", a.name, err)
@@ -157,7 +162,8 @@ func (r *agentRun) addState(spec *runSpec) error {
 	if err != nil {
 		return err
 	}
-	found, name := surveySettings(host, a, r.state)
+	found, name := surveySettings(host, a, r.state, aboutTheTask+r.news)
+	r.imports = found.imports
 	staged := t.home.path("agent-settings", name)
 	back := putBack{Agent: a.name, Staged: storedPath(staged)}
 	pinned := []string{""}
@@ -194,16 +200,21 @@ func (r *agentRun) addState(spec *runSpec) error {
 	if err := back.apply(t, removeDisplaced); err != nil {
 		return err
 	}
-	if err := r.writePresets(found); err != nil {
+	if err := r.writePresets(found, spec.layout.copy); err != nil {
 		return err
 	}
 	return back.record(t)
 }
 
-// writePresets makes afresh the preset files that are no settings, because the agent must be able to write to them.
-func (r *agentRun) writePresets(found *settingsSurvey) error {
-	files := map[string][]byte{}
-	for _, preset := range r.agent.presets {
+// writePresets makes afresh the files that are no settings, because the agent must be able to write to them.
+func (r *agentRun) writePresets(found *settingsSurvey, copyPath string) error {
+	a, files := r.agent, map[string][]byte{} // a file without data is only removed
+	if a.login != nil && a.login.name == "claude" {
+		files[".claude.json"] = []byte(found.relocator(r.state).Replace(string(a.claudeServerPreset(found.host.home, r.task.folder, copyPath))))
+	} else if a.login != nil && a.login.placeholderFile != "" {
+		files[a.login.placeholderFile] = r.access.login.file
+	}
+	for _, preset := range a.presets {
 		if !found.holds(preset.path) {
 			files[preset.path], _ = mergeJSON(files[preset.path], []byte(r.expand.Replace(preset.json)))
 		}
@@ -214,7 +225,9 @@ func (r *agentRun) writePresets(found *settingsSurvey) error {
 		if err != nil {
 			return err
 		}
-		err = errors.Join(parent.removeAll(name), parent.create(name, data, 0o600))
+		if err = parent.removeAll(name); err == nil && data != nil {
+			err = parent.create(name, data, 0o600)
+		}
 		parent.close()
 		if err != nil {
 			return err

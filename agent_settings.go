@@ -47,14 +47,29 @@ type settingsSurvey struct {
 	realPlaces map[string]string // where each known place of credentials leads
 	version    io.Writer         // takes whatever the copy depends on
 	notes      []string
+
+	imports             []importedFile
+	serverFiles         []string
+	instructions, added string // a setting, and kule's text for its end
 }
 
-// surveySettings also gives the name of the copy that holds these settings for state.
-func surveySettings(host hostPaths, a *agent, state string) (s *settingsSurvey, name string) {
+// surveySettings also gives the name of the copy that holds these settings for state, with added in the agent's instructions.
+func surveySettings(host hostPaths, a *agent, state, added string) (s *settingsSurvey, name string) {
 	version := sha256.New()
 	s = &settingsSurvey{host: host, from: a.state.path(host.home), presets: a.presets, version: version, realPlaces: map[string]string{}}
-	fmt.Fprintf(version, "%q %q %q %q %q\n", versionString(), s.from, state, a.settings, a.presets)
+	fmt.Fprintf(version, "%q %q %q %q %q %q %q %q\n", versionString(), s.from, state, a.settings, a.presets, a.instructions, a.imports, added)
+	if a.login != nil {
+		s.serverFiles = a.login.serverFiles
+	}
+	for _, path := range a.instructions {
+		if s.instructions, s.added = path, added; pathExists(filepath.Join(s.from, path)) {
+			break
+		}
+	}
 	s.find(a.settings, a.merges)
+	if len(a.imports) > 0 {
+		s.findImports(a.imports, joinRel(parentRel(a.imports[0]), "imported"))
+	}
 	return s, fmt.Sprintf("%s.%x", a.name, version.Sum(nil)[:12])
 }
 
@@ -104,7 +119,7 @@ func (s *settingsSurvey) find(patterns []string, merges []agentMerge) {
 			one.entries = nil
 		}
 		info, err := os.Lstat(filepath.Join(s.from, path))
-		one.fixed = len(one.entries) > 0 && (err != nil || info.Mode()&fs.ModeSymlink == 0) ||
+		one.fixed = (len(one.entries) > 0 || path == s.instructions) && (err != nil || info.Mode()&fs.ModeSymlink == 0) ||
 			slices.ContainsFunc(s.presets, func(p agentPreset) bool { return p.path == path })
 		s.settings = append(s.settings, one)
 	}
@@ -326,7 +341,15 @@ func (s *settingsSurvey) build(dir, state string) error {
 			return err
 		}
 	}
-	return nil
+	if s.instructions == "" {
+		return nil
+	}
+	path := dir + "/" + s.instructions
+	own, _ := os.ReadFile(path)
+	if len(own) > 0 {
+		own = append(own, "\n\n"...)
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, append(own, s.added...), 0o600))
 }
 
 // copyEntry leaves a file empty if it cannot be read and masked.
@@ -335,8 +358,11 @@ func (s *settingsSurvey) copyEntry(e settingEntry, to string, relocator *strings
 		return os.Mkdir(to, 0o700)
 	}
 	data, err := readSmallFile(e.real, maxSettingFile)
+	if slices.Contains(s.serverFiles, e.path) {
+		data = maskServers(e.path, data)
+	}
 	if err == nil {
-		data, err = maskSetting(e.path, data)
+		data, err = maskSetting(e.path, s.pointAtImports(e.path, data))
 	}
 	if err != nil {
 		s.leaveOut(e.path, err)

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -67,6 +68,9 @@ func printAgents(h *home, asJSON bool) error {
 	if err != nil {
 		return err
 	}
+	if err := addServerNeeds(h, rows); err != nil {
+		printNote(os.Stderr, "cannot tell what the MCP servers need: "+err.Error())
+	}
 	if asJSON {
 		return printJSON(os.Stdout, rows)
 	}
@@ -84,8 +88,31 @@ func printAgents(h *home, asJSON bool) error {
 			fmt.Printf("%*s  ", width, "")
 			printHint(os.Stdout, strings.TrimSuffix(hint, "\n"))
 		}
+		for _, s := range row.Servers {
+			if len(s.Needs) == 0 {
+				printLine("%*s  MCP server %s: ready", width, "", s.Name)
+			}
+			for _, need := range s.Needs {
+				printLine("%*s  MCP server %s needs %s", width, "", s.Name, need)
+			}
+		}
 	}
 	return nil
+}
+
+func addServerNeeds(h *home, rows []agentStatus) error {
+	agents, err := loadAgents(h)
+	if err != nil {
+		return err
+	}
+	t, err := taskToExplain(h, "", false)
+	for i, row := range rows {
+		if row.Installed && err == nil {
+			rows[i].Servers, err = agentNamed(agents, row.Name).checkServers(runSpec{task: t, argv: []string{"true"}, notes: io.Discard,
+				options: runOptions{network: noNetwork}, stdio: [3]*os.File{os.Stdin, os.Stdout, os.Stderr}})
+		}
+	}
+	return err
 }
 
 // taskAndPrompt tells the arguments apart, and reads a prompt that is piped in.
@@ -213,7 +240,11 @@ func runAgentCommand(h *home, flags *runFlags, a arguments, name string, req age
 		if err := r.addTo(&spec); err != nil {
 			return err
 		}
-		return explainRun(spec)
+		err := explainRun(spec)
+		for _, f := range r.imports {
+			printLine("imported: %s, by %s; masked, at %s", f.real, f.by, filepath.Join(r.state, f.path))
+		}
+		return err
 	}
 	// Keep running if the reader of stdout exits, as head does. signal.Ignore would make the agent ignore SIGPIPE too.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
@@ -265,7 +296,7 @@ func runAndReport(r *agentRun, spec runSpec, out *runOutcome) (err error) {
 		printAgentFailure(log, failure)
 	case failure != nil:
 		printAgentFailure(log, failure)
-		if r.access.login.expired() {
+		if r.access.login.expired() && r.agent.loginHasExpired() {
 			printHint(os.Stderr, r.agent.renewalHint())
 		}
 	default:

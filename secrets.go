@@ -31,6 +31,11 @@ func newSecretValue(text string) secretValue {
 	return secretValue{func() string { return text }}
 }
 
+// changingSecretValue is whatever current gives when it is revealed.
+func changingSecretValue(current func() secretValue) secretValue {
+	return secretValue{func() string { return current().reveal() }}
+}
+
 // reveal is the one way to the text. layers_test.go lists the files that may call it.
 func (v secretValue) reveal() string {
 	if v.isEmpty() {

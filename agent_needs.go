@@ -1,0 +1,138 @@
+// What each of the user's MCP servers still needs before it works in a task, for kule agents.
+
+package main
+
+import (
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+type serverStatus struct {
+	Name  string   `json:"name"`
+	Needs []string `json:"needs"` // each says what is missing, and most end with the command that gives it
+}
+
+// A serverCheck holds what a run on one folder would give a server.
+type serverCheck struct {
+	plan    *plan
+	host    hostPaths
+	policy  *policy
+	secrets secretStore
+}
+
+// serverPrograms gives the servers' programs that are named by a full path. Settings that lie in the folder name
+// none, since a task may have written them.
+func serverPrograms(servers []mcpServer, folder string) (programs []string) {
+	for _, s := range servers {
+		if len(s.Command) > 0 && filepath.IsAbs(s.Command[0]) && !leadsInto(s.file, []string{folder}) {
+			programs = append(programs, s.Command[0])
+		}
+	}
+	return programs
+}
+
+// checkServers plans spec with the agent's servers in it, and says what each lacks.
+func (a *agent) checkServers(spec runSpec) (rows []serverStatus, err error) {
+	home, _ := userHome()
+	h, folder := spec.task.home, spec.task.folder
+	servers := a.userServers(home, folder)
+	if len(servers) == 0 {
+		return nil, nil
+	}
+	var c serverCheck
+	spec.extra.programs = serverPrograms(servers, folder)
+	if c.plan, c.host, err = planRun(spec); err != nil {
+		return nil, err
+	}
+	if c.policy, err = loadPolicy(h, folder, ""); err != nil {
+		return nil, err
+	}
+	if c.secrets, err = readSecretStore(h); err != nil {
+		return nil, err
+	}
+	for _, s := range servers {
+		needs, host := c.hostNeeds(s)
+		rows = append(rows, serverStatus{s.name, append([]string{}, slices.Concat(needs, c.fileNeeds(a, s), c.secretNeeds(s, host))...)})
+	}
+	return rows, nil
+}
+
+// hostNeeds also gives a remote server's host as a word of a command, or else HOST.
+func (c serverCheck) hostNeeds(s mcpServer) (needs []string, host string) {
+	address, err := url.Parse(s.URL)
+	if err != nil {
+		return nil, "HOST"
+	}
+	t, err := urlTarget(address)
+	if err != nil {
+		return nil, "HOST"
+	}
+	if d := c.policy.judgeConnection(t); d.verdict == deny {
+		needs = []string{"the policy denies " + t.String() + " (" + d.rule + ")"}
+	} else if d.verdict != pass {
+		needs = []string{"its host: " + allowCommand(t, decision{})}
+	}
+	return needs, shellQuote(strings.TrimSuffix(t.String(), ":443"))
+}
+
+func (c serverCheck) fileNeeds(a *agent, s mcpServer) (needs []string) {
+	for i, word := range s.Command {
+		if i == 0 && !strings.ContainsAny(word, "/$") {
+			if _, err := lookPath(c.plan.getenv("PATH"), word, c.host.folder, func(string) bool { return true }); err != nil {
+				needs = append(needs, word+", which is not on PATH")
+			}
+		}
+		real, err := filepath.EvalSymlinks(word)
+		isSetting := func(setting string) bool { return within(word, filepath.Join(a.state.path(c.host.home), setting)) }
+		if err != nil || !filepath.IsAbs(word) || within(real, c.host.folder) || slices.ContainsFunc(a.settings, isSetting) || c.plan.reach(real, false, c.host).allowed {
+			continue
+		}
+		if info, err := os.Stat(real); err == nil && !info.IsDir() && c.host.checkOpenable(filepath.Dir(real), accessRead) == nil && i <= 1 {
+			word = filepath.Dir(word) // a script seldom stands alone
+		}
+		needs = append(needs, "its files: "+addRuleCommand(fsRead, word))
+	}
+	return needs
+}
+
+func (c serverCheck) secretNeeds(s mcpServer, host string) (needs []string) {
+	secrets := s.secrets()
+	for _, key := range sortedKeysOfBoth(s.Env, s.Environment) {
+		value := s.Env[key] + s.Environment[key]
+		secrets = append(secrets, mcpSecret{name: variableIn(value)})
+		if strings.Contains(value, "://") && maskWords(value, true) != value {
+			needs = append(needs, "the password in "+key+", which kule can put only into HTTPS requests")
+		}
+	}
+	for _, header := range slices.Sorted(maps.Keys(s.Headers)) {
+		secrets = append(secrets, mcpSecret{name: variableIn(s.Headers[header]), header: header})
+	}
+	for _, secret := range secrets {
+		if secret.name == "" || c.secrets.find(secret.name, storedPath(c.host.folder)) >= 0 || secret.written == "" && c.plan.getenv(secret.name) != "" {
+			continue
+		}
+		need := "a secret: kule secrets add " + shellQuote(secret.name) + " --host " + host
+		if secret.header != "" && !isStandardCredentialHeader(normalHeaderName(secret.header)) {
+			need += " --header " + shellQuote(secret.header)
+		} else if secret.header == "" && secret.written == "" && !isSecretKey(secret.name, "") {
+			need = "a variable: " + addRuleCommand(envPass, secret.name)
+		}
+		needs = append(needs, need)
+	}
+	return needs
+}
+
+// variableIn gives the variable that a value names as ${NAME}, $NAME or {env:NAME}, unless it has a default.
+func variableIn(value string) string {
+	for _, start := range []string{"${", "{env:", "$"} {
+		if _, rest, found := strings.Cut(value, start); found {
+			name, _, _ := strings.Cut(rest, "}")
+			return either(isVariableName(name) && name == strings.ToUpper(name), name, "")
+		}
+	}
+	return ""
+}
