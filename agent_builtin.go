@@ -128,9 +128,13 @@ const aboutTheTask = `# You are working in a kule task
 // geminiFetch lets Gemini's web_fetch reach the proxy. Gemini first looks the name up and refuses a private address,
 // but a task has no real look-up. So it gets the name back, and the proxy, which refuses private addresses too, decides.
 // The proxy's refusal becomes an answer, since Gemini would try a failed connection again for minutes.
+// Gemini also takes the variables that name the proxy and its certificate from an MCP server, so they are put back.
 const geminiFetch = `if (process.env.HTTPS_PROXY && /\/gemini(\.js)?$/.test(process.argv[1])) {
   const dns = require("dns").promises, lookup = dns.lookup;
   dns.lookup = async (name, options) => options?.all ? [{address: name, family: 4}] : lookup(name, options);
+  const children = require("child_process"), spawn = children.spawn;
+  const needed = Object.fromEntries(Object.entries(process.env).filter(([name]) => /_CERTS?(_FILE)?$|_PROXY$/i.test(name)));
+  children.spawn = (command, args, options) => spawn(command, args, options?.env ? {...options, env: {...needed, ...options.env}} : options);
   require("module").syncBuiltinESMExports();
   const fetch = globalThis.fetch;
   globalThis.fetch = (...args) => fetch(...args).catch(error => {

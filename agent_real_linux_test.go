@@ -8,15 +8,16 @@ import (
 	"time"
 )
 
+// agentScreens are what each agent shows once it takes a prompt, and how to leave it.
+var agentScreens = map[string]struct{ ready, leave string }{
+	"claude":   {"bypass", "/exit"},
+	"codex":    {"Ask Codex", "/quit"},
+	"gemini":   {"Type your message", "/quit"},
+	"opencode": {"Ask anything", "/exit"},
+}
+
 func TestRealAgentsOpenReadyToWork(t *testing.T) {
 	fullOnly(t)
-	// What each shows once it takes a prompt, and how to leave it.
-	screens := map[string]struct{ ready, leave string }{
-		"claude":   {"bypass", "/exit"},
-		"codex":    {"Ask Codex", "/quit"},
-		"gemini":   {"Type your message", "/quit"},
-		"opencode": {"Ask anything", "/exit"},
-	}
 	for _, a := range realAgents {
 		t.Run(a.name, func(t *testing.T) {
 			w := newUserWorld(t)
@@ -33,9 +34,9 @@ func TestRealAgentsOpenReadyToWork(t *testing.T) {
 				time.Sleep(time.Second)
 				term.typeUntil("\r", until)
 			}
-			term.typeUntil("$kule run --agent "+a.name+"; echo ended $?\n", screens[a.name].ready)
+			term.typeUntil("$kule run --agent "+a.name+"; echo ended $?\n", agentScreens[a.name].ready)
 			enter("typed-prompt", modelAnswer)
-			enter(screens[a.name].leave, "ended 0")
+			enter(agentScreens[a.name].leave, "ended 0")
 			if report := term.output(); !strings.Contains(report, "+ made.txt") || strings.Contains(report, "is put back") {
 				t.Errorf("want the change and no put-back in %q", report)
 			}
@@ -51,8 +52,65 @@ func TestRealAgentsOpenReadyToWork(t *testing.T) {
 			w.kule("run", "--new", "headless-first").ok()
 			term.typeUntil("$kule run --continue; echo ended $?\n", "headless-first")
 			time.Sleep(2 * time.Second)
-			enter(screens[a.name].leave, "ended 0")
+			enter(agentScreens[a.name].leave, "ended 0")
 			w.holdsNowhere(madeUpKey)
+		})
+	}
+}
+
+// A tmuxSession is a real terminal, whose screen a test can read.
+type tmuxSession struct{ w *world }
+
+func (s tmuxSession) do(args ...string) string {
+	s.w.t.Helper()
+	return s.w.run(s.w.command("tmux", append([]string{"-S", s.w.root + "/tmux"}, args...)...)).ok().stdout
+}
+
+func (s tmuxSession) await(text string) {
+	s.w.t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
+		if screen := s.do("capture-pane", "-p"); strings.Contains(screen, text) {
+			return
+		} else if time.Now().After(deadline) {
+			s.w.t.Fatalf("want %q on the screen:\n%s", text, screen)
+		}
+	}
+}
+
+func TestRealAgentsQuestionsAreAnsweredInTheSameTerminal(t *testing.T) {
+	fullOnly(t)
+	for _, a := range realAgents {
+		t.Run(a.name, func(t *testing.T) {
+			w := newUserWorld(t)
+			w.useRealAgents()
+			w.setenv(a.variable, madeUpKey)
+			w.write(w.home+"/.codex/config.toml", "[tui]\nscreen_reader_detection_done = true\n")
+			w.write(w.kuleHome+"/policy", "deny net.connect raw.githubusercontent.com\n") // or Codex's announcements would be the first question
+			model := newModelService(t, a.host)
+			model.command = "curl -s http://asked.agent.test"
+			newSite(t, "asked.agent.test").http(80, replyWith("the page's text"))
+			tmux := tmuxSession{w}
+			tmux.do("new-session", "-d", "-x", "120", "-y", "40", kuleBinary+" run --ask --agent "+a.name, ";", "set", "-s", "extended-keys", "on")
+			defer tmux.do("kill-server")
+			tmux.await(agentScreens[a.name].ready)
+			for _, keys := range []string{"typed-prompt", "Enter"} {
+				time.Sleep(time.Second)
+				tmux.do("send-keys", keys)
+			}
+			eventually(t, "the bell and the title", func() bool {
+				return strings.HasPrefix(tmux.do("display", "-p", "#{window_bell_flag} #{pane_title}"), "1 kule: asked.agent.test:80 waits")
+			})
+			tmux.do("send-keys", "C-]")
+			tmux.await(panelKeys)
+			tmux.do("send-keys", "Escape")
+			tmux.await("typed-prompt")
+			tmux.do("send-keys", "C-]")
+			tmux.await(panelKeys)
+			tmux.do("send-keys", "y")
+			tmux.await(modelAnswer)
+			if screen := tmux.do("capture-pane", "-p"); !model.saw("the page's text") || !strings.Contains(screen, "typed-prompt") || strings.Contains(screen, panelKeys) {
+				t.Errorf("the model must get the page, and the screen be the agent's again:\n%s", screen)
+			}
 		})
 	}
 }

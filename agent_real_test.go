@@ -37,6 +37,7 @@ type modelService struct {
 	requests []modelRequest
 
 	geminiCall string // in place of the shell tool's
+	command    string // in place of modelCommand
 }
 
 func newModelService(t testing.TB, host string) *modelService {
@@ -56,8 +57,7 @@ func (m *modelService) saw(texts ...string) bool {
 }
 
 func jsonText(s string) string {
-	data, _ := json.Marshal(s)
-	return string(data)
+	return strings.TrimSpace(string(plainJSONOf(s)))
 }
 
 func (m *modelService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -96,6 +96,7 @@ func (m *modelService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	for _, event := range events {
+		event = strings.ReplaceAll(event, strings.Trim(jsonText(modelCommand), `"`), cmp.Or(m.command, modelCommand))
 		var named struct{ Type string }
 		if json.Unmarshal([]byte(event), &named); named.Type != "" {
 			fmt.Fprintf(w, "event: %s\n", named.Type)

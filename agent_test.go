@@ -280,10 +280,12 @@ func TestSavedLoginsBecomePlaceholders(t *testing.T) {
 	for name, variable := range variables {
 		w.asAgent(name, "env | grep "+placeholderPrefix).prints(variable + "=" + newPlaceholder(variable) + "\n")
 	}
-	w.asAgent("codex", `echo "$*"`).says(`chatgpt-account-id="account-7"`)
+	w.asAgent("codex", "cat $CODEX_HOME/auth.json").says(`"account-7"`, newPlaceholder("CHATGPT_ACCESS_TOKEN"))
+	w.asAgent("claude", "echo $CLAUDE_CODE_SUBSCRIPTION_TYPE $CLAUDE_CODE_RATE_LIMIT_TIER").prints("max default_claude_max_20x\n")
 	for _, value := range []string{madeUpKey, token, "made-up-refresh"} {
 		w.holdsNowhere(value)
 	}
+	w.withModelKeys().asAgent("codex", "test ! -e $CODEX_HOME/auth.json").ok()
 }
 
 func TestScryptMatchesItsRFC(t *testing.T) {
@@ -332,7 +334,7 @@ func TestAgentSettingsAreMaskedAndKeptAsTheyWere(t *testing.T) {
 		} else {
 			r.says("wrote-settings", "changed its setting settings.json")
 		}
-		w.sh("cd ~/.kule; cat kept/*/CLAUDE.md kept/*/commands/x tasks/*/agents/claude/state/CLAUDE.md ~/dotfiles/CLAUDE.md").prints("planted\nplanted\nlinked\nlinked\n")
+		w.sh("cd ~/.kule; head -qn1 kept/*/CLAUDE.md kept/*/commands/x tasks/*/agents/claude/state/CLAUDE.md ~/dotfiles/CLAUDE.md").prints("planted\nplanted\nlinked\nlinked\n")
 		w.asAgent("claude", show).prints(clean).omits("put back")
 		w.holdsNowhere("hunter2")
 
@@ -400,7 +402,7 @@ func TestLinksInSettingsAreJudgedAllTheWay(t *testing.T) {
 	w.write(w.home+"/.codex/skills/SKILL.md", "own\n")
 	w.sh(`ln -s ~/diary committed; cd; ln -s vault/aws .aws; ln -s project linked-project; mkdir .agents; ln -s ~/.ssh .agents/skills
 		ln -s ~/.aws/config ~/linked-project/committed ~/.claude/backups .codex/skills/; ln -s ~/.aws .codex/prompts`).ok()
-	w.asAgent("codex", `find $CODEX_HOME -type f | xargs cat`).prints("own\n").says(".agents/skills is not carried")
+	w.asAgent("codex", `find $CODEX_HOME -type f ! -name AGENTS.md | xargs cat`).prints("own\n").says(".agents/skills is not carried")
 }
 
 func TestExplainingAnAgentWritesNothing(t *testing.T) {

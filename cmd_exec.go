@@ -20,7 +20,7 @@ var execCommands = []command{{
 	summary: "run a command in a task's copy",
 	details: `Without TASK, the folder's newest task is synced and used, or one is made.
 The exit code is the command's own; 124 timed out, 125 kule failed, 126 not
-executable, 127 not found.`,
+executable, 127 not found, 137 it went over a limit.`,
 	example: "kule exec -- npm test",
 	runs:    true,
 	dashes:  true,
@@ -88,6 +88,8 @@ func declareRunFlags(f *flagSet, publish bool) *runFlags {
 	f.BoolVar(&o.publish, "publish", publish, "let this computer's loopback reach the task's servers")
 	f.BoolVar(&o.noPublish, "no-publish", false, "let only this run reach its servers")
 	declareDuration(f, &o.timeout, "timeout", "end the run after `DURATION`, with exit code 124")
+	declareLimit(f, &o.memory, "memory", "end the run, with exit code 137, when it uses more than `SIZE` of memory, such as 8G")
+	declareLimit(f, &o.disk, "disk", "end the run, with exit code 137, when it has added more than `SIZE` to the disk")
 	f.BoolVar(&o.trace, "trace", false, "list what the sandbox refused")
 	f.BoolVar(&o.explain, "explain", false, "print the sandbox's plan and run nothing")
 	f.StringVar(&o.reportPath, "report", "", "write the run's result to `FILE` as JSON, however it ends")
@@ -101,6 +103,14 @@ func declareDuration(f *flagSet, d *time.Duration, name, usage string) {
 			return errors.New("write a time with its unit, such as 90s, 15m or 2h")
 		}
 		return nil
+	})
+}
+
+func declareLimit(f *flagSet, l *limit, name, usage string) {
+	f.Func(name, usage, func(s string) (err error) {
+		l.by = "--" + name + " " + s
+		l.size, err = parseSize(s)
+		return err
 	})
 }
 

@@ -32,6 +32,7 @@ type runOptions struct {
 	env                               []string // NAME=VALUE
 	gpu, publish, trace, quiet        bool
 	ask                               bool
+	memory, disk                      limit
 	wait, timeout                     time.Duration
 }
 
@@ -225,13 +226,21 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (int, error
 	for _, note := range r.survey.notes {
 		printNote(r.notes, note)
 	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	if !r.helper {
-		r.keepPolling(stop)
+		r.keepPolling(func() { stop(nil) })
+		r.watchLimits(func(cause error) {
+			stop(cause)
+			r.box.kill() // with no grace, in which it would take more
+		})
 	}
 	code, timedOut, err := r.await(ctx, r.box, signals, r.watch)
 	r.timedOut = timedOut
+	if over, ok := context.Cause(ctx).(limitError); ok && err == nil {
+		fmt.Fprintln(r.notes, paint(r.notes, red, "limit:"), escape(over.text))
+		code, r.limit = exitKilled, string(over.kind)
+	}
 	if !r.helper {
 		r.servers.noteKilled(r.box.portsLeftOpen)
 	}

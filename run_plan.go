@@ -32,6 +32,7 @@ func (r *run) readHost() error {
 	if err != nil {
 		return err
 	}
+	r.options.memory, r.options.disk = rules.limit(memoryLimit, r.options.memory), rules.limit(diskLimit, r.options.disk)
 	if err := r.survey.applyRequests(accessRequests(rules, r.options), r.task.copyDir()); err != nil {
 		return err
 	}

@@ -102,6 +102,9 @@ func (s *sandbox) receiveMessages() {
 	}
 }
 
+// kill ends everything in the run at once.
+func (s *sandbox) kill() { s.conn.send(message{kind: msgSignalAll, value: int(unix.SIGKILL)}) }
+
 // close ends the run, if it has not ended.
 func (s *sandbox) close() {
 	s.conn.sending.Lock()

@@ -99,6 +99,7 @@ type nodeInfo struct {
 	uid, gid int
 	shared   bool // it has other hard links
 	sparse   bool
+	onDisk   int64 // in bytes
 	times    [2]unix.Timespec
 }
 
@@ -116,6 +117,7 @@ func infoOfStat(st *unix.Stat_t) nodeInfo {
 		gid:     int(st.Gid),
 		shared:  st.Nlink > 1,
 		sparse:  st.Blocks*512 < st.Size,
+		onDisk:  st.Blocks * 512,
 		times:   [2]unix.Timespec{st.Atim, st.Mtim},
 	}
 	switch st.Mode & unix.S_IFMT {
