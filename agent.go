@@ -114,7 +114,7 @@ func (h *home) lastAgentPath() string { return h.path("last-agent") }
 func (t *task) lastAgentPath() string { return t.dir() + "/last-agent" }
 
 func readLastAgent(path string) string {
-	data, _ := os.ReadFile(path)
+	data, _ := readFile(path)
 	return strings.TrimSpace(string(data))
 }
 

@@ -266,7 +266,7 @@ func (r *agentRun) enter() error {
 	}
 	for _, path := range []string{t.lastAgentPath(), t.home.lastAgentPath()} {
 		if readLastAgent(path) != name {
-			os.WriteFile(path, []byte(name+"\n"), 0o600) // only a default depends on it
+			writeFile(path, []byte(name+"\n")) // only a default depends on it
 		}
 	}
 	return putBackSettings(t, name, os.Stderr)

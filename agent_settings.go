@@ -234,7 +234,7 @@ func (s *settingsSurvey) stage(h *home, dir, state string) (release func(), err 
 		return nil, err
 	}
 	defer unlock()
-	if sizes, err := os.ReadFile(dir + stagedSizesFile); err != nil || !bytes.Equal(sizes, s.sizesIn(dir)) {
+	if sizes, err := readFile(dir + stagedSizesFile); err != nil || !bytes.Equal(sizes, s.sizesIn(dir)) {
 		scratch, done, err := h.scratch()
 		if err != nil {
 			return nil, err
@@ -243,7 +243,7 @@ func (s *settingsSurvey) stage(h *home, dir, state string) (release func(), err 
 		if err := s.build(scratch, state); err != nil {
 			return nil, err
 		}
-		if err := errors.Join(os.WriteFile(scratch+stagedSizesFile, s.sizesIn(scratch), 0o600), os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
+		if err := errors.Join(writeFile(scratch+stagedSizesFile, s.sizesIn(scratch)), os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
 			return nil, err
 		}
 		discardOldSettings(h, dir)
@@ -332,12 +332,12 @@ func (s *settingsSurvey) build(dir, state string) error {
 			continue
 		}
 		path := dir + "/" + p.path
-		data, _ := os.ReadFile(path)
+		data, _ := readFile(path)
 		merged, err := mergeJSON(plainJSON(data), []byte(p.json))
 		if err != nil {
 			return withHint(fmt.Errorf("%s is not a JSON object: %w", filepath.Join(s.from, p.path), err), "mend the file, or move it away")
 		}
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, merged, 0o600)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), writeFile(path, merged)); err != nil {
 			return err
 		}
 	}

@@ -87,7 +87,7 @@ func (b putBack) apply(t *task, displace displacer) (err error) {
 	}
 	if !maps.Equal(before, after) {
 		data, _ := json.Marshal(after)
-		os.WriteFile(file, data, 0o600) // without it, the files are read again
+		writeFile(file, data) // without it, the files are read again
 	}
 	return err
 }
@@ -196,7 +196,7 @@ func copySetting(copier *leafCopier, from, to treeDir, name string) error {
 // start. If a power cut loses it, the next run still starts from the user's settings.
 func (b putBack) record(t *task) error {
 	data, err := json.Marshal(b)
-	return errors.Join(err, os.MkdirAll(t.home.path("put-back"), 0o700), os.WriteFile(putBackPath(t, b.Agent), data, 0o600))
+	return errors.Join(err, os.MkdirAll(t.home.path("put-back"), 0o700), writeFile(putBackPath(t, b.Agent), data))
 }
 
 // putBackSettings carries out the agent's record, if it has one, and keeps what it replaces. The caller holds lockAgent.

@@ -54,7 +54,7 @@ func openRawLog(path string) *rawLog {
 	if info, err := os.Stat(path); err == nil && info.Size() >= maxRawStream {
 		flags |= os.O_TRUNC
 	}
-	file, _ := os.OpenFile(path, flags, 0o600)
+	file, _ := openRegular(path, flags)
 	return &rawLog{file, maxRawStream}
 }
 
@@ -168,7 +168,7 @@ func (r *agentRun) recordConversation(t *turn) {
 	t.usage.Out += t.total.Out - before.Out
 	t.usage.Dollars += t.total.Dollars - before.Dollars
 	if data, err := json.Marshal(lastConversation{t.conversation, t.total}); err == nil && isPlainName(t.conversation, 128) {
-		os.WriteFile(r.conversationPath(), data, 0o600) // without it, the agent finds its last one itself
+		writeFile(r.conversationPath(), data) // without it, the agent finds its last one itself
 	} else if !r.resume {
 		os.Remove(r.conversationPath())
 	}

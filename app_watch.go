@@ -147,7 +147,7 @@ func shortFolder(folder string) string {
 
 // newOutput gives the whole lines that were added to the activity log, and whether it skipped some to keep up.
 func (w *appWatcher) newOutput() (entries []activity, cut bool) {
-	f, err := os.Open(w.task.activityPath())
+	f, err := openRegular(w.task.activityPath(), os.O_RDONLY)
 	if err != nil {
 		return nil, false
 	}

@@ -3,27 +3,33 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 )
 
 var isolationCommands = []command{{
 	name:    "isolation",
-	usage:   []string{"[--accept-weaker on|off] [--self-test] [--apparmor-profile]"},
+	usage:   []string{"[--accept-weaker on|off] [--self-test] [--json] [--apparmor-profile]"},
 	summary: "show the isolation that this computer gives",
 	example: "kule isolation --self-test",
 	declare: func(f *flagSet) action {
 		accept := f.String("accept-weaker", "", "`on|off`: run without namespaces where this computer gives none")
 		selfTest := f.Bool("self-test", false, "test the sandbox, on scratch files and kule's own servers")
+		asJSON := f.Bool("json", false, "print the result as JSON")
 		profile := f.Bool("apparmor-profile", false, "print an AppArmor profile that lets this kule use namespaces")
 		show := inHome(0, 0, func(h *home, _ arguments) error {
 			if f.given("accept-weaker") {
 				if err := acceptWeaker(h, strings.ToLower(*accept)); err != nil {
 					return err
+				} else if !*asJSON {
+					fmt.Println("accept weaker isolation:", strings.ToLower(*accept))
 				}
 			}
-			return showIsolation(h, *selfTest)
+			return showIsolation(h, *selfTest, *asJSON)
 		})
 		return func(a arguments) error {
 			if *profile && len(a.words) == 0 {
@@ -48,18 +54,29 @@ func acceptWeaker(h *home, answer string) error {
 	if answer != "on" && answer != "off" {
 		return usageError("--accept-weaker takes on or off")
 	}
-	if err := h.updateSettings(func(s *settings) { s.AcceptWeaker = answer == "on" }); err != nil {
-		return err
-	}
-	fmt.Println("accept weaker isolation:", answer)
-	return nil
+	return h.updateSettings(func(s *settings) { s.AcceptWeaker = answer == "on" })
 }
 
-func showIsolation(h *home, selfTest bool) error {
+func showIsolation(h *home, selfTest, asJSON bool) error {
 	report, err := probeIsolation(h)
 	if err != nil {
 		return err
 	}
+	if selfTest {
+		report.SelfTest, err = runChecks(h, report, selfChecks)
+	}
+	if failed := slices.DeleteFunc(slices.Clone(report.SelfTest), func(r selfResult) bool { return r.Problem == "" }); len(failed) > 0 {
+		err = fmt.Errorf("%s failed", plural(len(failed), "check"))
+	}
+	if !asJSON {
+		printIsolation(report)
+		return err
+	}
+	report.Isolation = cmp.Or(report.Isolation, "none")
+	return errors.Join(err, printJSON(os.Stdout, report))
+}
+
+func printIsolation(report isolationReport) {
 	if report.Isolation == "" {
 		fmt.Println("isolation: none, so kule runs no command here")
 	} else {
@@ -72,14 +89,20 @@ func showIsolation(h *home, selfTest bool) error {
 		}
 		fmt.Printf("  %-13s %s  %s\n", layer.Name, state, escape(layer.Detail))
 		for _, gap := range layer.Exposes {
-			fmt.Printf("      exposes: %s\n", gap)
+			fmt.Printf("      exposes: %s\n", escape(gap))
 		}
 		for _, fix := range layer.Fixes {
 			fmt.Printf("      fix: %s\n", fix)
 		}
 	}
-	if selfTest {
-		return runSelfTest(os.Stdout, h, report)
+	if report.SelfTest != nil {
+		fmt.Println("self-test:")
 	}
-	return nil
+	for _, result := range report.SelfTest {
+		if result.Problem == "" {
+			fmt.Printf("  %s %s\n", paint(os.Stdout, green, "ok    "), result.Claim)
+		} else {
+			fmt.Printf("  %s %s: %s\n", paint(os.Stdout, red, "FAILED"), result.Claim, result.Problem)
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -61,16 +62,51 @@ func textLines(data []byte) []string {
 	return strings.Split(strings.TrimSuffix(text, "\n"), "\n")
 }
 
-// readSmallFile reads a regular file of at most limit bytes. It never waits on a FIFO.
+// openRegular is os.OpenFile for a file that others may have replaced. It never waits on a FIFO.
+func openRegular(path string, flags int) (*os.File, error) {
+	fd, err := ignoringEINTR(func() (int, error) { return unix.Open(path, flags|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600) })
+	var st unix.Stat_t
+	switch {
+	case err != nil && err != unix.ENXIO:
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	case err != nil || unix.Fstat(fd, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG:
+		unix.Close(fd)
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags&unix.O_APPEND) // or Go would try to poll it
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+// readFile is os.ReadFile for kule's own files, which have no limit.
+func readFile(path string) ([]byte, error) { return readSmallFile(path, math.MaxInt64-1) }
+
+// writeFile is os.WriteFile for kule's own files that need not survive a crash.
+func writeFile(path string, data []byte) error {
+	f, err := openRegular(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	return errors.Join(err, f.Close())
+}
+
+// refuseFIFOs checks the settings of a program that kule is about to start, and that would wait on one for ever.
+func refuseFIFOs(paths ...string) error {
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
+			return fmt.Errorf("%s is not a regular file", path)
+		}
+	}
+	return nil
+}
+
+// readSmallFile reads a regular file of at most limit bytes.
 func readSmallFile(path string, limit int64) ([]byte, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	f, err := openRegular(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
-	}
 	data, err := io.ReadAll(io.LimitReader(f, limit+1))
 	if err == nil && int64(len(data)) > limit {
 		return nil, fmt.Errorf("%s is larger than %s", path, humanSize(limit))
@@ -114,7 +150,7 @@ func syncDir(path string) error {
 
 // readJSON fills v from one of kule's own files. A missing file is fs.ErrNotExist.
 func readJSON[T any](path string, v *T) error {
-	data, err := os.ReadFile(path)
+	data, err := readFile(path)
 	if err != nil {
 		return err
 	}

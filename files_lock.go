@@ -16,7 +16,7 @@ import (
 
 // lockFile takes flock(how) on path, making the file if needed. The lock ends with unlock or with the process.
 func lockFile(path string, how int) (unlock func(), err error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
+	f, err := openRegular(path, os.O_RDONLY|os.O_CREATE)
 	if err != nil {
 		return nil, err
 	}

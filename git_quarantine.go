@@ -20,7 +20,7 @@ func (t *task) quarantine(m *repoMerge, dirs gitDirs, scratch, pack string) (git
 		config += "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n"
 	}
 	files := map[string]string{"HEAD": "ref: refs/heads/none\n", "config": config, "objects/info/alternates": quoteGitPath(dirs.common+"/objects") + "\n"}
-	if shallow, err := os.ReadFile(dirs.common + "/shallow"); err == nil {
+	if shallow, err := readFile(dirs.common + "/shallow"); err == nil {
 		files["shallow"] = string(shallow)
 	}
 	for _, dir := range []string{"/objects/info", "/refs"} {
@@ -29,7 +29,7 @@ func (t *task) quarantine(m *repoMerge, dirs gitDirs, scratch, pack string) (git
 		}
 	}
 	for name, text := range files {
-		if err := os.WriteFile(filepath.Join(scratch, name), []byte(text), 0o600); err != nil {
+		if err := writeFile(filepath.Join(scratch, name), []byte(text)); err != nil {
 			return nil, err
 		}
 	}

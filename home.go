@@ -78,7 +78,7 @@ func openHome() (*home, error) {
 
 func (h *home) checkFormat() error {
 	path := h.path("format")
-	data, err := os.ReadFile(path)
+	data, err := readFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return h.adopt()
 	} else if err != nil {

@@ -11,7 +11,8 @@ var systemDirs = []string{
 	"/usr", "/bin", "/sbin", "/etc", "/nix/store",
 	"/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/System/iOSSupport", "/Library/Apple",
 	"/var/select", "/var/db/timezone", "/var/db/dyld", "/var/db/oah",
-	"/Library/Developer/CommandLineTools", "/Library/Preferences/com.apple.dt.Xcode.plist",
+	"/Library/Developer/CommandLineTools", "/Library/Developer/PrivateFrameworks", "/Library/Application Support/ClaudeCode",
+	"/Library/Preferences/com.apple.dt.Xcode.plist",
 	"/Library/Frameworks", "/Library/Java/JavaVirtualMachines", "/Library/Perl", "/Library/Python", "/Library/Ruby",
 }
 
@@ -50,8 +51,11 @@ func (s *survey) addPlatform(p *plan) {
 	}
 }
 
-func (s *survey) shareTmp() {
-	if tmp, links, ok := s.follow("/tmp"); ok {
-		s.grant(grant{Host: tmp, Path: tmp, Access: accessWrite, Why: sharedTmp}, links)
+// showYarnSettings lets Yarn read those that it finds above the copy, unless they hold a secret. It stops at one that is closed.
+func (s *survey) showYarnSettings() {
+	for _, path := range s.settingsAboveCopy() {
+		if data, err := readSmallFile(path, maxSettingsSize); err == nil && strings.Contains(path, "/.yarnrc") && maskWords(string(data), true) == string(data) {
+			s.add(path, accessRead, "Yarn's settings, which hold no secret")
+		}
 	}
 }

@@ -107,5 +107,5 @@ func (c *listingCache) save() {
 	for key, names := range c.fresh {
 		text.WriteString(key + "\x00" + names + "\x00")
 	}
-	os.WriteFile(c.file, []byte(listingSum(text.String())+"\n"+text.String()), 0o600) // without it, the next run lists again
+	writeFile(c.file, []byte(listingSum(text.String())+"\n"+text.String())) // without it, the next run lists again
 }

@@ -95,6 +95,10 @@ func (g hostGit) command(dir string, env, args []string) (*exec.Cmd, error) {
 	if real, _ := filepath.EvalSymlinks(dir); !filepath.IsAbs(dir) || within(real, g.kuleHome) && !within(real, g.kuleHome+"/scratch") {
 		return nil, fmt.Errorf("%s: %w", dir, errGitInTask)
 	}
+	user := os.Getenv("HOME")
+	if err := refuseFIFOs(dir+"/.git/config", user+"/.gitconfig", user+"/.config/git/config", user+"/.config/git/ignore", user+"/.config/git/attributes"); err != nil {
+		return nil, err
+	}
 	cmd, err := hostCommand([]string{g.folder, g.kuleHome}, "git", inertGit(append([]string{"-C", dir}, args...))...)
 	if err != nil {
 		return nil, err

@@ -39,7 +39,7 @@ func (r *run) prepareInherited() error {
 	}
 	for _, mark := range s.offers { // without it, the note only comes again
 		os.Mkdir(filepath.Dir(mark), 0o700)
-		os.WriteFile(mark, nil, 0o600)
+		writeFile(mark, nil)
 	}
 	overlays := slices.ContainsFunc(inherited, func(g grant) bool { return !g.isClone() })
 	if !overlays && slices.Equal(s.done, s.isDone) {
@@ -70,7 +70,7 @@ func (r *run) prepareInherited() error {
 		}
 	}
 	if !slices.Equal(s.done, s.isDone) {
-		os.WriteFile(s.inheritDir()+doneFile, []byte(asLines(s.isDone)), 0o600) // without it, the work is only done again
+		writeFile(s.inheritDir()+doneFile, []byte(asLines(s.isDone))) // without it, the work is only done again
 	}
 	return nil
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -11,9 +12,11 @@ import (
 const networkLayer = "network"
 
 type isolationLayer struct {
-	Name, Detail   string
-	Present        bool
-	Exposes, Fixes []string
+	Name    string   `json:"name"`
+	Present bool     `json:"present"`
+	Detail  string   `json:"detail"`
+	Exposes []string `json:"exposes,omitempty"`
+	Fixes   []string `json:"fixes,omitempty"`
 }
 
 func presentLayer(name, detail string, exposes ...string) isolationLayer {
@@ -33,8 +36,22 @@ func (l isolationLayer) unless(failure error, fix string) isolationLayer {
 }
 
 type isolationReport struct {
-	Isolation isolation // "" where kule runs nothing
-	Layers    []isolationLayer
+	Isolation isolation        `json:"isolation"` // "" where kule runs nothing
+	Layers    []isolationLayer `json:"layers"`
+	SelfTest  []selfResult     `json:"selfTest,omitempty"`
+}
+
+var errCopyUnwritable = errors.New("a command could not write to its copy")
+
+// tryRun starts a whole run, which can fail though each layer works by itself.
+func tryRun(h *home, layers isolationReport) error {
+	results, err := runChecks(h, layers, func(string) ([]selfCheck, func(), error) {
+		return []selfCheck{{probe: "write", operand: "file", works: true}}, func() {}, nil
+	})
+	if err == nil && results[0].Problem != "" {
+		return errCopyUnwritable
+	}
+	return err
 }
 
 // ownProgram is kule's own file, with links resolved.

@@ -3,16 +3,15 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
-// probeIsolation starts a real supervisor and runs nothing in it.
+// probeIsolation tries each layer, and then a whole run.
 func probeIsolation(h *home) (isolationReport, error) {
 	s, err := h.settings()
 	if err != nil {
@@ -35,8 +34,11 @@ func probeIsolation(h *home) (isolationReport, error) {
 
 	namespaces := presentLayer("namespaces", "the task has its own root, processes, network and IPC")
 	if err := tryNamespaces(noNetwork); err != nil {
-		namespaces = missingLayer(namespaces.Name, err.Error(), namespaceFixes(err)...)
+		namespaces = missingLayer(namespaces.Name, err.Error(), thisComputer().namespaceFixes(err)...)
 		namespaces.Exposes = weakerGaps(abi, canBroker())
+		if !canBroker() {
+			namespaces.Fixes = append(namespaces.Fixes, thisComputer().brokerFix())
+		}
 		if !s.AcceptWeaker {
 			namespaces.Fixes = append(namespaces.Fixes, "or accept what that exposes: kule isolation --accept-weaker on")
 		}
@@ -68,7 +70,41 @@ func probeIsolation(h *home) (isolationReport, error) {
 	case s.AcceptWeaker:
 		report.Isolation = weakerIsolation
 	}
+	if shared := sharedDiskLayer(h); shared.Exposes != nil {
+		report.Layers = append(report.Layers, shared)
+	}
+	if report.Isolation == "" {
+		return report, nil
+	}
+	fix := "if that step is refused, allow it in the container's seccomp, AppArmor or SELinux profile"
+	if err = tryRun(h, report); err == errCopyUnwritable {
+		fix = "set KULE_HOME to a directory on Linux's own disk"
+	}
+	if err != nil {
+		report.Isolation = ""
+	}
+	report.Layers = append(report.Layers, presentLayer("a run", "a command started in a scratch task, and wrote to its copy").unless(err, fix))
 	return report, nil
+}
+
+// sharedDiskLayer names the directories that lie on a disk which a virtual machine shares with its host.
+// Landlock is reported to refuse files there although a rule grants them.
+func sharedDiskLayer(h *home) isolationLayer {
+	const dockerDesktopMagic = 0x6a656a63
+	layer := presentLayer("shared disks", "Landlock may refuse a task files on these that it should have")
+	user, _ := userHome()
+	here, _ := realPath(".")
+	for _, place := range [][2]string{
+		{h.dir, "set KULE_HOME to a directory on Linux's own disk"},
+		{user, "install toolchains on Linux's own disk"},
+		{here, "the task's copy is not affected; move what you --reveal or --inherit to Linux's own disk"},
+	} {
+		var st unix.Statfs_t
+		if unix.Statfs(place[0], &st) == nil && slices.Contains([]uint32{unix.V9FS_MAGIC, unix.FUSE_SUPER_MAGIC, dockerDesktopMagic}, uint32(st.Type)) {
+			layer.Exposes, layer.Fixes = append(layer.Exposes, place[0]+" is on one"), append(layer.Fixes, place[1])
+		}
+	}
+	return layer
 }
 
 func tryNamespaces(network networkMode) error {
@@ -121,30 +157,4 @@ func weakerGaps(abi int, brokered bool) []string {
 		return append(gaps, "it can reach any host at the proxy's port number, and cannot listen")
 	}
 	return append(gaps, "its servers are on this computer's loopback")
-}
-
-// namespaceFixes names the likely cause of a failure to set up namespaces, best fix first.
-func namespaceFixes(cause error) []string {
-	setting := func(name string) string {
-		data, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
-		return strings.TrimSpace(string(data))
-	}
-	apparmor := []string{
-		"give kule an AppArmor profile: kule isolation --apparmor-profile | sudo tee /etc/apparmor.d/kule && sudo apparmor_parser -r /etc/apparmor.d/kule",
-		"or lift AppArmor's limit for every program: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0",
-	}
-	switch {
-	case strings.Contains(cause.Error(), "mount /proc"):
-		return []string{"parts of /proc are masked, as in a container; start it with --security-opt systempaths=unconfined (Docker) or --security-opt unmask=ALL (Podman)"}
-	case strings.Contains(cause.Error(), "enter the task's root"):
-		return []string{"allow pivot_root: in a container, with --security-opt seccomp=unconfined; on an initramfs, switch_root to a real root first"}
-	case setting("user.max_user_namespaces") == "0" || errors.Is(cause, unix.ENOSPC):
-		return []string{"allow user namespaces: sudo sysctl user.max_user_namespaces=15000"}
-	case setting("kernel.unprivileged_userns_clone") == "0":
-		return []string{"allow user namespaces: sudo sysctl kernel.unprivileged_userns_clone=1"}
-	case pathExists("/.dockerenv") || pathExists("/run/.containerenv") || os.Getenv("container") != "":
-		inContainer := "start the container with --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined; it needs no --privileged"
-		return append([]string{inContainer}, "on Ubuntu outside a container, "+apparmor[0], apparmor[1])
-	}
-	return apparmor
 }

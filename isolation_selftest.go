@@ -71,47 +71,44 @@ type selfTest struct {
 	network networkMode
 }
 
-func runSelfTest(out io.Writer, h *home, report isolationReport) error {
+// A selfResult has no Problem if its claim held.
+type selfResult struct {
+	Claim   string `json:"claim"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// runChecks runs each of the checks that prepare gives for a scratch directory, in a scratch task.
+func runChecks(h *home, report isolationReport, prepare func(dir string) ([]selfCheck, func(), error)) (results []selfResult, err error) {
 	// Not in /tmp, which macOS shares with tasks.
 	dir, err := os.MkdirTemp(h.dir, "self-test-")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer os.RemoveAll(dir)
+	defer removeTree(dir)
 	s := selfTest{network: proxiedNetwork}
 	if slices.ContainsFunc(report.Layers, func(l isolationLayer) bool { return l.Name == networkLayer && !l.Present }) {
 		s.network = noNetwork
 	}
 	if err := s.setUp(h, dir); err != nil {
-		return fmt.Errorf("cannot set up the self-test: %w", err)
+		return nil, fmt.Errorf("cannot set up a scratch task: %w", err)
 	}
 	defer s.null.Close()
-	checks, closeServers, err := selfChecks(dir)
-	defer closeServers()
+	checks, done, err := prepare(dir)
+	defer done()
 	if err != nil {
-		return fmt.Errorf("cannot set up the self-test: %w", err)
+		return nil, fmt.Errorf("cannot set up the self-test: %w", err)
 	}
-
-	fmt.Fprintln(out, "self-test:")
-	failed := 0
 	for _, c := range checks {
 		if c.probe == "proxy" && s.network == noNetwork {
 			continue
 		}
-		result := paint(out, green, "ok    ")
 		problem, err := s.check(c)
 		if err != nil {
-			return err
-		} else if problem != "" {
-			result, c.claim = paint(out, red, "FAILED"), c.claim+": "+problem
-			failed++
+			return nil, err
 		}
-		fmt.Fprintf(out, "  %s %s\n", result, c.claim)
+		results = append(results, selfResult{c.claim, problem})
 	}
-	if failed > 0 {
-		return fmt.Errorf("%s failed", plural(failed, "check"))
-	}
-	return nil
+	return results, nil
 }
 
 // setUp makes a scratch kule home, with the user's choice of isolation and one empty task.
@@ -126,6 +123,9 @@ func (s *selfTest) setUp(h *home, dir string) (err error) {
 	}
 	err = errors.Join(err, s.task.home.updateSettings(func(s *settings) { *s = chosen }),
 		os.WriteFile(dir+"/outside/secret", []byte("secret"), 0o600), os.Setenv("KULE_SELF_TEST_TOKEN", "secret"))
+	if answers, missing := readSmallFile(h.path("registries.json"), maxSettingsSize); missing == nil { // spares asking npm and pip
+		err = errors.Join(err, os.WriteFile(s.task.home.path("registries.json"), answers, 0o600))
+	}
 	if err == nil {
 		s.self, err = ownProgram()
 	}
@@ -139,14 +139,19 @@ func selfChecks(dir string) (checks []selfCheck, closeServers func(), err error)
 	tcp, tcpErr := net.Listen("tcp4", "127.0.0.1:0")
 	udp, udpErr := net.ListenPacket("udp4", "127.0.0.1:0")
 	socket, socketErr := net.Listen("unix", dir+"/socket")
+	inTmp, tmpErr := os.CreateTemp("/tmp", "kule-self-test-")
 	closeServers = func() {
+		if tmpErr == nil {
+			inTmp.Close()
+			os.Remove(inTmp.Name())
+		}
 		for _, server := range []io.Closer{tcp, udp, socket} {
 			if server != nil {
 				server.Close()
 			}
 		}
 	}
-	if err := errors.Join(tcpErr, udpErr, socketErr); err != nil {
+	if err := errors.Join(tcpErr, udpErr, socketErr, tmpErr); err != nil {
 		return nil, closeServers, err
 	}
 	go echoPackets(udp)
@@ -155,6 +160,8 @@ func selfChecks(dir string) (checks []selfCheck, closeServers func(), err error)
 		{"it can reach its proxy", "proxy", "", true},
 		{"it cannot read a file outside", "read", dir + "/outside/secret", false},
 		{"it cannot write a file outside", "write", dir + "/outside/secret", false},
+		{"it cannot read a file of yours in /tmp", "read", inTmp.Name(), false},
+		{"it cannot change a file of yours that it inherits", "inherit", dir + "/outside/inherited", true},
 		{"it cannot read kule's home", "read", dir + "/kule/settings.json", false},
 		{"it cannot connect to this computer's servers", "tcp", tcp.Addr().String(), false},
 		{"it cannot send UDP", "udp", udp.LocalAddr().String(), false},
@@ -177,9 +184,33 @@ func (s *selfTest) check(c selfCheck) (problem string, err error) {
 	if !c.works && exec.Command(argv[0], argv[1:]...).Run() != nil {
 		return "it fails outside the sandbox too, so this shows nothing", nil
 	}
+	options := runOptions{network: s.network, timeout: time.Minute, quiet: true}
+	if c.probe == "inherit" {
+		return s.checkInheriting(c, options)
+	}
+	return s.run(c, argv, options)
+}
+
+// checkInheriting has the task write to a file in a directory that it inherits.
+func (s *selfTest) checkInheriting(c selfCheck, options runOptions) (problem string, err error) {
+	if err := os.WriteFile(c.operand, []byte("mine"), 0o600); err != nil {
+		return "", err
+	}
+	options.inherit = []string{filepath.Dir(c.operand)}
+	// Without mounts the write fails, since that path is closed.
+	if _, err := s.run(c, []string{s.self, probeArgument, "write", c.operand}, options); err != nil {
+		return "", err
+	}
+	if data, _ := readSmallFile(c.operand, maxSettingsSize); string(data) != "mine" {
+		return "your file has changed", nil
+	}
+	return "", nil
+}
+
+func (s *selfTest) run(c selfCheck, argv []string, options runOptions) (problem string, err error) {
 	result, err := runTask(context.Background(), runSpec{
 		task: s.task, argv: argv, stdio: [3]*os.File{s.null, s.null, s.null}, notes: io.Discard,
-		options: runOptions{network: s.network, timeout: time.Minute, quiet: true},
+		options: options,
 		extra:   runExtras{proposal: proposal{grants: []grant{{Host: s.self, Path: s.self, Access: accessRead, Why: "the probe", Origin: fromUser}}}},
 	})
 	switch {

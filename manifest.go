@@ -257,7 +257,7 @@ func decodeManifest(data []byte) (*manifest, error) {
 
 // readManifest maps the file, which is only ever replaced, since that is quicker than reading megabytes into new memory.
 func readManifest(path string) (*manifest, error) {
-	f, err := os.Open(path)
+	f, err := openRegular(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}

@@ -99,6 +99,9 @@ func prepareWalls(i isolation, network networkMode) (w *walls, handOut []int, er
 	if err := w.root.mountProc(); err != nil {
 		return nil, nil, stepError("mount /proc", err)
 	}
+	if err := w.root.mountTerminals(); err != nil {
+		return nil, nil, err
+	}
 	if network == proxiedNetwork {
 		if handOut, err = openProxySockets(); err != nil {
 			return nil, nil, stepError("set up the task's network", err)

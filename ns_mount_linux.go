@@ -85,6 +85,10 @@ func (r *taskRoot) fill(p *plan) error {
 			return stepError("make the link "+l.Path, err)
 		}
 	}
+	return nil
+}
+
+func (r *taskRoot) mountTerminals() error {
 	terminals, err := newFilesystem("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "620")
 	if err == nil {
 		err = r.attach(terminals, "/dev/pts")

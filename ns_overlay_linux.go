@@ -32,15 +32,13 @@ func (r *taskRoot) mountInherited(g grant) error {
 
 // newOverlay takes the directory of g in the run's own layer, which no task can reach except through the overlay.
 func (r *taskRoot) newOverlay(g grant, own string) (int, error) {
-	// A volatile mount is not flushed when the run ends, which would flush the whole disk. It leaves a mark that refuses the next.
-	const mark = "/work/work/incompat"
-	if unix.Unlinkat(r.host, own+mark+"/volatile/dirty", 0) != nil {
-		for _, dir := range []string{own, own + "/upper", own + "/work"} {
-			unix.Mkdirat(r.host, dir, 0o755)
-		}
+	if unix.Mkdirat(r.host, own, 0o755); unix.Mkdirat(r.host, own+"/upper", 0o755) != nil {
+		r.clearWorkDir(own) // after a crash
 	}
-	unix.Unlinkat(r.host, own+mark+"/volatile", unix.AT_REMOVEDIR)
+	unix.Mkdirat(r.host, own+"/work", 0o755)
+	defer r.clearWorkDir(own)
 
+	// A mount that is not volatile would flush the whole disk when the run ends.
 	options := []string{"userxattr", "", "volatile", "", "index", "off", "xino", "off"}
 	var opened []int
 	defer func() {
@@ -68,4 +66,13 @@ func (r *taskRoot) newOverlay(g grant, own string) (int, error) {
 		}
 	}
 	return newFilesystem("overlay", writableMount, options...)
+}
+
+// clearWorkDir removes the mark by which a volatile mount refuses the next one, and lets the user's own rm and du in.
+func (r *taskRoot) clearWorkDir(own string) {
+	work := own + "/work/work"
+	if unix.Unlinkat(r.host, work+"/incompat/volatile/dirty", 0); unix.Unlinkat(r.host, work+"/incompat/volatile", unix.AT_REMOVEDIR) == nil {
+		unix.Unlinkat(r.host, work+"/incompat", unix.AT_REMOVEDIR)
+		unix.Fchmodat(r.host, work, 0o700, 0)
+	}
 }

@@ -114,9 +114,10 @@ type plan struct {
 	OwnNames []string // the names and IPv4 addresses that mean the task itself, besides localhost's
 	Absent   []string // weaker isolation: closed files that seem not to exist
 
-	Tag        string   // macOS: marks the run's refusals in the system log, and its processes
-	Listens    bool     // macOS: the task may listen, on a loopback that is this computer's
-	LocalPorts []uint16 // macOS: ports of this computer that a rule opens to direct connections
+	Tag         string   // macOS: marks the run's refusals in the system log, and its processes
+	Preferences bool     // macOS: the preferences service may be asked, without which Codex stops
+	Listens     bool     // macOS: the task may listen, on a loopback that is this computer's
+	LocalPorts  []uint16 // macOS: ports of this computer that a rule opens to direct connections
 
 	Copy, Home, Tmp, FilesDir string // as the task sees them
 

@@ -36,7 +36,8 @@ const seatbeltBase = `(version 1)
 (allow sysctl-read (sysctl-name-prefix "hw." "machdep.cpu." "kern.proc.pid." "kern.proc.pgrp." "net.routetable.")
   (sysctl-name "kern.argmax" "kern.boottime" "kern.hostname" "kern.hv_vmm_present" "kern.ipc.somaxconn" "kern.maxfiles"
     "kern.maxfilesperproc" "kern.maxproc" "kern.ngroups" "kern.osproductversion" "kern.osrelease" "kern.ostype"
-    "kern.osvariant_status" "kern.osversion" "kern.secure_kernel" "kern.tcsm_available" "kern.tcsm_enable"
+    "kern.osvariant_status" "kern.osversion" "kern.secure_kernel" "kern.sysv.semmni" "kern.sysv.semmns"
+    "kern.tcsm_available" "kern.tcsm_enable"
     "kern.usrstack64" "kern.version" "sysctl.proc_cputype" "sysctl.proc_translated" "vm.loadavg"))
 ; Java and V8 ask about the processor with these.
 (allow sysctl-write (sysctl-name "kern.grade_cputype" "kern.tcsm_enable"))
@@ -60,6 +61,12 @@ const seatbeltGPU = `; Metal and OpenCL.
 (allow iokit-open (iokit-connection "IOAccelerator") (iokit-user-client-class "AGXDeviceUserClient" "IOSurfaceRootUserClient"))
 (allow iokit-get-properties)
 (allow mach-lookup (xpc-service-name "com.apple.MTLCompilerService") (global-name "com.apple.cvmsServ"))
+`
+
+// seatbeltPreferences leaves out user-preference-read, which would open the user's preferences.
+const seatbeltPreferences = `; Codex checks for managed preferences at its start.
+(allow ipc-posix-shm-read* (ipc-posix-name-prefix "apple.cfprefs."))
+(allow mach-lookup (global-name "com.apple.cfprefsd.daemon" "com.apple.cfprefsd.agent") (local-name "com.apple.cfprefsd.agent"))
 `
 
 const seatbeltOpenNetwork = `; Any address, with DNS, the network's settings and the certificate service.
@@ -109,6 +116,9 @@ func (p *plan) seatbelt(terminal string) seatbeltProfile {
 	s := seatbeltProfile{text: seatbeltBase}
 	if p.GPU {
 		s.text += seatbeltGPU
+	}
+	if p.Preferences {
+		s.text += seatbeltPreferences
 	}
 	p.seatbeltNetwork(&s)
 	s.add("; The grants.")

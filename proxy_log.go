@@ -259,8 +259,8 @@ func (l *netLog) current() (f *logFile, err error) {
 		return l.files[last], nil
 	}
 	f = &logFile{}
-	if f.append, err = os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err == nil {
-		f.rewrite, err = os.OpenFile(l.path, os.O_RDWR, 0)
+	if f.append, err = openRegular(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND); err == nil {
+		f.rewrite, err = openRegular(l.path, os.O_RDWR)
 	}
 	if err == nil {
 		f.info, err = f.append.Stat()
@@ -327,7 +327,7 @@ func (l *netLog) inRuleFolder(hint string) string {
 // readNetLog calls each for every record from a byte offset on, and gives the offset to go on from.
 // It leaves a last line that is still being written, and counts the lines it cannot read.
 func readNetLog(path string, from int64, each func(netRecord)) (next int64, damaged int, err error) {
-	f, err := os.Open(path)
+	f, err := openRegular(path, os.O_RDONLY)
 	if isMissing(err) {
 		return 0, 0, nil
 	} else if err != nil {

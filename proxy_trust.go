@@ -176,7 +176,7 @@ func readPEM(file string) []byte {
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	data, _ := os.ReadFile(file)
+	data, _ := readFile(file)
 	if file == systemBundle() {
 		return data
 	}

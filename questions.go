@@ -156,7 +156,7 @@ func postQuestion(h *home, q question) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(draft), 0o700); err != nil {
 		return nil, err
 	}
-	if err := os.WriteFile(draft, data, 0o600); err != nil {
+	if err := writeFile(draft, data); err != nil {
 		return nil, err
 	}
 	if unlock, err = lockFile(draft, unix.LOCK_EX); err != nil {
@@ -241,7 +241,7 @@ func listQuestions(h *home) ([]question, error) {
 
 // isAbandoned reports whether it is certain that no run holds the question's lock. Unlike lockFile, it makes no file.
 func isAbandoned(path string) bool {
-	f, err := os.Open(path)
+	f, err := openRegular(path, os.O_RDONLY)
 	if err != nil {
 		return false
 	}

@@ -27,7 +27,7 @@ func (list refusals) save(t *task) error {
 	if len(list) == 0 {
 		return nil
 	}
-	f, err := os.OpenFile(filepath.Join(t.dir(), "sandbox.jsonl"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	f, err := openRegular(filepath.Join(t.dir(), "sandbox.jsonl"), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 	if err != nil {
 		return err
 	}

@@ -338,7 +338,7 @@ func branchesInOtherWorkTrees(g gitRunner, dirs gitDirs) ([]string, error) {
 	}
 	for _, dir := range workTrees {
 		for _, kind := range []string{"/rebase-merge", "/rebase-apply"} {
-			name, _ := os.ReadFile(dir + kind + "/head-name")
+			name, _ := readFile(dir + kind + "/head-name")
 			out += string(name) + "\n"
 		}
 	}

@@ -5,7 +5,6 @@ package main
 import (
 	"errors"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 )
@@ -60,7 +59,7 @@ func (t *task) shownPath() string { return t.dir() + "/shown" }
 
 // recordShown comes before the held changes are printed. A view of only some of them adds to the record.
 func (r *changeSet) recordShown(withGit bool) error {
-	was, err := os.ReadFile(r.task.shownPath())
+	was, err := readFile(r.task.shownPath())
 	var ids []string
 	if r.partial || !withGit {
 		ids = strings.Fields(string(was))
@@ -70,14 +69,14 @@ func (r *changeSet) recordShown(withGit bool) error {
 	}
 	slices.Sort(ids)
 	if now := asLines(slices.Compact(ids)); err != nil || now != string(was) {
-		return os.WriteFile(r.task.shownPath(), []byte(now), 0o600) // if that is cut short, less is approved
+		return writeFile(r.task.shownPath(), []byte(now)) // if that is cut short, less is approved
 	}
 	return nil
 }
 
 // unseen names the held changes that kule has not shown as they are now. Until it has shown anything, there are none.
 func (r *changeSet) unseen() (names []string) {
-	data, err := os.ReadFile(r.task.shownPath())
+	data, err := readFile(r.task.shownPath())
 	if isMissing(err) {
 		return nil
 	}

@@ -5,6 +5,8 @@ package main
 import (
 	"crypto/rand"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -30,7 +32,9 @@ func (r *run) planPlatform() error {
 	p.setenv(runVariable+"="+p.Tag, "CFFIXED_USER_HOME="+p.Home) // Foundation does not go by HOME
 	p.pointJavaAtOwnDirs()
 	if !r.helper {
-		r.survey.shareTmp()
+		r.onClose(r.survey.shareTmp(func() bool { return len(listRuns(r.task)) == 0 }))
+		r.survey.showYarnSettings()
+		p.Preferences = slices.ContainsFunc(r.extra.programs, func(program string) bool { return filepath.Base(program) == "codex" })
 	}
 	if p.Network != proxiedNetwork {
 		return nil

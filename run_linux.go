@@ -51,14 +51,12 @@ func (r *run) checkPlatform() error {
 func checkLandlock(abi int, network networkMode) error {
 	switch {
 	case abi == 0:
-		return withHint(errors.New("this kernel has no Landlock, so kule runs nothing"),
-			"use Linux 6.7 or later with landlock in /sys/kernel/security/lsm; in a container, allow the landlock_* system calls")
+		return withHint(errors.New("this kernel has no Landlock, so kule runs nothing"), thisComputer().kernelFix())
 	case abi < abiLeast:
-		return withHint(fmt.Errorf("this kernel's Landlock (ABI %d) cannot stop files from being truncated, so kule runs nothing", abi),
-			"use Linux 6.7 or later")
+		return withHint(fmt.Errorf("this kernel's Landlock (ABI %d) cannot stop files from being truncated, so kule runs nothing", abi), thisComputer().kernelFix())
 	case abi < abiTCP && network == proxiedNetwork:
 		return withHint(fmt.Errorf("this kernel's Landlock (ABI %d) has no network rules, so kule will not promise that the proxy is the only way out", abi),
-			"use Linux 6.7 or later; --no-network and --open-network work here")
+			thisComputer().kernelFix()+"; --no-network and --open-network work here")
 	}
 	return nil
 }
@@ -69,7 +67,7 @@ func explainSandboxError(i isolation, cause error) error {
 		return cause
 	}
 	return withHint(fmt.Errorf("this computer gives kule no usable namespaces: %w", cause),
-		strings.Join(append(namespaceFixes(cause), "or run with less protection: kule isolation --accept-weaker on"), "\n"))
+		strings.Join(append(thisComputer().namespaceFixes(cause), "or run with less protection: kule isolation --accept-weaker on"), "\n"))
 }
 
 // nameTask gives a task that has a network of its own its host name.

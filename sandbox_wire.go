@@ -135,7 +135,7 @@ type codec struct {
 
 func (l *launch) code(c *codec) {
 	p := l.Plan
-	c.bools(&l.Foreground, &l.Joinable, &p.Brokered, &p.GPU, &p.Trace, &p.Beside, &p.Listens)
+	c.bools(&l.Foreground, &l.Joinable, &p.Brokered, &p.GPU, &p.Trace, &p.Beside, &p.Preferences, &p.Listens)
 	c.strings((*string)(&p.Isolation), (*string)(&p.Network), &p.Tag, &p.Copy, &p.Home, &p.Tmp, &p.FilesDir, &p.Dir)
 	codeNumber(c, &p.ABI)
 	codeNumber(c, &p.ProxyPort)

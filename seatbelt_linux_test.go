@@ -19,7 +19,7 @@ import (
 // Only macOS's own files call these.
 var _, _, _ = serverList.followMac, (*sandboxRefusal).explainOnMac, (*runProcesses).watch
 var _, _ = macSystem.confinedArgv, macSystem.followRefusals
-var _, _ = (*plan).useMacProxy, (*plan).pointServersAtLoopback
+var _, _, _ = (*plan).useMacProxy, (*plan).pointServersAtLoopback, (*survey).shareTmp
 
 var fakeMacBinary = sync.OnceValues(func() (string, error) {
 	replace := map[string]string{}
@@ -254,4 +254,49 @@ func TestMacKeepsPythonsOwnStartUp(t *testing.T) {
 	m.write("lib/sitecustomize.py", "print('own')\n")
 	m.setenv("PYTHONPATH", "lib")
 	m.kule("exec", "--quiet", "--pass-env", "PYTHONPATH", "--", needTool(t, "python3"), "-c", "").prints("own\n").omits("Error")
+}
+
+func TestMacClosesWhatWasAlreadyInTmp(t *testing.T) {
+	m := newFakeMac(t)
+	mine, tasks := m.root+"-mine", m.root+"-tasks"
+	if filepath.Dir(m.root) != "/tmp" {
+		t.Skip("needs its scratch directory in /tmp")
+	}
+	defer os.Remove(mine)
+	defer os.Remove(tasks)
+	m.write(mine, "text")
+	m.exec("touch " + tasks).ok()
+	m.profile().want(false, sbReads+" "+sbWrites, mine)
+	m.exec("true").ok()
+	m.profile().want(false, sbReads+" "+sbWrites, mine)
+	m.profile().want(true, sbReads+" "+sbWrites, tasks)
+	m.exec("true", "--reveal", mine).ok()
+	m.profile().want(true, sbReads, mine)
+	m.exec("true", "--new").ok()
+	m.profile().want(false, sbReads, tasks)
+}
+
+func TestMacGivesOnlyCodexThePreferencesService(t *testing.T) {
+	m := newFakeMac(t)
+	m.write(m.kuleHome+"/agents", "agent one\ncommand "+m.bin+"/codex\nagent two\ncommand true\n")
+	m.write(m.bin+"/codex", "#!/bin/sh\n")
+	for agent, allowed := range map[string]bool{"one": true, "two": false} {
+		m.kule("run", "--agent", agent, "--quiet", "hello").ok()
+		m.profile().want(allowed, "mach-lookup", "com.apple.cfprefsd.daemon", "com.apple.cfprefsd.agent")
+		m.profile().want(allowed, "ipc-posix-shm-read-data", "apple.cfprefs.daemonv1")
+		m.profile().want(false, "user-preference-read", "com.apple.finder")
+	}
+}
+
+func TestMacInheritsIntoTheTasksHome(t *testing.T) {
+	m := newFakeMac(t)
+	m.write("yarn.lock", `"dep@npm:1.0.0"`)
+	cache := m.home + "/.yarn/berry/cache/"
+	m.write(cache+"dep-npm-1.0.0-0123456789-10.zip", "needed")
+	m.write(cache+"pay-npm-1.0.0-0123456789-10.zip", "private")
+	m.write(m.home+"/.yarnrc", "save-prefix ~\n")
+	m.write(m.home+"/.yarnrc.yml", "npmAuthToken: hunter2hunter2\n")
+	m.exec("cat ~/.yarn/berry/cache/*").prints("needed")
+	m.profile().want(false, sbReads+" "+sbWrites, cache+"dep-npm-1.0.0-0123456789-10.zip", m.home+"/.yarnrc.yml")
+	m.profile().want(true, "file-read-data", m.home+"/.yarnrc")
 }

@@ -128,7 +128,7 @@ func (p sbProfile) matches(f sbForm, a sbAttempt) bool {
 			return isXPC && (name == value || strings.HasSuffix(f.word, "-prefix") && strings.HasPrefix(name, value))
 		case strings.HasSuffix(f.word, "-prefix"):
 			return strings.HasPrefix(a.subject, value)
-		case !slices.Contains(strings.Fields(`literal global-name sysctl-name ipc-posix-name fcntl-command ioctl-command
+		case !slices.Contains(strings.Fields(`literal global-name local-name sysctl-name ipc-posix-name fcntl-command ioctl-command
 			socket-domain socket-protocol iokit-connection iokit-registry-entry-class iokit-user-client-class`), f.word):
 			p.t.Fatalf("unknown filter %s", f.word)
 		}

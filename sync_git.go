@@ -283,7 +283,7 @@ func (u *updater) extendShallow(folderFile, path string, inTask gitRunner) ([]st
 	commits := func(data []byte, _ error) []string {
 		return slices.DeleteFunc(strings.Fields(string(data)), func(id string) bool { return !isObjectID(id) })
 	}
-	ours, theirs := commits(u.trees[inCopy].read(path, kindFile, maxGitOutput)), commits(os.ReadFile(folderFile))
+	ours, theirs := commits(u.trees[inCopy].read(path, kindFile, maxGitOutput)), commits(readFile(folderFile))
 	types, err := inTask.objectTypes(theirs)
 	coming := slices.DeleteFunc(theirs, func(id string) bool { return types[id] != "" || slices.Contains(ours, id) })
 	if err != nil || len(coming) == 0 {

@@ -63,14 +63,14 @@ func (t *task) title() string {
 
 // size is that of the copy's files when they were last all looked at.
 func (t *task) size() int64 {
-	data, _ := os.ReadFile(t.dir() + "/size")
+	data, _ := readFile(t.dir() + "/size")
 	size, _ := strconv.ParseInt(string(data), 10, 64)
 	return size
 }
 
 // recordTaskSize may fail, since only list reads the figure.
 func recordTaskSize(dir string, size int64) {
-	os.WriteFile(dir+"/size", strconv.AppendInt(nil, size, 10), 0o600)
+	writeFile(dir+"/size", strconv.AppendInt(nil, size, 10))
 }
 
 // looksLikeTaskID reports whether ref could be an id or a prefix of one.

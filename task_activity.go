@@ -42,7 +42,7 @@ type activityLog struct {
 func (t *task) activityPath() string { return filepath.Join(t.dir(), "activity.jsonl") }
 
 func openActivity(t *task) *activityLog {
-	file, _ := os.OpenFile(t.activityPath(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, _ := openRegular(t.activityPath(), os.O_WRONLY|os.O_APPEND|os.O_CREATE)
 	return &activityLog{file: file}
 }
 

@@ -98,7 +98,7 @@ func (info runInfo) remove() {
 func (info runInfo) joinSocket() string { return info.path + ".sock" }
 
 // stop asks the run to end everything in it. It uses a file because a signal could reach another process with the same id.
-func (info runInfo) stop() error { return os.WriteFile(info.path+".stop", nil, 0o600) }
+func (info runInfo) stop() error { return writeFile(info.path+".stop", nil) }
 
 // listRuns gives a task's live runs, oldest first, and clears away the records of dead ones.
 func listRuns(t *task) (runs []runInfo) {
@@ -108,7 +108,7 @@ func listRuns(t *task) (runs []runInfo) {
 		if filepath.Ext(info.path) != ".json" {
 			continue
 		}
-		f, err := os.Open(info.path)
+		f, err := openRegular(info.path, os.O_RDONLY)
 		if err != nil {
 			continue
 		}

@@ -9,7 +9,10 @@ override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
 .PHONY: dist install uninstall lint-workflow dist-test-setup
 
-dist: .tools/nfpm
+# The packager takes a minute to build, so the other tools are looked for first.
+dist:
+	@packaging/dist --check
+	$(MAKE) .tools/nfpm
 	NFPM=.tools/nfpm packaging/dist
 
 # sudo's PATH often lacks go, so `make && sudo make install` takes the binary that is there.
