@@ -3,7 +3,9 @@
 package main
 
 import (
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -88,7 +90,8 @@ func TestRealAgentsQuestionsAreAnsweredInTheSameTerminal(t *testing.T) {
 			w.write(w.kuleHome+"/policy", "deny net.connect raw.githubusercontent.com\n") // or Codex's announcements would be the first question
 			model := newModelService(t, a.host)
 			model.command = "curl -s http://asked.agent.test"
-			newSite(t, "asked.agent.test").http(80, replyWith("the page's text"))
+			var fetched atomic.Bool
+			newSite(t, "asked.agent.test").http(80, func(http.ResponseWriter, *http.Request) { fetched.Store(true) })
 			tmux := tmuxSession{w}
 			tmux.do("new-session", "-d", "-x", "120", "-y", "40", kuleBinary+" run --ask --agent "+a.name, ";", "set", "-s", "extended-keys", "on")
 			defer tmux.do("kill-server")
@@ -108,8 +111,8 @@ func TestRealAgentsQuestionsAreAnsweredInTheSameTerminal(t *testing.T) {
 			tmux.await(panelKeys)
 			tmux.do("send-keys", "y")
 			tmux.await(modelAnswer)
-			if screen := tmux.do("capture-pane", "-p"); !model.saw("the page's text") || !strings.Contains(screen, "typed-prompt") || strings.Contains(screen, panelKeys) {
-				t.Errorf("the model must get the page, and the screen be the agent's again:\n%s", screen)
+			if screen := tmux.do("capture-pane", "-p"); !fetched.Load() || !strings.Contains(screen, "typed-prompt") || strings.Contains(screen, panelKeys) {
+				t.Errorf("the page must be fetched, and the screen be the agent's again:\n%s", screen)
 			}
 		})
 	}

@@ -134,7 +134,7 @@ func openProxySockets() ([]int, error) {
 	if err := unix.IoctlIfreq(dns, unix.SIOCSIFFLAGS, lo); err != nil {
 		return nil, err
 	}
-	return append([]int{listener, dns}, openResetSockets()...), errors.Join(
+	return append([]int{listener, dns}, watchRefusals()...), errors.Join(
 		addLoopbackAddress(dns, "lo:names", fakeAddresses()),
 		unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: taskProxyPort}),
 		unix.Listen(listener, unix.SOMAXCONN),

@@ -7,7 +7,8 @@ import "net/http"
 // logRefusedDirect logs a connection to t. With canOpen, a rule that names t would let the next one through.
 func (p *proxy) logRefusedDirect(t target, canOpen bool) {
 	conn := &connection{target: t, entry: p.log.newEntry(t)}
-	r := &refusal{outcomeRefused, http.StatusForbidden, "the client does not use the proxy, and no rule names that port", allowCommand(t, decision{})}
+	allow := allowCommand(t, decision{private: p.dialer.checkLiteral(t, false) != nil})
+	r := &refusal{outcomeRefused, http.StatusForbidden, "the client does not use the proxy, and no rule names that host and port", allow}
 	switch err := p.judge(conn); {
 	case err != nil:
 		conn.entry.Rule, r.why, r.hint = "unreadable-policy", err.Error(), hintOf(err)

@@ -88,3 +88,8 @@ func (r *run) watch(fd int) {
 	defer reports.Close()
 	r.servers.followMac(reports)
 }
+
+func (r *run) processes() []int {
+	pids, _ := (&runProcesses{system: thisMac(), root: r.box.supervisor, tag: r.plan.Tag}).members()
+	return pids
+}

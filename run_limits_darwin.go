@@ -10,11 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (r *run) processes() []int {
-	pids, _ := (&runProcesses{system: thisMac(), root: r.box.supervisor, tag: r.plan.Tag}).members()
-	return pids
-}
-
 // computersMemory rises as any program takes memory that no file backs.
 func computersMemory() int64 {
 	pages, _ := unix.SysctlUint32("vm.page_pageable_internal_count")

@@ -13,8 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (r *run) processes() []int { return descendants(r.box.supervisor) }
-
 // computersMemory rises as any program takes memory that the kernel cannot drop.
 func computersMemory() int64 {
 	info, _ := os.ReadFile("/proc/meminfo")

@@ -151,3 +151,5 @@ func namesAbsent(n notice, absent []string) bool {
 	a, _ := readAttempt(n)
 	return slices.Contains(absent, a.path)
 }
+
+func (r *run) processes() []int { return descendants(r.box.supervisor) }

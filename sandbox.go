@@ -132,7 +132,7 @@ func errorIn(m message, alive bool) error {
 type handedOut struct {
 	files      treeDir // the plan's FilesDir; it is closed with the sandbox
 	proxy, dns int     // sockets on the task's loopback
-	resets     []int   // raw sockets that show which connections it refuses
+	raw        []int   // raw sockets that show which connections it refuses
 }
 
 // ready waits until the namespaces are known to work.

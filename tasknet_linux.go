@@ -33,7 +33,7 @@ type taskNetwork struct {
 	servers serverList
 	socket  func(socketKind) (int, error) // makes one in the task's network
 	dns     net.PacketConn
-	resets  []int
+	raw     []int // sockets that show the refused connections
 
 	mu            sync.Mutex
 	closed        bool
@@ -58,7 +58,7 @@ func newTaskNetwork(out proxyAccess, servers serverList, socket func(socketKind)
 		return nil, err
 	}
 	n := &taskNetwork{
-		out: out, servers: servers, socket: socket, dns: dns, resets: handed.resets,
+		out: out, servers: servers, socket: socket, dns: dns, raw: handed.raw,
 		diag: -1, lastName: fakeAddresses().Addr(),
 		names:     map[string]netip.Addr{},
 		listeners: map[netip.AddrPort]net.Listener{},
@@ -74,7 +74,7 @@ func (n *taskNetwork) close() {
 	defer n.mu.Unlock()
 	n.closed = true
 	n.logRefused()
-	for _, fd := range n.resets {
+	for _, fd := range n.raw {
 		unix.Close(fd)
 	}
 	n.dns.Close()

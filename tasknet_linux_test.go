@@ -293,3 +293,19 @@ func TestAJoinedCommandSharesTheRunsNetworkOrIsRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAddressThatNoRuleNamesIsLoggedAndHinted(t *testing.T) {
+	t.Parallel()
+	service := newPrivateSite(t, "literal.direct.test").listen(5432)
+	go acceptEach(service, func(c net.Conn) { io.WriteString(c, "hello") })
+	address := service.Addr().String()
+	forBothUsers(t, func(t *testing.T, w *world) {
+		w.withProbe()
+		// A server of the task on the same port must not answer in the host's place.
+		script := "sleep 60 | probe serve :5432 own & until probe fetch localhost:5432 >/dev/null 2>&1; do sleep .02; done; probe fetch " + address
+		fetch := func() ran { return w.kule("exec", "--no-publish", "--", "sh", "-c", script) }
+		fetch().fails("network is unreachable", "net: "+address+" · refused", "hint: kule rules allow "+address+" --private\n").omits("×")
+		w.kule("rules", "allow", address, "--private").ok()
+		w.kule("exec", "--", "probe", "fetch", address).prints("hello").omits("refused")
+	})
+}
