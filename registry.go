@@ -34,11 +34,6 @@ type registries struct {
 
 func learnRegistries(h *home, folder string) (registries, error) {
 	var r registries
-	for _, tool := range registryTools() {
-		if err := refuseFIFOs(slices.DeleteFunc(tool.files, filepath.IsLocal)...); err != nil {
-			return r, err
-		}
-	}
 	answers := askRegistryTools(h, folder)
 	npmrc, err := readUsersNpmrc(answers["npm"])
 	if err != nil {

@@ -78,6 +78,11 @@ func readNpmrc(path string) (npmSettings, error) {
 
 // readUsersNpmrc gives the user's settings over those of the global file, which a task may not see.
 func readUsersNpmrc(answer map[string]string) (npmSettings, error) {
+	for _, tool := range registryTools() {
+		if err := tool.checkFiles(); err != nil {
+			return nil, err
+		}
+	}
 	settings, _ := readNpmrc(answer["globalconfig"]) // npm passes over one that it cannot read
 	if settings == nil {
 		settings = npmSettings{}

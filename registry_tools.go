@@ -178,6 +178,10 @@ func (tool registryTool) find(installed func(name string) (program string)) (nam
 	return "", ""
 }
 
+func (tool registryTool) checkFiles() error {
+	return refuseFIFOs(slices.DeleteFunc(slices.Clone(tool.files), filepath.IsLocal)...)
+}
+
 func (tool registryTool) filesOf(program string) []string {
 	files := slices.Clone(tool.files)
 	for i, file := range files {
@@ -241,7 +245,7 @@ func (a toolAnswer) withLogins() map[string]string {
 func (tool registryTool) ask(name, stamp string, untrusted []string) toolAnswer {
 	failed := toolAnswer{Stamp: stamp, Retry: time.Now().Add(registryToolRetry)}
 	cmd, err := hostCommand(untrusted, name, tool.args...)
-	if err != nil {
+	if err != nil || tool.checkFiles() != nil {
 		return failed
 	}
 	var output strings.Builder
