@@ -174,15 +174,3 @@ func (s *survey) keepClosed() error {
 	}
 	return nil
 }
-
-// addTrustedRoots lets an open network use the user's extra certificate authorities.
-func (s *survey) addTrustedRoots() {
-	for _, name := range []string{"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"} {
-		if info, err := os.Stat(os.Getenv(name)); err != nil || info.IsDir() {
-			continue
-		}
-		if real, ok := s.add(os.Getenv(name), accessRead, "certificates named by "+name); ok {
-			s.env = append(s.env, name+"="+real)
-		}
-	}
-}

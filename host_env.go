@@ -138,3 +138,30 @@ func (s *survey) settingsAboveCopy() (found []string) {
 	}
 	return found
 }
+
+// addTrustedRoots lets an open network use the user's extra certificate authorities.
+func (s *survey) addTrustedRoots() {
+	for _, name := range []string{"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"} {
+		if info, err := os.Stat(os.Getenv(name)); err != nil || info.IsDir() {
+			continue
+		}
+		if real, ok := s.add(os.Getenv(name), accessRead, "certificates named by "+name); ok {
+			s.env = append(s.env, name+"="+real)
+		}
+	}
+}
+
+func (s *survey) describeOpening(real string, a access, by string) string {
+	verb := "write to"
+	if a == accessRead {
+		verb = "read"
+	}
+	note := fmt.Sprintf("the task can %s %s (%s)", verb, real, by)
+	if a == accessRead && isDevicePath(real) {
+		note += "; a device itself may need --allow-write"
+	}
+	if i := slices.IndexFunc(s.credentials, func(c credentialPlace) bool { return within(real, c.path) || within(c.path, real) }); i >= 0 {
+		note += "; warning: that holds credentials (" + s.credentials[i].kind + ")"
+	}
+	return note
+}

@@ -41,21 +41,6 @@ func (s *survey) open(path string, a access, by string) error {
 
 func isDevicePath(path string) bool { return within(path, "/dev") && !within(path, "/dev/shm") }
 
-func (s *survey) describeOpening(real string, a access, by string) string {
-	verb := "write to"
-	if a == accessRead {
-		verb = "read"
-	}
-	note := fmt.Sprintf("the task can %s %s (%s)", verb, real, by)
-	if a == accessRead && isDevicePath(real) {
-		note += "; a device itself may need --allow-write"
-	}
-	if i := slices.IndexFunc(s.credentials, func(c credentialPlace) bool { return within(real, c.path) || within(c.path, real) }); i >= 0 {
-		note += "; warning: that holds credentials (" + s.credentials[i].kind + ")"
-	}
-	return note
-}
-
 // close hides a path that the user has named. One in the folder may exist in the copy alone.
 func (s *survey) close(path, why, copyDir string) error {
 	real, err := filepath.EvalSymlinks(path)

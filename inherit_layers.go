@@ -1,7 +1,9 @@
 // Preparing what a run inherits, in the task's directory:
 //
-//	inherited/N/KEY/upper   what the task wrote to one inherited directory, in layer N
-//	inherited/picked/KEY    hard links to the entries of a cache that the task may have; never written by a task
+//	inherited/picked/KEY     hard links to the entries of a cache that the task may have; never written by a task
+//	inherited/N/picked/KEY   what the task wrote to that cache, in layer N
+//	inherited/N/host/PATH    what it wrote to any other inherited directory
+//	inherited/N/work         the kernel's
 //
 // Two overlays must not write to one directory. So a run locks the top layer, and one that starts beside it adds a layer.
 // The layers that no run holds any more are merged when the next one starts.
@@ -10,7 +12,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -61,6 +62,12 @@ func (r *run) prepareInherited() error {
 		}
 		r.onClose(layer.close)
 		r.plan.TopLayer = n
+		layer.mkdir("work", 0o700)
+		for _, g := range inherited {
+			if !g.isClone() && layer.kindAt(g.nameInLayer()) != kindDir {
+				r.startInLayer(layer, g)
+			}
+		}
 	}
 	for _, g := range due {
 		if err := r.fillInherited(top, g); err != nil && g.Origin == fromUser {
@@ -88,7 +95,9 @@ func takeLayer(top treeDir) (layer treeDir, n int, err error) {
 			break
 		}
 		if layer.isOpen() {
-			err = mergeLayers(layer, below)
+			if err = layer.removeAll("work"); err == nil {
+				err = layer.mergeLayer(below)
+			}
 			if layer.close(); err == nil {
 				err = top.removeAll(strconv.Itoa(n))
 			}
@@ -105,15 +114,19 @@ func takeLayer(top treeDir) (layer treeDir, n int, err error) {
 	return layer, n, err
 }
 
-func mergeLayers(layer, below treeDir) error {
-	keys, err := layer.namesAt("")
-	for _, key := range keys {
-		err = errors.Join(err, layer.removeAll(key+"/work"))
+// startInLayer makes a grant's directory in a layer. If that fails, so does the overlay.
+func (r *run) startInLayer(layer treeDir, g grant) {
+	layer.makeDirs(parentRel(g.nameInLayer()), nil)
+	// The task may have filled that place before the user had it.
+	if own, inHome := strings.CutPrefix(g.Path, r.plan.Home+"/"); inHome && g.Origin == automatic && len(listRuns(r.task)) == 1 {
+		if home, _ := openTree(r.task.homeDir()); home.isOpen() {
+			defer home.close()
+			if home.kindAt(own) == kindDir {
+				home.move(own, layer, g.nameInLayer())
+			}
+		}
 	}
-	if err != nil {
-		return err
-	}
-	return layer.mergeLayer(below)
+	layer.makeDirs(g.nameInLayer(), nil)
 }
 
 // fillInherited links, clones or copies what one grant gives.
@@ -124,14 +137,7 @@ func (r *run) fillInherited(top treeDir, g grant) error {
 		return err
 	}
 	defer home.close()
-	key := folderKey(g.Host)
 	name, isClone := strings.CutPrefix(g.Path, clonesDir+"/")
-	// The task may have filled that place before the user had it.
-	if own, inHome := strings.CutPrefix(g.Path, s.home+"/"); inHome && g.Origin == automatic && r.plan.TopLayer == 0 &&
-		home.kindAt(own) == kindDir && len(listRuns(r.task)) == 1 && top.makeDir("0/"+key, 0o700) == nil {
-		home.move(own, top, "0/"+key+"/upper")
-	}
-
 	p := &picker{dir: g.Host, folder: s.folder, mayRead: r.mayRead, paths: map[string][]string{}, written: map[string][]byte{}}
 	sharer := newTreeSharer(!isClone, maxCopiedCache, func(path string) bool {
 		hidden, _ := deepestGrant(r.plan.Clones, g.Path+"/"+path)
@@ -147,7 +153,7 @@ func (r *run) fillInherited(top treeDir, g grant) error {
 			p.readWords(s.needs().filesOf(c))
 		}
 		if c.pick(p); !isClone {
-			into, name = top, pickedDir+"/"+key
+			into, name = top, g.nameInLayer()
 		}
 	case !isClone:
 		return nil

@@ -28,10 +28,12 @@ type taskRoot struct {
 	fd   int
 	host int // the old root, until the plan's paths are taken from it
 	plan *plan
+
+	overlays map[string]error // those that have been tried, by their lowest directory
 }
 
 func newTaskRoot() (r *taskRoot, err error) {
-	r = &taskRoot{}
+	r = &taskRoot{overlays: map[string]error{}}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, stepError("mount in a user namespace", err)
 	}

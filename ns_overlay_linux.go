@@ -1,11 +1,13 @@
-// Mounting an inherited directory: an overlay, with the user's directory below the task's layers.
+// Mounting an inherited directory: a part of an overlay, which has the user's directory below the task's layers.
 
 package main
 
 import (
 	"fmt"
 	"os"
+	"path"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,10 +15,31 @@ import (
 // mountInherited falls back on less where the kernel or the disk refuses an overlay: a toolchain is read-only, and anything
 // else starts empty. It leaves a mark, by which the next run's plan does without one.
 func (r *taskRoot) mountInherited(g grant) error {
-	own := fmt.Sprintf(".%s/%d/%s", r.plan.InheritDir, r.plan.TopLayer, folderKey(g.Host))
-	mount, err := r.newOverlay(g, own)
-	if err == nil {
-		return r.attach(mount, g.Path)
+	lower, name := g.Host, g.nameInLayer()
+	if g.Access == accessInheritPart {
+		lower = r.plan.InheritDir + "/" + name
+	}
+	// An overlay is slow to make, so all picked caches share one, and all directories in the home. Only the grant's part of it
+	// is mounted in the task. The kernel refuses the home if it holds other mounts, or the task's older layers.
+	tops := []string{lower}
+	if g.Access == accessInheritPart {
+		tops = []string{path.Dir(lower)}
+	} else if within(lower, r.plan.Home) && r.plan.TopLayer == 0 {
+		tops = []string{r.plan.Home, lower}
+	}
+	var mount int
+	var err error
+	for _, top := range tops {
+		below := strings.TrimPrefix(lower, top)
+		if _, tried := r.overlays[top]; !tried {
+			r.overlays[top] = r.mountOverlay(top, strings.TrimSuffix(name, below))
+		}
+		if err = r.overlays[top]; err == nil {
+			if mount, err = bindOf(r.host, r.overlayDir(top)+below, writableMount); err == nil {
+				return r.attach(mount, g.Path)
+			}
+			break
+		}
 	}
 	unix.Mknodat(r.host, "."+overlayFailure(r.plan.InheritDir, g.Host), unix.S_IFREG|0o600, 0)
 	if g.Optional {
@@ -24,55 +47,55 @@ func (r *taskRoot) mountInherited(g grant) error {
 		return r.mountGrant(g)
 	}
 	printNote(os.Stderr, fmt.Sprintf("%s starts empty in this run, since it cannot have an overlay: %v", g.Path, err))
-	if mount, err = bindOf(r.host, own+"/upper", writableMount); err != nil {
-		return err
-	}
-	return r.attach(mount, g.Path)
+	g.Access = accessScratch
+	return r.mountGrant(g)
 }
 
-// newOverlay takes the directory of g in the run's own layer, which no task can reach except through the overlay.
-func (r *taskRoot) newOverlay(g grant, own string) (int, error) {
-	if unix.Mkdirat(r.host, own, 0o755); unix.Mkdirat(r.host, own+"/upper", 0o755) != nil {
-		r.clearWorkDir(own) // after a crash
-	}
-	unix.Mkdirat(r.host, own+"/work", 0o755)
-	defer r.clearWorkDir(own)
+// overlayDir is an overlay's work directory, and then its mount point in the old root, which leaveHost takes away.
+func (r *taskRoot) overlayDir(lower string) string {
+	return fmt.Sprintf(".%s/%d/work/%s", r.plan.InheritDir, r.plan.TopLayer, folderKey(lower))
+}
 
-	// A mount that is not volatile would flush the whole disk when the run ends.
-	options := []string{"userxattr", "", "volatile", "", "index", "off", "xino", "off"}
-	var opened []int
-	defer func() {
-		for _, fd := range opened {
-			unix.Close(fd)
-		}
-	}()
-	add := func(option, path string) error {
-		fd, err := openNoLinks(r.host, path)
-		if err == nil {
-			opened, options = append(opened, fd), append(options, option, descriptorsDir+"/"+strconv.Itoa(fd))
-		}
+// mountOverlay takes a directory of this computer, and the name in each layer of what the task wrote there.
+func (r *taskRoot) mountOverlay(lower, name string) error {
+	unix.Mkdirat(r.host, r.overlayDir(lower), 0o700)
+	work, err := openNoLinks(r.host, r.overlayDir(lower))
+	if err != nil {
 		return err
 	}
-	key, lowest := folderKey(g.Host), g.Host
-	for n := r.plan.TopLayer - 1; n >= 0; n-- {
-		add("lowerdir+", fmt.Sprintf(".%s/%d/%s/upper", r.plan.InheritDir, n, key)) // not every run has inherited it
-	}
-	if g.Access == accessInheritPart {
-		lowest = r.plan.InheritDir + "/" + pickedDir + "/" + key
-	}
-	for _, dir := range [][2]string{{"lowerdir+", "." + lowest}, {"upperdir", own + "/upper"}, {"workdir", own + "/work"}} {
-		if err := add(dir[0], dir[1]); err != nil {
-			return -1, err
+	defer unix.Close(work)
+	// A mount that is not volatile would flush the whole disk when the run ends.
+	// A redirect in a layer could show another part of the lowest directory.
+	options := []string{"userxattr", "", "volatile", "", "redirect_dir", "nofollow", "metacopy", "off", "index", "off", "xino", "off",
+		"workdir", descriptorsDir + "/" + strconv.Itoa(work)}
+	for n := r.plan.TopLayer; n >= -1; n-- {
+		option, dir := "lowerdir+", fmt.Sprintf("%s/%d/%s", r.plan.InheritDir, n, name)
+		if n == r.plan.TopLayer {
+			option = "upperdir"
+		} else if n < 0 {
+			dir = lower
+		}
+		// An older layer lacks what its runs did not inherit.
+		if fd, err := openNoLinks(r.host, "."+dir); err == nil && fileType(fd) == unix.S_IFDIR {
+			defer unix.Close(fd)
+			options = append(options, option, descriptorsDir+"/"+strconv.Itoa(fd))
+		} else if option == "upperdir" || n < 0 {
+			return fmt.Errorf("%s is not a directory", dir)
 		}
 	}
-	return newFilesystem("overlay", writableMount, options...)
+	clearWorkDir(work) // after a crash
+	mount, err := newFilesystem("overlay", writableMount, options...)
+	if clearWorkDir(work); err != nil {
+		return err
+	}
+	defer unix.Close(mount)
+	return unix.MoveMount(mount, "", work, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
 // clearWorkDir removes the mark by which a volatile mount refuses the next one, and lets the user's own rm and du in.
-func (r *taskRoot) clearWorkDir(own string) {
-	work := own + "/work/work"
-	if unix.Unlinkat(r.host, work+"/incompat/volatile/dirty", 0); unix.Unlinkat(r.host, work+"/incompat/volatile", unix.AT_REMOVEDIR) == nil {
-		unix.Unlinkat(r.host, work+"/incompat", unix.AT_REMOVEDIR)
-		unix.Fchmodat(r.host, work, 0o700, 0)
-	}
+func clearWorkDir(work int) {
+	unix.Unlinkat(work, "work/incompat/volatile/dirty", 0)
+	unix.Unlinkat(work, "work/incompat/volatile", unix.AT_REMOVEDIR)
+	unix.Unlinkat(work, "work/incompat", unix.AT_REMOVEDIR)
+	unix.Fchmodat(work, "work", 0o700, 0)
 }

@@ -53,14 +53,9 @@ func (a access) writes() bool { return a == accessWrite || a == accessScratch ||
 const (
 	// clonesDir stands for the task's home in the Path of what is inherited without an overlay. It is never mounted.
 	clonesDir = "/.kule-clones"
-	// pickedDir, in a plan's InheritDir, holds the entries that an accessInheritPart shows.
-	pickedDir = "picked"
 	// otherProjects is the reason for hiding a cache. Its picked entries may still be inherited.
 	otherProjects = "other-projects-packages"
 )
-
-// overlayFailure is the file that says that a directory could not have an overlay.
-func overlayFailure(inheritDir, host string) string { return inheritDir + "/failed-" + folderKey(host) }
 
 // An origin says who asked for a grant. The plan's check allows each a different set of paths.
 type origin string
@@ -250,7 +245,7 @@ func (p *plan) dropRepeats() {
 	var needed []grant
 	for _, g := range p.Grants {
 		above, ok := deepestGrant(needed, g.Path)
-		same := ok && !g.own() && (above.Origin == g.Origin || above.Origin == fromUser) && g.Host == g.Path && above.Access == g.Access
+		same := ok && !g.own() && (above.Origin == g.Origin || above.Origin == fromUser || g.Access == accessInherit) && g.Host == g.Path && above.Access == g.Access
 		if !same && !(above.Access == accessHidden && g.Access == accessHidden) {
 			needed = append(needed, g)
 		}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -70,28 +69,6 @@ func explainSandboxError(i isolation, cause error) error {
 		strings.Join(append(thisComputer().namespaceFixes(cause), "or run with less protection: kule isolation --accept-weaker on"), "\n"))
 }
 
-// nameTask gives a task that has a network of its own its host name.
-func (r *run) nameTask() {
-	if r.plan.Isolation.mounts() && r.plan.Network != openNetwork {
-		var passing []hostPattern
-		if rules, err := r.network.policy(); err == nil {
-			passing = rules.passingHosts(false)
-		}
-		r.survey.addOwnNames(r.plan, r.task.id, passing)
-	}
-}
-
-func (r *run) planPlatform() error {
-	r.plan.Beside = !r.helper && r.plan.ABI >= abiResolveUnix && len(listRuns(r.task)) > 0
-	if r.plan.Isolation == weakerIsolation && !r.helper {
-		r.plan.pointJavaAtOwnDirs()
-		if canBroker() {
-			r.plan.Absent = r.survey.settingsAboveCopy()
-		}
-	}
-	return nil
-}
-
 // connect starts what listens to the sandbox: the tracer, and the task's network or the broker in its place.
 func (r *run) connect() (err error) {
 	if r.plan.Trace {
@@ -146,10 +123,3 @@ func (r *run) watch(fd int) {
 		}
 	})
 }
-
-func namesAbsent(n notice, absent []string) bool {
-	a, _ := readAttempt(n)
-	return slices.Contains(absent, a.path)
-}
-
-func (r *run) processes() []int { return descendants(r.box.supervisor) }
