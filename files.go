@@ -107,7 +107,12 @@ func readSmallFile(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	var buffer bytes.Buffer
+	if info, err := f.Stat(); err == nil {
+		buffer.Grow(int(min(info.Size(), limit, 1<<30)) + bytes.MinRead)
+	}
+	_, err = buffer.ReadFrom(io.LimitReader(f, limit+1))
+	data := buffer.Bytes()
 	if err == nil && int64(len(data)) > limit {
 		return nil, fmt.Errorf("%s is larger than %s", path, humanSize(limit))
 	}

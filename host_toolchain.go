@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // toolchainVariables each name a directory that holds one toolchain and nothing else.
@@ -84,6 +86,9 @@ func (s *survey) addToolchain(dir, why string) (string, bool) {
 	if ok && !slices.Contains(s.prefixes, real) {
 		s.prefixes = append(s.prefixes, real)
 		for name := range strings.FieldsSeq(toolchainSecrets) {
+			if unix.Access(real+"/"+name, unix.F_OK) != nil { // much the quickest way to find that it is missing
+				continue
+			}
 			if secret, err := filepath.EvalSymlinks(real + "/" + name); err == nil && within(secret, real) {
 				s.closed = append(s.closed, grant{Host: secret, Why: "credentials"})
 			}

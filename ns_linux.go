@@ -176,9 +176,7 @@ func (w *walls) mountGrants(p *plan) error {
 	if !p.Isolation.mounts() {
 		return nil
 	}
-	if err := takeNames(p); err != nil {
-		return stepError("give the task its name and addresses", err)
-	}
+	takeNames(p)
 	return w.root.fill(p)
 }
 

@@ -9,16 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func takeNames(p *plan) error {
+// takeNames may fail, as under Podman's seccomp profile. The task then keeps this computer's name, which means the task too.
+func takeNames(p *plan) {
 	if p.HostName == "" {
-		return nil
+		return
 	}
 	for i, name := range p.OwnNames {
 		if addr, err := netip.ParseAddr(name); err == nil && addr.Is4() {
 			socket, _ := tcp4Socket.open()
-			addLoopbackAddress(socket, "lo:own"+strconv.Itoa(i), netip.PrefixFrom(addr, 32)) // without it, the address only leads nowhere
+			addLoopbackAddress(socket, "lo:own"+strconv.Itoa(i), netip.PrefixFrom(addr, 32))
 			unix.Close(socket)
 		}
 	}
-	return unix.Sethostname([]byte(p.HostName))
+	unix.Sethostname([]byte(p.HostName))
 }

@@ -126,6 +126,16 @@ func TestReleaseFiles(t *testing.T) {
 		}
 	}
 
+	t.Run("dnf installs and removes the rpm", func(t *testing.T) {
+		if os.Geteuid() != 0 {
+			t.Skip("needs root")
+		}
+		dnf := needTool(t, "dnf") + " -y --installroot " + root + "/fedora --releasever 40 --setopt reposdir=/dev/null "
+		builder(t, root, dnf+"install clone/dist/"+releaseName+"linux-"+runtime.GOARCH+".rpm")
+		runMainJob(t, root+"/fedora/usr/bin/kule", "1.2.3\n")
+		builder(t, root, dnf+"remove kule; test ! -e fedora/usr/bin/kule")
+	})
+
 	t.Run("AppArmor gets the profile only once it can read it", func(t *testing.T) {
 		builder(t, root+"/linux-amd64.deb", `profile=etc/apparmor.d/usr.bin.kule; test ! -e etc
 			mkdir -p ../apparmor/DEBIAN ../apparmor/etc/apparmor.d/abi; : >../apparmor/etc/apparmor.d/abi/4.0; chmod 755 ../apparmor/DEBIAN
@@ -160,6 +170,15 @@ func TestReleaseFiles(t *testing.T) {
 
 // scratchDpkg keeps to the current folder, and gives the package's scripts DPKG_ROOT.
 const scratchDpkg = `mkdir -p var/lib/dpkg; dpkg --root="$PWD" --log=/dev/null --force-script-chrootless --force-not-root --force-architecture --path-include='*' `
+
+func TestMakeDistNamesAMissingToolBeforeItBuilds(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	here, err := os.Getwd()
+	must(t, err)
+	w.write("tools/go", "#!/bin/sh\necho BUILDING\n")
+	w.sh("PATH=$PWD/tools " + needTool(t, "make") + " -C " + here + " -B dist").fails("make dist needs xorriso").omits("BUILDING")
+}
 
 func TestGoInstall(t *testing.T) {
 	clone := cloneCheckout(t)

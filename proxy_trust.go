@@ -12,6 +12,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/base64"
 	"encoding/binary"
 	"encoding/pem"
 	"net"
@@ -184,10 +185,16 @@ func readPEM(file string) []byte {
 	return []byte(text)
 }
 
+// certificateBlocks passes over all else in a PEM file. pem.Decode takes a millisecond for the system's roots, at every start.
 func certificateBlocks(text []byte) (blocks []*pem.Block) {
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == "CERTIFICATE" {
-			blocks = append(blocks, block)
+	decoded := make([]byte, 0, len(text))
+	for _, part := range bytes.Split(text, []byte("-----BEGIN CERTIFICATE-----"))[1:] {
+		body, _, whole := bytes.Cut(part, []byte("-----END CERTIFICATE-----"))
+		if bytes.IndexByte(body, ' ') >= 0 || bytes.IndexByte(body, '\t') >= 0 {
+			body = bytes.Join(bytes.Fields(body), nil)
+		}
+		if more, err := base64.StdEncoding.AppendDecode(decoded, body); whole && err == nil {
+			blocks, decoded = append(blocks, &pem.Block{Type: "CERTIFICATE", Bytes: more}), more[len(more):]
 		}
 	}
 	return blocks

@@ -23,23 +23,20 @@ func (r *run) readHost() error {
 	if err != nil {
 		return err
 	}
-	r.survey = surveyHost(r.task.home, paths, r.argv[0])
-	if r.helper {
-		return nil
+	surveyed := make(chan *survey, 1)
+	go func() { surveyed <- surveyHost(r.task.home, paths, r.argv[0]) }()
+	var rules *policy
+	if !r.helper {
+		if rules, err = r.network.loadPolicy(r.runSpec); err == nil && r.options.network == proxiedNetwork {
+			err = r.network.startProxy(r.runSpec)
+		}
+	}
+	if r.survey = <-surveyed; r.helper || err != nil {
+		return err
 	}
 	r.survey.startInheriting(r.layout)
-	rules, err := r.network.loadPolicy(r.runSpec)
-	if err != nil {
-		return err
-	}
 	r.options.memory, r.options.disk = rules.limit(memoryLimit, r.options.memory), rules.limit(diskLimit, r.options.disk)
-	if err := r.survey.applyRequests(accessRequests(rules, r.options), r.task.copyDir()); err != nil {
-		return err
-	}
-	if r.options.network != proxiedNetwork {
-		return nil
-	}
-	return r.network.startProxy(r.runSpec)
+	return r.survey.applyRequests(accessRequests(rules, r.options), r.task.copyDir())
 }
 
 // makePlan sets the variables in the order in which they replace each other: the harmless ones of the user's, the

@@ -25,6 +25,9 @@ func escape(s string) string { return escapeExcept(s, "") }
 func escapeText(s string) string { return escapeExcept(s, "\n\t") }
 
 func escapeExcept(s, keep string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r >= 0x7f }) {
+		return s
+	}
 	var b strings.Builder
 	b.Grow(len(s))
 	for len(s) > 0 {
