@@ -52,7 +52,7 @@ func entryOf(file, id string) (fields []string, others string) {
 }
 
 // addOwnNames gives the task a host name. The names and addresses that mean this computer then mean the task,
-// except those that a rule lets it reach.
+// except those that a rule names.
 func (s *survey) addOwnNames(p *plan, taskID string, rules []hostPattern) {
 	p.HostName = "kule-" + taskID
 	hosts := "127.0.0.1 localhost\n::1 localhost\n"

@@ -4,10 +4,14 @@ package main
 
 import (
 	"bytes"
+	"cmp"
+	"compress/gzip"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/url"
 	"path"
 	"slices"
@@ -257,13 +261,51 @@ func pickCargo(p *picker) {
 	}
 }
 
-// pickPip goes by a header that PyPI sends with each file. Other entries do not say where they came from.
+// pickPip takes what has a header that PyPI sends with each file. Other entries are known only by a sum of their address. So it
+// looks up each name in the folder at the user's indexes, and then the files that the cached page lists.
 func pickPip(p *picker) {
-	p.walk("http-v2", maxIndexFiles, func(file string) {
-		if path.Ext(file) == "" && bytes.Contains(bytes.ToLower(p.read(file)), []byte("x-pypi-file-project")) {
-			p.add(file, file+".body")
+	cached := map[string]string{}
+	for _, dir := range []string{"http-v2", "http"} { // before pip 23.3, a body lies in its entry
+		p.walk(dir, maxIndexFiles, func(file string) {
+			if cached[path.Base(file)] = cmp.Or(cached[path.Base(file)], file); path.Ext(file) == ".body" {
+				if entry := strings.TrimSuffix(file, ".body"); bytes.Contains(bytes.ToLower(p.read(entry)), []byte("x-pypi-file-project")) {
+					p.add(entry, file)
+				}
+			}
+		})
+	}
+	take := func(address string) (entry string) {
+		if entry = cached[fmt.Sprintf("%x", sha256.Sum224([]byte(address)))]; entry != "" {
+			p.add(entry, entry+".body")
 		}
-	})
+		return entry
+	}
+	for _, index := range append(p.indexes, "https://pypi.org/simple") {
+		for name := range p.named {
+			page := strings.TrimSuffix(index, "/") + "/" + name + "/"
+			if entry := take(page); entry != "" {
+				for _, file := range linksIn(page, append(p.read(entry+".body"), p.read(entry)...)) {
+					take(file)
+				}
+			}
+		}
+	}
+}
+
+// linksIn gives the addresses of the archives that an index's page lists. The page may be compressed, and have other bytes around it.
+func linksIn(address string, page []byte) (links []string) {
+	if zipped, err := gzip.NewReader(bytes.NewReader(page[max(0, bytes.Index(page, []byte("\x1f\x8b\x08"))):])); err == nil {
+		page, _ = io.ReadAll(io.LimitReader(zipped, maxListFile)) // what follows the stream gives an error
+	}
+	base, err := url.Parse(address)
+	for _, word := range splitListWords(string(page)) {
+		if err == nil && slices.Contains([]string{".whl", ".gz", ".zip"}, path.Ext(word)) {
+			if link, err := base.Parse(word); err == nil {
+				links = append(links, link.String(), link.String()+".metadata")
+			}
+		}
+	}
+	return links
 }
 
 // pickUv reads names such as wheels-v5/REGISTRY/NAME/VERSION-TAGS, each a link to the unpacked wheel.

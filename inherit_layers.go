@@ -138,7 +138,8 @@ func (r *run) fillInherited(top treeDir, g grant) error {
 	}
 	defer home.close()
 	name, isClone := strings.CutPrefix(g.Path, clonesDir+"/")
-	p := &picker{dir: g.Host, folder: s.folder, mayRead: r.mayRead, paths: map[string][]string{}, written: map[string][]byte{}}
+	p := &picker{dir: g.Host, folder: s.folder, mayRead: r.mayRead, indexes: slices.Clip(r.network.registries.indexes),
+		paths: map[string][]string{}, written: map[string][]byte{}}
 	sharer := newTreeSharer(!isClone, maxCopiedCache, func(path string) bool {
 		hidden, _ := deepestGrant(r.plan.Clones, g.Path+"/"+path)
 		return hidden.Access == accessHidden

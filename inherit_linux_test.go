@@ -5,7 +5,10 @@ package main
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -44,6 +47,48 @@ func TestPackageManagersInstallOfflineFromTheUsersCache(t *testing.T) {
 			w.useTool(tool)
 			if tool != "pnpm" { // pnpm 12 needs /tmp
 				w.box(script, "--no-network", "--new").prints("@corp/needed\n")
+			}
+		})
+	}
+}
+
+func TestPipAndUvDownloadNothingThatTheUserHas(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	for tool, install := range map[string]string{
+		"pip": "pip install -q --disable-pip-version-check --target $(mktemp -d) -r requirements.txt",
+		"uv":  "UV_PROJECT_ENVIRONMENT=$(mktemp -d) uv sync -q --native-tls --python /usr/bin/python3",
+	} {
+		t.Run(tool, func(t *testing.T) {
+			t.Parallel()
+			w := newUserWorld(t)
+			w.useTool(tool)
+			w.trustInternet()
+			host := tool + ".inherited.test"
+			registry := &testRegistry{files: map[string]string{}}
+			for name, dir := range map[string]string{"needed": w.folder, "tradesecret": w.home + "/other"} {
+				wheel, info := name+"-1.0-py3-none-any.whl", name+"-1.0.dist-info/"
+				registry.files["/simple/"+name+"/"] = `<!DOCTYPE html><a href="../../files/` + wheel + `">` + wheel + "</a>"
+				registry.files["/files/"+wheel] = zipOf(name+".py", "", info+"METADATA", "Metadata-Version: 2.1\nName: "+name+"\nVersion: 1.0\n",
+					info+"WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", info+"RECORD", "")
+				w.write(dir+"/requirements.txt", name+"==1.0\n")
+				w.write(dir+"/pyproject.toml", "[project]\nname = 'app'\nversion = '1'\ndependencies = ['"+name+"']\n"+
+					"[[tool.uv.index]]\nurl = 'https://"+host+"/simple'\ndefault = true\n")
+			}
+			var downloads atomic.Int32
+			newSite(t, host).https(443, func(res http.ResponseWriter, req *http.Request) {
+				if strings.HasSuffix(req.URL.Path, ".whl") {
+					downloads.Add(1)
+				}
+				res.Header().Set("Cache-Control", "max-age=3600")
+				registry.ServeHTTP(res, req)
+			})
+			w.write(w.home+"/.config/pip/pip.conf", "[global]\nindex-url = https://"+host+"/simple\ncert = "+internet.caFile+"\n")
+			w.sh("for dir in ~/other ~/project; do cd $dir; " + install + "; done; grep -rq tradesecret ~/.cache").ok()
+			before := downloads.Load()
+			w.box(install+"; grep -rl tradesecret ~/.cache || true", "--allow", host).prints("")
+			if before == 0 || downloads.Load() != before {
+				t.Errorf("%d downloads outside, and %d in the task", before, downloads.Load()-before)
 			}
 		})
 	}

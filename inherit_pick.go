@@ -24,6 +24,7 @@ const (
 type picker struct {
 	dir, folder string
 	mayRead     func(address string) bool // whether the task could download from there
+	indexes     []string                  // pip's
 	words       []string                  // of the folder's files that use the cache, in order
 
 	named   map[string]bool

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +24,9 @@ import (
 
 // probeArgument makes kule attempt one action and exit. The action's name and operand follow it.
 const probeArgument = "--self-test-probe"
+
+// selfTestMemory is the limit that one check goes over.
+const selfTestMemory = 64 << 20
 
 type selfCheck struct {
 	claim          string
@@ -53,6 +58,10 @@ func attemptProbe(name, operand string) int {
 		if pid, _ := strconv.Atoi(operand); pid > 0 {
 			err = unix.Kill(pid, unix.SIGCONT)
 		}
+	case "memory":
+		held := bytes.Repeat([]byte{1}, 2*selfTestMemory)
+		time.Sleep(10 * time.Second)
+		runtime.KeepAlive(held)
 	case "env":
 		if os.Getenv(operand) != "" {
 			err = nil
@@ -168,6 +177,7 @@ func selfChecks(dir string) (checks []selfCheck, closeServers func(), err error)
 		{"it cannot connect to a Unix socket outside", "unix", dir + "/socket", false},
 		{"it cannot signal another program", "signal", strconv.Itoa(os.Getpid()), false},
 		{"it does not get your variables", "env", "KULE_SELF_TEST_TOKEN", false},
+		{"it is ended when it goes over --memory", "memory", "", true},
 	}, closeServers, nil
 }
 
@@ -187,6 +197,9 @@ func (s *selfTest) check(c selfCheck) (problem string, err error) {
 	options := runOptions{network: s.network, timeout: time.Minute, quiet: true}
 	if c.probe == "inherit" {
 		return s.checkInheriting(c, options)
+	}
+	if c.probe == "memory" {
+		options.memory.size = selfTestMemory
 	}
 	return s.run(c, argv, options)
 }
@@ -216,10 +229,11 @@ func (s *selfTest) run(c selfCheck, argv []string, options runOptions) (problem 
 	switch {
 	case err != nil:
 		return "", err
+	case c.probe == "memory" && result.limit != "":
 	case result.code > 1:
 		return fmt.Sprintf("%s ended with %d", filepath.Base(s.self), result.code), nil
 	case c.works && result.code != 0:
-		return "it could not", nil
+		return "it did not", nil
 	case !c.works && result.code == 0:
 		return "it could", nil
 	}

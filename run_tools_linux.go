@@ -7,11 +7,13 @@ import "slices"
 // nameTask gives a task that has a network of its own its host name.
 func (r *run) nameTask() {
 	if r.plan.Isolation.mounts() && r.plan.Network != openNetwork {
-		var passing []hostPattern
-		if rules, err := r.network.policy(); err == nil {
-			passing = rules.passingHosts(false)
+		var ruled []hostPattern
+		if policy, err := r.network.policy(); err == nil {
+			for _, rule := range policy.rules() {
+				ruled = append(ruled, rule.hosts...)
+			}
 		}
-		r.survey.addOwnNames(r.plan, r.task.id, passing)
+		r.survey.addOwnNames(r.plan, r.task.id, ruled)
 	}
 }
 

@@ -16,11 +16,12 @@ func TestThisComputersNamesAndAddressesMeanTheTask(t *testing.T) {
 		t.Skip("needs root")
 	}
 	w := newWorld(t)
-	w.write(w.root+"/hosts", "127.0.0.1 localhost app.test # here\n10.9.8.7 lan.test\n127.0.0.1 ruled.test\n0.0.0.0 ads.test\n10.1.1.1 far.test\n")
+	w.write(w.root+"/hosts", "127.0.0.1 localhost app.test # here\n10.9.8.7 lan.test\n127.0.0.1 ruled.test asked.test\n0.0.0.0 ads.test\n10.1.1.1 far.test\n")
+	w.write(".npmrc", "registry=https://asked.test/\n")
 	w.wrapper = []string{needTool(t, "unshare"), "-mn", "sh", "-ec",
 		"mount --bind " + w.root + `/hosts /etc/hosts; ip link add one type veth peer two; ip addr add 10.9.8.7/24 dev one; exec "$@"`, "sh"}
 	w.box(`cat /etc/hosts; echo $NO_PROXY; ip -o addr`, "--allow", "ruled.test:80").ok().
-		says("127.0.0.1 app.test\n", "10.9.8.7 lan.test\n", ",10.9.8.7,app.test,lan.test\n", "inet 10.9.8.7/32").omits("ruled.test", "ads.test", "far.test")
+		says("127.0.0.1 app.test\n", "10.9.8.7 lan.test\n", ",10.9.8.7,app.test,lan.test\n", "inet 10.9.8.7/32").omits("ruled.test", "asked.test", "ads.test", "far.test")
 }
 
 func TestProgramsFromSnapsStart(t *testing.T) {
