@@ -29,7 +29,7 @@ var layers = []struct{ name, families string }{
 	{"base", "doc errors files flags names target term version workers"},
 	{"pure", "generated ignore lines mask plan policy sqlite"},
 	{"system", "dbus home hostgit program tree"},
-	{"stores", "desktop kept rules secrets task"},
+	{"stores", "cache desktop kept rules secrets task"},
 	{"proxy", "proxy questions registry"},
 	{"sandbox", "landlock ns refusals sandbox seatbelt seccomp supervisor tasknet trace"},
 	{"run", "host inherit isolation run"},

@@ -341,9 +341,22 @@ func pickMaven(p *picker) {
 	})
 }
 
-// pickGradle takes what the folder names as GROUP:NAME:VERSION. Gradle then fetches only their sums.
+// pickGradle takes what the folder names as GROUP:NAME:VERSION, and the files that its index, a binary file, lists before
+// an address of Maven Central or Gradle's plugins. That index also names private artifacts and stays out, so Gradle
+// fetches each file's sum, and not the file.
 func pickGradle(p *picker) {
 	p.addNamed("files-2.1/*/*/*", func(dir string) string { return strings.TrimPrefix(dir, "files-2.1/") })
+	for _, index := range p.glob("metadata-*/resource-at-url.bin") {
+		for _, record := range strings.Split(string(p.read(index)), "files-2.1/")[1:] {
+			parts := strings.SplitN(record, "/", 5) // group, name, version, sum, and the rest
+			_, address, _ := strings.Cut(record, "://")
+			host, _, _ := strings.Cut(address, "/")
+			if len(parts) == 5 && slices.Contains([]string{"repo.maven.apache.org", "repo1.maven.org", "plugins.gradle.org"}, host) &&
+				strings.Contains(address, "/"+parts[1]+"/"+parts[2]+"/") && p.mayRead("https://"+host) {
+				p.add("files-2.1/" + strings.Join(parts[:4], "/"))
+			}
+		}
+	}
 }
 
 // pickPreCommit takes the hook repositories that the folder names. A row has REPOSITORY[:DEPENDENCY,...], a revision and a path.

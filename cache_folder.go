@@ -77,36 +77,3 @@ func (needs folderNeeds) filesOf(c knownCache) []string {
 	patterns := strings.Fields(c.files)
 	return slices.DeleteFunc(slices.Clone(needs.manifests), func(file string) bool { return !matchesOne(patterns, filepath.Base(file)) })
 }
-
-// noteUnseenPaths names what the folder reaches outside itself and the task cannot see.
-func (s *survey) noteUnseenPaths(needs folderNeeds) {
-	const maxNoted = 5
-	var noted []string
-	note := func(from, path string) {
-		real, _ := filepath.EvalSymlinks(path)
-		if real == "" || len(noted) == maxNoted || withinAny(real, noted) || s.visible(real) || s.tooBroad(real) || within(s.folder, real) ||
-			s.checkOpenable(real, accessRead) != nil || s.isHidden(real) {
-			return
-		}
-		noted = append(noted, real)
-		s.notes = append(s.notes, fmt.Sprintf("%s leads to %s, which the task cannot see; open it with --reveal %s, or for good with %s",
-			strings.TrimPrefix(from, s.folder+"/"), real, shellQuote(real), addRuleCommand(fsRead, real)))
-	}
-	for _, file := range needs.manifests {
-		data, _ := readSmallFile(file, maxSettingsSize)
-		text, _ := decodeText(data)
-		if !strings.Contains(text, "../") {
-			continue
-		}
-		for _, word := range splitListWords(text) {
-			if before, after, found := strings.Cut(word, "../"); found && (before == "" || strings.ContainsAny(before[len(before)-1:], ":=")) {
-				note(file, filepath.Join(filepath.Dir(file), "..", strings.TrimRight(after, "*:")))
-			}
-		}
-	}
-	for _, link := range needs.links {
-		if !isSecretName(strings.TrimPrefix(link, s.folder+"/")) { // --reveal would show it unmasked
-			note(link, link)
-		}
-	}
-}
