@@ -58,7 +58,7 @@ key CHATGPT_ACCESS_TOKEN chatgpt.com
 with CHATGPT_ACCESS_TOKEN -c model_provider=openai -c cli_auth_credentials_store=file
 only CHATGPT_ACCESS_TOKEN "GET /backend-api/codex/models" "GET /backend-api/codex/responses" "POST /backend-api/codex/responses/**"
 only CHATGPT_ACCESS_TOKEN "POST /backend-api/codex/images/*" "GET /backend-api/wham/accounts/check" "GET /backend-api/wham/config/bundle"
-only CHATGPT_ACCESS_TOKEN "GET /backend-api/wham/settings/user" "GET /backend-api/wham/usage"
+only CHATGPT_ACCESS_TOKEN "GET /backend-api/wham/settings/user" "GET /backend-api/wham/usage" "GET /backend-api/wham/rate-limit-reset-credits"
 login codex
 state CODEX_HOME ~/.codex
 settings config.toml *.config.toml hooks.json AGENTS.md AGENTS.override.md rules skills prompts agents hooks

@@ -1,8 +1,9 @@
-// What each of the user's MCP servers still needs before it works in a task, for kule agents.
+// What the user's MCP servers need to work in a task: what kule gives them, and what kule agents says is still missing.
 
 package main
 
 import (
+	"encoding/json"
 	"maps"
 	"net/url"
 	"os"
@@ -33,6 +34,24 @@ func serverPrograms(servers []mcpServer, folder string) (programs []string) {
 		}
 	}
 	return programs
+}
+
+// codexServerArgs makes Codex hand the proxy variables on to its servers, which otherwise get only a few others.
+func codexServerArgs(servers []mcpServer) (args []string) {
+	for _, s := range servers {
+		if filepath.Ext(s.file) != ".toml" || len(s.Command) == 0 || !isPlainName(strings.ReplaceAll(s.name, "_", "-"), 256) {
+			continue
+		}
+		names := slices.Concat(proxyVariables, []string{"NO_PROXY", "no_proxy", "NODE_USE_ENV_PROXY"})
+		for _, name := range slices.Sorted(maps.Keys(s.Env)) {
+			if s.Env[name] == "${"+name+"}" { // the user's own list, which this one replaces
+				names = append(names, name)
+			}
+		}
+		list, _ := json.Marshal(names)
+		args = append(args, "-c", "mcp_servers."+s.name+".env_vars="+string(list))
+	}
+	return args
 }
 
 // checkServers plans spec with the agent's servers in it, and says what each lacks.

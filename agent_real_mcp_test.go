@@ -101,6 +101,26 @@ func TestRealAgentsStartTheUsersMCPServers(t *testing.T) {
 	}
 }
 
+// Without namespaces, the proxy variables are a server's only way out.
+func TestRealAgentsGiveMCPServersTheProxy(t *testing.T) {
+	fullOnly(t)
+	for _, a := range realAgents {
+		t.Run(a.name, func(t *testing.T) {
+			w := newUserWorld(t)
+			w.withoutNamespaces()
+			w.useRealAgents()
+			w.setenv(a.variable, madeUpKey)
+			newModelService(t, a.host)
+			service := newModelService(t, "service.mcp.test")
+			w.write(w.home+"/servers/local", "#!/bin/sh\ncurl -s https://$1/reached\n")
+			w.write(w.home+"/"+mcpSettings[a.name][0], fmt.Sprintf(mcpSettings[a.name][1], w.home+"/servers/local", "service.mcp.test", "https://remote.mcp.test/mcp", w.folder))
+			if r := w.kule("run", "--agent", a.name, "--allow", "service.mcp.test", "a prompt").ok().says("remote.mcp.test:443 · refused"); !service.saw("/reached") {
+				t.Errorf("the server did not reach its host: %v", r)
+			}
+		})
+	}
+}
+
 func TestRealAgentsGetImportedInstructions(t *testing.T) {
 	fullOnly(t)
 	for _, a := range []realAgent{realAgents[0], realAgents[2]} {

@@ -84,7 +84,9 @@ func (r *agentRun) addTo(spec *runSpec) error {
 	spec.extra.programs, spec.extra.secrets = []string{r.program}, r.access.secrets // a profile may name a program that is not on PATH
 	spec.extra.rules = r.access.rules(a)
 	home, _ := userHome() // the run reports it
-	spec.extra.programs = append(spec.extra.programs, serverPrograms(a.userServers(home, r.task.folder), r.task.folder)...)
+	servers := a.userServers(home, r.task.folder)
+	spec.extra.programs = append(spec.extra.programs, serverPrograms(servers, r.task.folder)...)
+	r.access.args = append(r.access.args, codexServerArgs(servers)...)
 	r.state = r.task.agentDir(a.name) + "/state"
 	if spec.layout.isolation.mounts() {
 		r.state = mountedFilesDir + "/" + a.name // under the read-only root, where no other run can move it
