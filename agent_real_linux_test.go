@@ -38,6 +38,8 @@ func TestRealAgentsOpenReadyToWork(t *testing.T) {
 			}
 			term.typeUntil("$kule run --agent "+a.name+"; echo ended $?\n", agentScreens[a.name].ready)
 			enter("typed-prompt", modelAnswer)
+			// An agent may show the answer early, as the conversation's title.
+			eventually(t, "the tool's file", func() bool { return strings.Contains(w.kule("status").stdout, "made.txt") })
 			enter(agentScreens[a.name].leave, "ended 0")
 			if report := term.output(); !strings.Contains(report, "+ made.txt") || strings.Contains(report, "is put back") {
 				t.Errorf("want the change and no put-back in %q", report)
