@@ -34,6 +34,8 @@ in the data path. Runs, kule answer and the app meet only through kule's home.
 	the copy's git data                  git.go: git runs on it only in a sandbox
 	connections                          proxy.go: admit, on a name parsed by target.go
 	DNS queries, listening ports         tasknet_linux.go, tasknet_ports_linux.go
+	refused connections                  tasknet_refused_linux.go
+	a terminal's replies to the task     questions_panel.go
 	held system calls                    tasknet_broker_linux.go, trace_linux.go
 	an agent's output and state          agent_stream.go, agent_state.go
 	requests to the app                  app.go
@@ -76,6 +78,7 @@ A task can use a secret, and never sees its value.
 	mask.go mask_parse.go mask_judge.go                 finding secrets in files
 	clone_secrets.go hostgit_config.go                  keeping them out of the copy
 	agent_settings.go mask_settings.go                  and out of an agent's settings
+	agent_mcp.go agent_imports.go                       its MCP servers, and what its instructions import
 
 # The folder
 
