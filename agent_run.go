@@ -91,6 +91,11 @@ func (r *agentRun) addTo(spec *runSpec) error {
 	if spec.layout.isolation.mounts() {
 		r.state = mountedFilesDir + "/" + a.name // under the read-only root, where no other run can move it
 	}
+	if !r.explain {
+		if news := r.task.takeNews(); news != "" && r.resume {
+			r.news = "\n" + news + "\n"
+		}
+	}
 	r.expand = newFiller("{state}", r.state, "{copy}", spec.layout.copy, "{account}", r.access.login.account, "{prompt}", r.prompt)
 	if err := r.addCommand(spec); err != nil {
 		return err

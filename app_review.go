@@ -95,7 +95,7 @@ func (a *app) commit(t *task, request appRequest) (string, error) {
 	if request.Fingerprint == "" {
 		return "", errors.New("a commit needs the fingerprint of a review")
 	}
-	r, err := commitTask(t, commitOptions{reviewOptions{includeIgnored: request.Ignored}, request.Approve, request.Fingerprint})
+	r, err := commitTask(t, commitOptions{reviewOptions: reviewOptions{includeIgnored: request.Ignored}, approve: request.Approve, expect: request.Fingerprint})
 	if err != nil {
 		return "", err
 	}
@@ -120,7 +120,7 @@ func (a *app) rollback(t *task, request appRequest) (string, error) {
 	}
 	o := reviewOptions{includeIgnored: request.Ignored}
 	if request.Path != "" {
-		o.paths = []string{string(request.Path)}
+		o.paths = literalPaths(string(request.Path))
 	}
 	result, err := rollBackAll(t, o, request.Fingerprint)
 	return describeUpdate("Rolled back", result), errorWithNotes(err, result.notes)

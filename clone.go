@@ -6,8 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -24,8 +22,9 @@ type cloner struct {
 	rules *folderRules // nil for git's own data, which is neither filtered nor recorded
 	began time.Time
 	// buildDir is where a new task lies until it has its place; "" for one that has.
-	buildDir string
-	files    atomic.Int64
+	buildDir  string
+	files     atomic.Int64
+	keepLocks bool // without rules, also copy what ends in .lock
 
 	metSecretLink, metMasked atomic.Bool
 
@@ -113,7 +112,7 @@ func (c *cloner) cloneName(workers workerPool, from, to treeDir, path string, in
 	dir, name := splitRel(path)
 	switch {
 	case info.Kind == kindAbsent, c.rules != nil && c.rules.excluded(path, info.Kind == kindDir):
-	case c.rules == nil && strings.HasSuffix(name, ".lock"): // of a git at work in the folder
+	case c.rules == nil && !c.keepLocks && strings.HasSuffix(name, ".lock"): // of a git at work in the folder
 	case c.rules != nil && isGitName(name):
 		appendLocked(&c.mu, &c.repos, dir)
 	case info.Kind == kindSpecial:
@@ -178,29 +177,4 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 	made, err := c.copy(from, name, info, to, toName, hash)
 	e.node, e.stamps[inCopy] = made.node, made.stamp
 	return e, caseClash(err)
-}
-
-// showProgress counts files on a terminal until stop is called.
-func (c *cloner) showProgress(w io.Writer) (stop func()) {
-	if !isTerminal(w) || os.Getenv("TERM") == "dumb" {
-		return func() {}
-	}
-	done, ticker := make(chan struct{}), time.NewTicker(200*time.Millisecond)
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		defer ticker.Stop()
-		for erase := ""; ; erase = "\r\x1b[K" {
-			select {
-			case <-ticker.C:
-				fmt.Fprintf(w, "\rcopying: %s", plural(int(c.files.Load()), "file"))
-			case <-done:
-				io.WriteString(w, erase)
-				return
-			}
-		}
-	})
-	return func() {
-		close(done)
-		wg.Wait()
-	}
 }

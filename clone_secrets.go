@@ -24,6 +24,15 @@ func (r *folderRules) mask(path string, data []byte) (masked []byte, keys []stri
 	return maskFileExcept(func(key string) bool { return unreadable == nil && p.keeps(key) }, path, data)
 }
 
+// wouldMask reports whether the copy would get other bytes than the folder's file has.
+func (r *folderRules) wouldMask(path string, data []byte) bool {
+	if !r.masks(path) || r.keepsFile(path) || r.gitHasSecrets(path, data) {
+		return false
+	}
+	_, keys, err := r.mask(path, data)
+	return err != nil || len(keys) > 0
+}
+
 // outdatedMasks lists the files that neither side has changed, and that the rules would now mask in another way.
 func (p *workspace) outdatedMasks() (paths []string) {
 	for dir, entries := range p.manifest.dirs {

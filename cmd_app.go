@@ -74,7 +74,7 @@ func openCommand(h *home, a arguments) error {
 		return err
 	}
 	if name != "" {
-		if name, err = t.relativePath(name); err != nil {
+		if name, err = t.relativePath(t.pathBase(), name); err != nil {
 			return err
 		}
 	}

@@ -232,8 +232,9 @@ func execAction(flags *runFlags, shell string) action {
 		if err != nil {
 			return err
 		}
+		typed := a.rest
 		if spec.argv = a.rest; shell != "" {
-			spec.argv = []string{shell}
+			spec.argv, typed = []string{shell}, []string{"shell"}
 			showTaskInPrompt(&spec, flags.join)
 		}
 		result := &flags.outcome.result
@@ -242,8 +243,11 @@ func execAction(flags *runFlags, shell string) action {
 			return explainRun(spec)
 		case flags.join:
 			*result, err = joinRun(spec, other)
+			spec.task.noteCommand(shellJoin(typed))
 		default:
+			done := followRun(spec.task, shellJoin(typed), shell != "" && !flags.quiet)
 			*result, err = runTask(context.Background(), spec)
+			done()
 		}
 		if err != nil {
 			return err

@@ -20,7 +20,25 @@ import (
 const tagline = "let a coding agent, or any command, work on a folder without trusting it"
 
 const aboutTaskNames = `TASK is an id, a prefix of 4 or more digits, or a name. Left out, it is the
-newest task of the folder you stand in.`
+task last made or chosen in the folder you stand in.`
+
+// commandGroups order the commands for help. Each is in one.
+var commandGroups = []struct{ title, names string }{
+	{"Work in a task", "run exec shell stop"},
+	{"Review and apply", "status diff commit sync log"},
+	{"Go back", "steps rewind rollback resolve undo"},
+	{"Manage tasks", "new list use path rm"},
+	{"Decide what tasks may do", "rules secrets policy questions answer"},
+	{"Other", "app open agents isolation completion version help"},
+}
+
+const waysBack = `Which one to use:
+  command	changes	to
+  undo	the folder	what it was before the last commit
+  rewind	the task	an earlier step, with the work up to there
+  rollback	the task	the folder's version, without its work
+  resolve	the task	one side of a conflict, or both with markers
+`
 
 func helpCommands() []command {
 	return []command{{
@@ -63,10 +81,15 @@ func showHelp(a arguments) error {
 		return printCommandHelp(os.Stdout, c)
 	}
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "kule: %s\n\nusage: kule COMMAND [ARGUMENTS]\n\n", tagline)
-	for _, c := range commands() {
-		fmt.Fprintf(w, "  %s\t%s\n", c.name, c.summary)
+	fmt.Fprintf(w, "kule: %s\n\nusage: kule COMMAND [ARGUMENTS]\n", tagline)
+	for _, group := range commandGroups {
+		fmt.Fprintf(w, "\n%s:\n", group.title)
+		for name := range strings.FieldsSeq(group.names) {
+			c, _ := findCommand(name)
+			fmt.Fprintf(w, "  %-10s\t%s\n", c.name, c.summary)
+		}
 	}
+	fmt.Fprint(w, "\n"+waysBack)
 	fmt.Fprintf(w, "\n%s kule help COMMAND tells more.\n\nexample:\n  kule exec -- npm test\n", aboutTaskNames)
 	return w.Flush()
 }
@@ -81,6 +104,13 @@ func (c command) usageLines(prefix string) string {
 
 // A flagHelp describes one flag. value is empty for a switch.
 type flagHelp struct{ name, value, usage string }
+
+func (fl flagHelp) typed() string {
+	if len(fl.name) == 1 {
+		return "-" + fl.name
+	}
+	return "--" + fl.name
+}
 
 func (c command) flags() (flags []flagHelp) {
 	f := newFlagSet()
@@ -105,7 +135,7 @@ func printCommandHelp(out io.Writer, c command) error {
 		if i == 0 {
 			fmt.Fprint(w, "\nflags:\n")
 		}
-		fmt.Fprintf(w, "  --%s %s\t%s\n", fl.name, fl.value, fl.usage)
+		fmt.Fprintf(w, "  %s %s\t%s\n", fl.typed(), fl.value, fl.usage)
 	}
 	fmt.Fprintf(w, "\nexample:\n  %s\n", strings.ReplaceAll(c.example, "\n", "\n  "))
 	return w.Flush()
@@ -141,7 +171,8 @@ A folder's rules, which can only tighten.
 .SH EXIT STATUS
 exec, shell and run end as described above.
 Any other command ends with 2 if it failed or was misused,
-and commit with 3 if it applied nothing because of the policy or a conflict.
+commit with 3 if it applied nothing because of the policy or a conflict,
+and resolve with 3 if a conflict is left.
 `
 
 func printManual(out io.Writer) error {
@@ -156,7 +187,7 @@ func printManual(out io.Writer) error {
 		fmt.Fprintf(w, ".SS %s\n.nf\n.ft B\n%s.ft R\n.fi\n.PP\n", c.name, roff(c.usageLines("")))
 		fmt.Fprint(w, roff(strings.ToUpper(c.summary[:1])+c.summary[1:]+".\n"+c.details))
 		for _, fl := range c.flags() {
-			fmt.Fprintf(w, ".TP\n.B %s%s", roff("--"+fl.name+" "+fl.value), roff(fl.usage))
+			fmt.Fprintf(w, ".TP\n.B %s%s", roff(fl.typed()+" "+fl.value), roff(fl.usage))
 		}
 		fmt.Fprintf(w, ".PP\nExample:\n.RS\n.nf\n%s.fi\n.RE\n", roff(c.example))
 	}
@@ -255,10 +286,17 @@ func suggestWords(typed []string, partial string) (words []string) {
 		return fillSlot("COMMAND")
 	}
 	c, err := findCommand(typed[0])
-	if err != nil || slices.Contains(typed, "--") {
+	if err != nil {
 		return nil
 	}
 	flags := append(c.flags(), flagHelp{name: "help"})
+	if dashes := slices.Index(typed, "--"); dashes >= 0 {
+		if !strings.Contains(c.usage[0], "-- PATH") {
+			return nil
+		}
+		words, _ := withoutFlags(typed[1:dashes], flags)
+		return suggestPaths(arguments{words: words}.word(0))
+	}
 	given, pending := withoutFlags(typed[1:], flags)
 	switch {
 	case pending.name == "agent":
@@ -269,7 +307,7 @@ func suggestWords(typed []string, partial string) (words []string) {
 		return nil
 	case strings.HasPrefix(partial, "-"):
 		for _, fl := range flags {
-			words = append(words, "--"+fl.name)
+			words = append(words, fl.typed())
 		}
 		return words
 	}
@@ -282,7 +320,7 @@ func suggestWords(typed []string, partial string) (words []string) {
 // withoutFlags also gives the last word, if it is a flag that still needs its value.
 func withoutFlags(words []string, flags []flagHelp) (rest []string, pending flagHelp) {
 	for _, word := range words {
-		i := slices.IndexFunc(flags, func(fl flagHelp) bool { return word == "--"+fl.name })
+		i := slices.IndexFunc(flags, func(fl flagHelp) bool { return word == fl.typed() })
 		switch {
 		case pending.value != "":
 			pending = flagHelp{}

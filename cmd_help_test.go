@@ -41,7 +41,7 @@ func TestCompletionSuggests(t *testing.T) {
 		"version --":                     "--help",
 		"policy ":                        "balanced careful check",
 		"policy balanced ":               "",
-		"rules --json ":                  "allow forget",
+		"rules --json ":                  "add allow forget",
 		"answer 1a2b ":                   "approve deny remember",
 		"isolation --accept-weaker ":     "off on",
 		"isolation --accept-weaker=on o": "",
@@ -86,8 +86,8 @@ func TestManualHasEveryCommandAndFlag(t *testing.T) {
 		page.says(".SS "+c.name+"\n", roff(c.example))
 		help := w.kule(c.name, "--help").ok().says(c.summary, "example:\n  ")
 		for _, fl := range c.flags() {
-			page.says(".B " + strings.TrimSpace(roff("--"+fl.name)))
-			help.says("--" + fl.name)
+			page.says(".B " + strings.TrimSpace(roff(fl.typed())))
+			help.says(fl.typed())
 		}
 	}
 	if got := roff(".a 'b' \\n --c ↑\n\n'"); got != "\\&.a \\(aqb\\(aq \\en \\-\\-c \\[u2191]\n.sp\n\\(aq\n" {

@@ -1,4 +1,4 @@
-// kule status, diff, commit, rollback, undo and sync.
+// kule status, commit, rollback, undo and sync.
 
 package main
 
@@ -9,15 +9,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
-const includeIgnoredUsage = "take in what the folder's ignore rules exclude"
+const includeIgnoredUsage = "take in what ignore rules exclude"
 
 var reviewCommands = []command{{
 	name:    "status",
@@ -32,20 +29,26 @@ var reviewCommands = []command{{
 	},
 }, {
 	name:    "diff",
-	usage:   []string{"[TASK] [--include-ignored] [-- PATH...]"},
+	usage:   []string{"[TASK] [--step N | --commits] [--stat] [--exit-code] [--include-ignored] [-- PATH...]"},
 	summary: "show a task's changes as a patch",
 	details: "On a terminal the patch is coloured and paged. Piped, git apply accepts it.",
 	example: "kule diff -- src",
 	dashes:  true,
 	declare: func(f *flagSet) action {
-		ignored := f.Bool("include-ignored", false, includeIgnoredUsage)
-		return onPaths(func(t *task, paths []string) error {
-			return diffCommand(t, reviewOptions{includeIgnored: *ignored, paths: paths})
+		o := diffOptions{step: -1}
+		f.BoolVar(&o.includeIgnored, "include-ignored", false, includeIgnoredUsage)
+		declareStep(f, &o.step, "step", "show what step `N` changed")
+		f.BoolVar(&o.commits, "commits", false, "show the git commits that would arrive, each with its patch")
+		f.BoolVar(&o.stat, "stat", false, "show only how many lines change in each file")
+		f.BoolVar(&o.exitCode, "exit-code", false, "end with 1 if there are changes, and with 0 if there are none")
+		return onPaths(func(t *task, paths pathspec) error {
+			o.paths = paths
+			return diffCommand(t, o)
 		})
 	},
 }, {
 	name:    "commit",
-	usage:   []string{"[TASK] [--approve] [--expect REVIEW] [--include-ignored] [-- PATH...]"},
+	usage:   []string{"[TASK] [--approve] [--expect REVIEW] [--include-ignored] [--json] [-- PATH...]", "[TASK] --branch NAME [-m MESSAGE]"},
 	summary: "apply a task's changes to its folder, all or none",
 	details: `Exit code 3 means that nothing was applied, because the policy holds a change or
 the folder conflicts. With paths, the task's git commits and branches stay behind.`,
@@ -61,17 +64,23 @@ the folder conflicts. With paths, the task's git commits and branches stay behin
 			return nil
 		})
 		f.BoolVar(&o.includeIgnored, "include-ignored", false, includeIgnoredUsage)
-		return onPaths(func(t *task, paths []string) error {
+		f.StringVar(&o.branch, "branch", "", "put the work on the new branch `NAME`, and leave your files, index and HEAD alone")
+		f.StringVar(&o.message, "m", "", "with --branch, give the task's uncommitted work this `MESSAGE`")
+		asJSON := f.Bool("json", false, "print the changes as status --json does")
+		return onPaths(func(t *task, paths pathspec) error {
+			if f.given("branch") && o.branch == "" || f.given("m") && (o.branch == "" || strings.TrimSpace(o.message) == "") {
+				return usageError("--branch takes a name, and -m takes a message and goes only with --branch")
+			}
 			o.paths = paths
-			return commitCommand(t, o)
+			return commitCommand(t, o, *asJSON)
 		})
 	},
 }, {
 	name:    "rollback",
 	usage:   []string{"[TASK] [-- PATH...]"},
 	summary: "throw a task's changes away, for the folder's version",
-	details: `Without paths, the task's git commits go too. This cannot be undone, except that ignored
-files are kept for 30 days in kept/ in kule's home.`,
+	details: `With paths it also unstages them. Without, the task's git commits go too. kule rewind takes a
+rollback back. Ignored files are kept for 30 days in kept/ in kule's home.`,
 	example: "kule rollback -- package.json",
 	dashes:  true,
 	declare: func(*flagSet) action { return onChosen(confirmRollback, rollbackCommand) },
@@ -87,12 +96,13 @@ back the one before. It never overwrites a later edit.`,
 	name:    "sync",
 	usage:   []string{"[TASK]"},
 	summary: "bring the folder's changes and commits into a task",
-	details: "It never overwrites the task's work. Of ignored directories, only installed dependencies follow.",
+	details: "It merges edits that do not touch, and never overwrites the task's work.\nOf ignored directories, only installed dependencies follow.",
 	example: "kule sync",
 	declare: func(*flagSet) action { return onTask(syncCommand) },
 }}
 
 func statusCommand(t *task, o reviewOptions, asJSON bool) error {
+	o.behind = true
 	r, err := reviewTask(t, o)
 	if err != nil {
 		return err
@@ -103,8 +113,14 @@ func statusCommand(t *task, o reviewOptions, asJSON bool) error {
 	if asJSON {
 		return printJSON(os.Stdout, r.asJSON())
 	}
-	fmt.Printf("task %s · %s\n", paint(os.Stdout, bold, t.id), escape(t.folder))
+	fmt.Printf("task %s · %s\n", paint(os.Stdout, bold, t.title()), escape(t.folder))
+	for _, run := range describeRuns(t) {
+		printLine("%s", run)
+	}
 	printReview(os.Stdout, r, listing{})
+	if r.behind != "" {
+		printLine("the task is behind the folder, which has %s; kule sync %s catches up", r.behind, t.label())
+	}
 	if files := t.homeFiles(); len(files) > 0 {
 		fmt.Println("in the task's own home, never applied:")
 		for _, path := range files[:min(len(files), briefReport)] {
@@ -117,74 +133,31 @@ func statusCommand(t *task, o reviewOptions, asJSON bool) error {
 	return nil
 }
 
-func diffCommand(t *task, o reviewOptions) error {
-	r, err := reviewTask(t, o)
-	if err != nil {
-		return err
-	}
-	if len(r.incoming) > 0 && isTerminal(os.Stderr) {
-		defer printNote(os.Stderr, "this shows files; for the commits: kule exec "+t.label()+" -- git log -p --branches")
-	}
-	if len(r.changes) == 0 {
-		if err := r.checkPaths(o.paths); err != nil {
-			printNote(os.Stderr, err.Error())
-		}
-		return r.recordShown(false)
-	}
-	style := diffStyle{escaped: isTerminal(os.Stdout), coloured: wantsColour(os.Stdout)}
-	return paged(t, func(w io.Writer) error {
-		return r.writeDiff(w, r.changes, style, func() error { return r.recordShown(false) })
-	})
-}
-
-// paged writes to stdout, through the user's pager on a terminal.
-func paged(t *task, write func(io.Writer) error) error {
-	untrusted := []string{t.folder, t.home.dir}
-	pager, set := os.LookupEnv("PAGER")
-	if _, err := findHostProgram("less", untrusted...); !set && err == nil {
-		pager = "less"
-	}
-	cmd, err := hostCommand(untrusted, "sh", "-c", pager)
-	if err != nil || pager == "" || !isTerminal(os.Stdout) {
-		return write(os.Stdout)
-	}
-	cmd.Env = append(cmd.Env, "LESS="+cmp.Or(os.Getenv("LESS"), "FRX"))
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	in, err := cmd.StdinPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		return err
-	}
-	signal.Ignore(unix.SIGINT) // Ctrl-C is the pager's
-	if err = write(in); errors.Is(err, unix.EPIPE) {
-		err = nil
-	}
-	in.Close()
-	if waitErr := cmd.Wait(); waitErr != nil {
-		return withHint(fmt.Errorf("the pager %s failed: %w", pager, waitErr), "set PAGER to another, or to nothing")
-	}
-	return err
-}
-
-func commitCommand(t *task, o commitOptions) error {
+func commitCommand(t *task, o commitOptions, asJSON bool) error {
 	r, err := commitTask(t, o)
 	if r.changeSet == nil {
 		return err
 	}
-	if exitCodeOf(err, 0) == exitHeld {
+	defer printNotes(os.Stderr, r.notes)
+	held := exitCodeOf(err, 0) == exitHeld
+	switch {
+	case asJSON && held:
+		return errors.Join(err, r.recordShown(true), printJSON(os.Stdout, r.asJSON()))
+	case asJSON:
+		return errors.Join(err, printJSON(os.Stdout, r.asJSON()))
+	case held:
 		showReview(os.Stdout, r.changeSet)
-	} else {
+	default:
 		printReview(os.Stdout, r.changeSet, listing{brief: true, approved: err == nil && o.approve})
 	}
-	printNotes(os.Stderr, r.notes)
 	switch {
 	case err != nil:
-	case len(r.outcomes()) == 0:
+	case !r.applied:
 		fmt.Println("nothing to commit")
+	case o.branch != "":
+		printLine("committed to the new branch %s; kule undo %s removes it", o.branch, t.label())
 	default:
-		fmt.Printf("committed to %s; kule undo %s takes it back\n", escape(t.folder), t.label())
+		printLine("committed to %s; kule undo %s takes it back", t.folder, t.label())
 	}
 	return err
 }
@@ -203,7 +176,7 @@ func lastCommitted(tasks []*task) (*task, error) {
 	return last, nil
 }
 
-func undoCommand(t *task, _ []string) error {
+func undoCommand(t *task, _ pathspec) error {
 	u, err := undoCommit(t, "")
 	if err == nil {
 		printLine("undid the commit of %s ago (%s); %s", humanAge(time.Since(u.made)), cmp.Or(u.summary(), "no files"), u.whereItIs())
@@ -228,19 +201,20 @@ func confirmRollback(tasks []*task) (*task, error) {
 	return t, nil
 }
 
-func rollbackCommand(t *task, paths []string) error {
+func rollbackCommand(t *task, paths pathspec) error {
 	result, err := rollBackAll(t, reviewOptions{paths: paths}, "")
 	printUpdate(result, err, "rolled back", "nothing to roll back")
 	printLines(result.lines)
 	return err
 }
 
-// printLines lists what undo or rollback has changed.
+// printLines lists what undo, rollback, resolve or rewind has changed.
 func printLines(lines []reviewLine) {
 	const most = 200
 	slices.SortFunc(lines, func(a, b reviewLine) int {
 		return cmp.Or(cmp.Compare(generatedDirAround(a.text), generatedDirAround(b.text)), cmp.Compare(a.text, b.text)) // dependencies last
 	})
+	lines = slices.CompactFunc(lines, func(a, b reviewLine) bool { return a.text == b.text && a.change == b.change })
 	for _, l := range lines[:min(len(lines), most)] {
 		tint, mark := l.mark()
 		fmt.Printf("  %s %s\n", paint(os.Stdout, tint, mark), escape(l.text))
@@ -285,7 +259,7 @@ func printUpdate(result updateResult, err error, verb, nothing string) {
 
 // reportChanges ends a run.
 func reportChanges(w io.Writer, t *task) error {
-	r, err := reviewTask(t, reviewOptions{})
+	r, err := reviewTask(t, reviewOptions{step: true})
 	if err == nil {
 		err = showReview(w, r)
 	}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -267,11 +268,13 @@ func runAndReport(r *agentRun, spec runSpec, out *runOutcome) (err error) {
 
 	var result runResult
 	t := &turn{finished: true}
+	done := followRun(r.task, cmp.Or(r.prompt, name), true)
 	if r.prompt == "" {
 		result, err = runTask(ctx, spec)
 	} else {
 		result, t, err = r.runHeadless(ctx, spec, log)
 	}
+	done()
 	took, interrupted := time.Since(started), ctx.Err() != nil
 	if failed := putBackSettings(r.task, name, os.Stderr); failed != nil {
 		printError(os.Stderr, failed)
@@ -282,6 +285,7 @@ func runAndReport(r *agentRun, spec runSpec, out *runOutcome) (err error) {
 	}
 
 	r.recordConversation(t)
+	r.task.recordTurn(name, r.prompt, t.usage.Dollars)
 	code := exitAgentFailed
 	failure := t.outcome(name, result.code)
 	switch {

@@ -1,4 +1,4 @@
-// kule new, list, use, path and rm.
+// kule new, list, use, path, stop and rm.
 
 package main
 
@@ -7,28 +7,54 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
 	"time"
 )
 
 var taskCommands = []command{{
 	name:    "new",
-	usage:   []string{"[FOLDER] [--name NAME] [--exclude PATTERN]... [--keep-env]"},
+	usage:   []string{"[FOLDER] [--name NAME] [--exclude PATTERN]... [--keep-env] [--json]", "--from TASK [--step N] [--name NAME]"},
 	summary: "make a task: a copy of a folder to work in",
 	details: "FOLDER defaults to the enclosing git work tree, or else the current folder.",
 	example: "kule new --name upgrade --exclude '*.log'",
 	declare: func(f *flagSet) action {
 		var o newOptions
 		o.register(f)
-		return inHome(0, 1, func(h *home, a arguments) error { return newCommand(h, a, o) })
+		from, step := f.String("from", "", "start as `TASK` is, with its files, git state and home"), latestStep
+		declareStep(f, &step, "step", "with --from, start as that task was after step `N`")
+		asJSON := f.Bool("json", false, "print the task as list --json does")
+		return inHome(0, 1, func(h *home, a arguments) (err error) {
+			var t *task
+			switch {
+			case !f.given("from") && step == latestStep:
+				t, err = newCommand(h, a, o)
+			case *from == "" || len(a.words) > 0 || o.keepEnv || o.exclude != nil:
+				return usageError("--step needs --from, which takes a task, and no FOLDER, --exclude or --keep-env")
+			default:
+				if t, err = findTask(h, *from); err == nil {
+					t, err = forkTask(t, step, o.name, os.Stderr)
+				}
+			}
+			if err == nil && *asJSON {
+				return printJSON(os.Stdout, summarizeTask(t, false))
+			} else if err == nil {
+				t.announce(os.Stdout)
+			}
+			return err
+		})
 	},
 }, {
 	name:    "list",
-	usage:   []string{"[--json]"},
+	usage:   []string{"[--here] [--json]"},
 	summary: "list the tasks, newest first",
 	example: "kule list",
 	declare: func(f *flagSet) action {
 		asJSON := f.Bool("json", false, "print the tasks as JSON")
-		return inHome(0, 0, func(h *home, _ arguments) error { return listCommand(h, *asJSON) })
+		here := f.Bool("here", false, "list this folder's tasks, with their changes, agent, cost and last prompt")
+		return inHome(0, 0, func(h *home, _ arguments) error { return listCommand(h, *here, *asJSON) })
 	},
 }, {
 	name:    "use",
@@ -50,8 +76,15 @@ var taskCommands = []command{{
 		})
 	},
 }, {
+	name:    "stop",
+	usage:   []string{"[TASK]"},
+	summary: "end all that is running in a task",
+	details: "Without TASK, it takes a task of this folder in which something is running. The task's work stays.",
+	example: "kule stop upgrade",
+	declare: func(*flagSet) action { return onChosen(firstRunning, stopCommand) },
+}, {
 	name:    "rm",
-	usage:   []string{"TASK... [--force]", "--clean"},
+	usage:   []string{"TASK... [--force]", "--clean [--here]"},
 	summary: "remove tasks",
 	details: `A task's commits can no longer be undone once it is removed. Ignored files that it
 made or changed are kept for 30 days in kept/ in kule's home.`,
@@ -60,23 +93,49 @@ made or changed are kept for 30 days in kept/ in kule's home.`,
 		force := f.Bool("force", false, "remove a task even if it holds work that is not committed")
 		clean := f.Bool("clean", false, "remove every task that holds no work and no newer conversation")
 		leftovers := f.Bool("leftovers", false, "wait until the space of removed tasks is free")
-		return func(a arguments) error { return rmCommand(a.words, *force, *clean, *leftovers) }
+		here := f.Bool("here", false, "with --clean, look only at this folder's tasks")
+		return func(a arguments) error { return rmCommand(a.words, *force, *clean, *here, *leftovers) }
 	},
 }}
 
-func newCommand(h *home, a arguments, o newOptions) error {
+func newCommand(h *home, a arguments, o newOptions) (*task, error) {
 	folder, err := realPath(cmp.Or(a.word(0), "."))
 	if err != nil {
-		return fmt.Errorf("cannot find the folder: %w", err)
+		return nil, fmt.Errorf("cannot find the folder: %w", err)
 	}
 	if len(a.words) == 0 {
 		folder = projectFolder(h, folder)
 	}
-	t, err := newTask(h, folder, o, os.Stderr)
-	if err == nil {
-		t.announce(os.Stdout)
+	return newTask(h, folder, o, os.Stderr)
+}
+
+func firstRunning(tasks []*task) (*task, error) {
+	t := tasks[max(0, slices.IndexFunc(tasks, (*task).isRunning))]
+	sayWhich(os.Stderr, t, tasks)
+	return t, nil
+}
+
+func stopCommand(t *task, _ pathspec) error {
+	const patience = 30 * time.Second
+	runs := listRuns(t)
+	if len(runs) == 0 {
+		printLine("nothing is running in task %s", t.label())
 	}
-	return err
+	for _, run := range runs {
+		if err := run.stop(); err != nil {
+			return err
+		}
+	}
+	for _, run := range runs {
+		isLive := func(other runInfo) bool { return other.ID == run.ID }
+		for deadline := time.Now().Add(patience); slices.ContainsFunc(listRuns(t), isLive) || len(listRuns(t)) == 0 && t.isRunning(); time.Sleep(20 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				return withHint(fmt.Errorf("%s has not ended after %v", shorten(run.Label), patience), "if its kule is suspended, as with Ctrl-Z, resume it with fg")
+			}
+		}
+		printLine("stopped %s", shorten(run.Label))
+	}
+	return nil
 }
 
 func useCommand(h *home, a arguments) error {
@@ -104,34 +163,78 @@ type taskSummary struct {
 	Copy    storedPath `json:"copy"`
 	Created time.Time  `json:"created"`
 	Size    int64      `json:"size"`
+	Disk    int64      `json:"disk"`
 	Running bool       `json:"running"`
+	Changes int        `json:"changes"`
+	turnTally
 }
 
-func listCommand(h *home, asJSON bool) error {
-	tasks, damaged, err := readTasks(h)
-	if err != nil {
-		return err
+// summarizeTask counts the changes as of the task's last scan, or with scan as they are now.
+func summarizeTask(t *task, scan bool) taskSummary {
+	changes := len(t.changedPaths())
+	if scan {
+		if r, err := reviewTask(t, reviewOptions{paths: literalPaths("")}); err == nil {
+			changes = len(r.changes)
+		}
 	}
+	return taskSummary{t.id, t.name, storedPath(t.folder), storedPath(t.copyDir()), t.created, t.size(), diskFreedBy(t.dir()), t.isRunning(), changes, t.turns()}
+}
+
+// chooseTasks gives all tasks, or those of this folder. It names the damaged ones.
+func chooseTasks(h *home, here bool) ([]*task, error) {
+	tasks, damaged, err := readTasks(h)
 	for _, err := range damaged {
 		printError(os.Stderr, err)
 	}
-	var summaries []taskSummary
-	for _, t := range tasks {
-		summaries = append(summaries, taskSummary{t.id, t.name, storedPath(t.folder), storedPath(t.copyDir()), t.created, t.size(), t.isRunning()})
+	if err != nil || !here {
+		return tasks, err
 	}
-	return printList(summaries, asJSON, "no tasks; kule new or kule exec makes one", taskSummary.row, "ID", "NAME", "AGE", "SIZE", "FOLDER")
+	folder, err := folderFor(h)
+	return slices.DeleteFunc(tasks, func(t *task) bool { return t.folder != folder }), err
+}
+
+func listCommand(h *home, here, asJSON bool) error {
+	tasks, err := chooseTasks(h, here)
+	if err != nil {
+		return err
+	}
+	summaries := make([]taskSummary, len(tasks))
+	var wg sync.WaitGroup
+	workers := newWorkerPool(runtime.GOMAXPROCS(0))
+	for i, t := range tasks {
+		workers.do(&wg, func() { summaries[i] = summarizeTask(t, here) })
+	}
+	workers.wait(&wg)
+	const none = "no tasks; kule new or kule exec makes one"
+	if here {
+		return printList(summaries, asJSON, none, taskSummary.rowHere, "ID", "NAME", "AGE", "CHANGES", "DISK", "AGENT", "COST", "PROMPT")
+	}
+	return printList(summaries, asJSON, none, taskSummary.row, "ID", "NAME", "AGE", "SIZE", "DISK", "FOLDER")
 }
 
 func (s taskSummary) row() []string {
-	folder := string(s.Folder)
-	if s.Running {
-		folder += " (running)"
-	}
-	return []string{s.ID, cmp.Or(s.Name, "-"), humanAge(time.Since(s.Created)), humanSize(s.Size), folder}
+	return []string{s.ID, cmp.Or(s.Name, "-"), humanAge(time.Since(s.Created)), humanSize(s.Size), humanSize(s.Disk), string(s.Folder) + s.runningMark()}
 }
 
-func rmCommand(refs []string, force, clean, leftovers bool) error {
+func (s taskSummary) rowHere() []string {
+	cost := "-"
+	if s.Cost > 0 {
+		cost = fmt.Sprintf("$%.2f", s.Cost)
+	}
+	return append(s.row()[:3], strconv.Itoa(s.Changes), humanSize(s.Disk), cmp.Or(s.Agent, "-"), cost, cmp.Or(shorten(s.Prompt), "-")+s.runningMark())
+}
+
+func (s taskSummary) runningMark() string {
+	if s.Running {
+		return " (running)"
+	}
+	return ""
+}
+
+func rmCommand(refs []string, force, clean, here, leftovers bool) error {
 	switch {
+	case here && !clean:
+		return usageError("--here goes with --clean")
 	case clean && (force || len(refs) > 0):
 		return usageError("--clean takes no TASK and no --force")
 	case !clean && len(refs) == 0 && !leftovers:
@@ -146,7 +249,7 @@ func rmCommand(refs []string, force, clean, leftovers bool) error {
 		return err
 	}
 	if clean {
-		err = removeCleanTasks(h)
+		err = removeCleanTasks(h, here)
 	} else {
 		err = removeNamedTasks(h, refs, force)
 	}
@@ -193,23 +296,23 @@ func removeNamedTask(h *home, ref string, force bool) error {
 	return fmt.Errorf("task %s was not removed: %w", t.label(), err)
 }
 
-func removeCleanTasks(h *home) error {
-	tasks, damaged, err := readTasks(h)
-	for _, err := range damaged {
-		printError(os.Stderr, err)
+func removeCleanTasks(h *home, here bool) error {
+	tasks, err := chooseTasks(h, here)
+	if err != nil {
+		return err
 	}
 	for _, t := range tasks {
 		if err := removeAndSay(t, removeOptions{clean: true, lastConversation: t.lastConversation()}); err != nil {
-			printLine("kept %s: %v", t.id, err)
+			printLine("kept %s: %v", t.title(), err)
 		}
 	}
-	return err
+	return nil
 }
 
 func removeAndSay(t *task, o removeOptions) error {
 	notes, err := removeTask(t, o)
 	if err == nil {
-		fmt.Println("removed", t.id)
+		fmt.Println("removed", t.title())
 	}
 	printNotes(os.Stderr, notes)
 	return err

@@ -14,13 +14,15 @@ import (
 type commitOptions struct {
 	reviewOptions
 	approve bool
+	message string // of the commit that --branch makes
 	expect  string // if set, the id that the whole task's review must have
 }
 
 // A commitResult has the change set also if the commit was refused.
 type commitResult struct {
 	*changeSet
-	notes []string
+	notes   []string
+	applied bool
 }
 
 // commitTask makes the task's change set, and applies all of it or nothing.
@@ -30,6 +32,7 @@ func commitTask(t *task, o commitOptions) (commitResult, error) {
 		return commitResult{}, err
 	}
 	defer p.close()
+	o.step = true
 	r, err := p.review(o.reviewOptions)
 	if err != nil {
 		return commitResult{}, err
@@ -37,21 +40,38 @@ func commitTask(t *task, o commitOptions) (commitResult, error) {
 	if err := r.checkPaths(o.paths); err != nil {
 		return commitResult{}, err
 	}
-	notes, err := p.commit(r, o)
-	return commitResult{r, notes}, err
-}
-
-func (p *workspace) commit(r *changeSet, o commitOptions) (notes []string, err error) {
+	result := commitResult{changeSet: r}
 	if o.expect != "" {
 		if err := p.checkExpected(r, o.reviewOptions, o.expect); err != nil {
-			return nil, fmt.Errorf("nothing was committed: %w", err)
+			return result, fmt.Errorf("nothing was committed: %w", err)
 		}
 	}
 	if err := r.refusal(o); err != nil {
-		return nil, heldError(err)
+		return result, heldError(err)
 	}
+	if r.toBranch {
+		result.notes, result.applied, err = p.commitToBranch(r, o)
+	} else {
+		result.notes, err = p.commit(r)
+		result.applied = len(r.outcomes()) > 0
+	}
+	if result.applied = result.applied && err == nil; result.applied {
+		result.notes = slices.Concat(result.notes, r.halfRenames, p.unsignedCommits(r))
+		p.saveSteps() // it only counts the space, and drops the oldest
+	}
+	return result, err
+}
+
+func (p *workspace) commit(r *changeSet) (notes []string, err error) {
+	replaced := map[string]*entry{}
 	for _, d := range r.agreed {
+		replaced[d.path] = d.base
 		p.manifest.set(d.path, entry{node: d.now})
+	}
+	if p.followFolder(replaced, nil); p.stepIndex != nil {
+		if err := p.saveSteps(); err != nil {
+			return nil, fmt.Errorf("nothing was committed: %w", err)
+		}
 	}
 	if len(r.outcomes()) == 0 && len(r.agreed) > 0 {
 		return nil, p.saveManifest()
@@ -67,7 +87,21 @@ func (p *workspace) commit(r *changeSet, o commitOptions) (notes []string, err e
 	if err := tx.run(); err != nil {
 		return nil, err
 	}
+	p.task.recordChanged(slices.DeleteFunc(p.task.changedPaths(), func(path string) bool { return r.find(path) != nil }))
 	return tx.notes, nil
+}
+
+// unsignedCommits says so if the user signs commits, since a task has no key.
+func (p *workspace) unsignedCommits(r *changeSet) []string {
+	for _, c := range r.git {
+		if len(c.commits) == 0 {
+			continue
+		} else if settings, _ := readGitConfig(p.task.folderGit(c.repo)); settings.isOn("commit.gpgsign") {
+			return []string{fmt.Sprintf("the task's commits are not signed; on %s, git rebase --force-rebase %s^ signs them",
+				c.title(), shortRef(c.commits[len(c.commits)-1].ID))}
+		}
+	}
+	return nil
 }
 
 func (r *changeSet) refusal(o commitOptions) error {
@@ -98,7 +132,9 @@ func (p *workspace) planCommit(r *changeSet) (*transaction, []conflict, error) {
 	tx := p.newTransaction(randomID())
 	for _, c := range r.all {
 		before := c.folder
-		before.Sum = c.base.on(inFolder).Sum
+		if c.merged == nil {
+			before.Sum = c.base.on(inFolder).Sum
+		}
 		if !before.Sum.known() {
 			var err error
 			if before.Sum, err = p.trees[inFolder].sum(c.path, before.Kind); err != nil {
@@ -106,10 +142,13 @@ func (p *workspace) planCommit(r *changeSet) (*transaction, []conflict, error) {
 			}
 		}
 		s := journalEntry{Path: storedPath(c.path), Before: ownedNodeOf(before), After: p.ownedLike(c.path, before, c.now)}
+		if c.merged != nil {
+			s.After.node, s.Merge = c.merged.node, &mergeBases{Old: c.base.node, New: c.now}
+		}
 		if c.base != nil {
 			s.CopyVersion = c.base.copyVersion
 		}
-		if was := c.base.on(inCopy); was.Kind == c.now.Kind {
+		if was := c.base.on(inCopy); was.Kind == c.now.Kind && c.merged == nil {
 			s.After.withheld = was.Mode &^ c.base.on(inFolder).Mode & 0o077 // by an earlier commit
 		}
 		tx.Entries = append(tx.Entries, s)
@@ -153,23 +192,32 @@ func (tx *transaction) stageFromCopy(i int, c *fileChange) (e entry, err error) 
 		return entry{node: c.now}, nil
 	}
 	tx.arrived = append(tx.arrived, datedFile{path: c.path, mtime: c.mtime})
-	if c.base.isMasked() && c.now.Kind == kindFile {
+	if c.merged != nil {
+		tx.contents().addBytes([]byte(c.merged.text[inCopy])) // the base of the next merge
+		return entry{node: c.merged.node}, tx.work.create(newName(i), c.merged.data, c.merged.node.Mode)
+	} else if c.base.isMasked() && c.now.Kind == kindFile {
 		e, err = tx.stageUnmasked(i, c)
 	} else {
 		var made nodeInfo
 		made, err = tx.copier.copy(tx.trees[inCopy], c.path, nodeInfo{node: c.now}, tx.work, newName(i), true)
 		e.node, e.node.Mode = made.node, c.now.Mode
 	}
-	if staged := e.on(inCopy); err == nil && (staged.Kind != c.now.Kind || !c.byStamp && staged.Sum != c.now.Sum) {
-		err = errChanging
-	}
-	if now, _ := tx.trees[inCopy].stat(c.path); err == nil && c.byStamp && now.stamp != c.stamp {
-		err = errChanging
+	if err == nil {
+		err = tx.checkJudged(c, e.on(inCopy))
 	}
 	if !tx.open.mayBeMapped(tx.trees[inCopy], c.path) {
 		e.stamps[inCopy] = c.stamp.settled(tx.began)
 	}
 	return e, err
+}
+
+// checkJudged fails unless what has just been read from the copy is what the review judged.
+func (p *workspace) checkJudged(c *fileChange, read node) error {
+	now, _ := p.trees[inCopy].stat(c.path)
+	if read.Kind != c.now.Kind || !c.byStamp && read.Sum != c.now.Sum || c.byStamp && now.stamp != c.stamp {
+		return errChanging
+	}
+	return nil
 }
 
 // stageUnmasked stages the task's version of a masked file, with the user's values put back.
@@ -192,30 +240,12 @@ func (tx *transaction) stageUnmasked(i int, c *fileChange) (entry, error) {
 	return entry{node: fileNode(data, c.now.Mode), copyVersion: &copyVersion{fileNode(edited, c.now.Mode), true}}, tx.work.create(newName(i), data, c.now.Mode)
 }
 
-// reviewTask makes the task's change set, and changes neither side.
-func reviewTask(t *task, o reviewOptions) (*changeSet, error) {
-	p, err := openRecovered(t, unix.LOCK_SH)
-	if err != nil {
-		return nil, err
-	}
-	defer p.close()
-	r, err := p.review(o)
-	if err != nil {
-		return nil, err
-	}
-	if p.unsaved.Load() {
-		// Only stamps are new, which spare the next review some reading. Others who look may save theirs too.
-		p.saveManifest()
-	}
-	return r, nil
-}
-
 // checkPaths refuses a path that selects nothing, which is likely misspelt.
-func (r *changeSet) checkPaths(paths []string) error {
-	for _, path := range paths {
-		inside := func(d difference) bool { return withinRel(d.path, path) }
+func (r *changeSet) checkPaths(paths pathspec) error {
+	for _, item := range paths.named() {
+		path, inside := item.path, func(d difference) bool { return item.matches(d.path) }
 		switch {
-		case path == "", slices.ContainsFunc(r.agreed, inside), slices.ContainsFunc(r.all, func(c *fileChange) bool { return inside(c.difference) }):
+		case slices.ContainsFunc(r.agreed, inside), slices.ContainsFunc(r.all, func(c *fileChange) bool { return inside(c.difference) }):
 		case slices.ContainsFunc(r.ignored, inside):
 			return withHint(fmt.Errorf("%s is ignored", path), "add --include-ignored")
 		case slices.ContainsFunc(r.git, func(c gitChange) bool { return c.explains(path) }):

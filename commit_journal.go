@@ -17,6 +17,7 @@ import (
 	"os/signal"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +34,7 @@ type journal struct {
 	Entries []journalEntry `json:"steps"`
 	Git     []gitMoves     `json:"git"`
 	Repos   []repoState    `json:"repos"` // as the manifest had them before
+	Branch  *branchCommit  `json:"branch,omitempty"`
 }
 
 // A journalEntry changes one path. Entries are in the order of their paths.
@@ -41,6 +43,14 @@ type journalEntry struct {
 	Before      ownedNode    `json:"before"`
 	After       ownedNode    `json:"after"`
 	CopyVersion *copyVersion `json:"twin,omitempty"` // of Before, for undo
+	Merge       *mergeBases  `json:"merge,omitempty"`
+}
+
+// mergeBases are what the manifest has for a merged file before the entry and after it. The new base of a commit is the
+// task's version, so that the next sync brings the folder's edits.
+type mergeBases struct {
+	Old node `json:"old"`
+	New node `json:"new"`
 }
 
 type ownedNode struct {
@@ -72,6 +82,7 @@ type transaction struct {
 	copier   leafCopier
 	signals  chan os.Signal
 	notes    []string
+	done     atomic.Int64 // entries, in the part of the work that is under way
 
 	arrived   []datedFile      // what prepare has staged
 	displaced map[int]nodeInfo // each old file, as it was moved aside
@@ -166,7 +177,9 @@ func (tx *transaction) stage() error {
 	if err := tx.makeWork(); err != nil {
 		return fmt.Errorf("cannot write in %s: %w", tx.task.folder, err)
 	}
+	defer showProgress(tx.messages, "preparing the "+tx.noun(), &tx.done)()
 	for i, s := range tx.Entries {
+		tx.done.Store(int64(i))
 		if err := tx.check(s, tx.stageEntry(i)); err != nil {
 			return err
 		}
@@ -212,6 +225,12 @@ func (tx *transaction) stageEntry(i int) error {
 			e.copyVersion, e.node.Mode = cmp.Or(e.copyVersion, &copyVersion{node: e.node}), s.After.Mode
 		}
 	}
+	if s.Merge != nil {
+		e = entry{node: s.Merge.New, copyVersion: e.copyVersion}
+		if !tx.Undo {
+			e.copyVersion = nil
+		}
+	}
 	if !tx.unsynced[string(s.Path)] {
 		tx.manifest.set(string(s.Path), e)
 	}
@@ -253,6 +272,8 @@ func (tx *transaction) apply() error {
 	if err := tx.lockRepos(); err != nil {
 		return err
 	}
+	tx.done.Store(0)
+	defer showProgress(tx.messages, "changing the folder", &tx.done)()
 	if err := tx.moveFiles(); err != nil {
 		return err
 	}
@@ -302,7 +323,7 @@ func (tx *transaction) moveFiles() error {
 		}
 	}
 	for i, s := range tx.Entries {
-		if swaps(s) {
+		if tx.done.Add(1); swaps(s) {
 			if err := tx.check(s, tx.displace(i)); err != nil {
 				return err
 			}
@@ -395,6 +416,9 @@ func (tx *transaction) keepForUndo() error {
 		}
 		if err != nil {
 			return fmt.Errorf("cannot keep %s for undo: %w", s.Path, err)
+		}
+		if s.Before.Kind == kindFile && s.CopyVersion == nil { // real secrets go when the commit does
+			tx.contents().share(kept, name, s.Before.node)
 		}
 	}
 	for i := range tx.Git {

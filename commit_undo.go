@@ -15,8 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (t *task) undoDir(commit string) string { return t.dir() + "/commits/" + commit }
-
 func (t *task) readCommit(id string) (made journal, err error) {
 	if err = readJSON(t.undoDir(id)+"/commit.json", &made); err != nil {
 		err = withHint(err, "that commit can no longer be undone; the files that it replaced are in "+t.undoDir(id))
@@ -83,6 +81,10 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 	if err != nil {
 		return result, err
 	}
+	if pathExists(tx.undoDir() + "/" + droppedMark) {
+		return result, fmt.Errorf("the commit of %s ago can no longer be undone: kule dropped it, since steps and undo may take only %s",
+			humanAge(time.Since(made.Time)), humanSize(maxKeptBytes))
+	}
 	backups, err := openTree(tx.undoDir())
 	if err != nil {
 		return result, err
@@ -138,7 +140,7 @@ func (tx *transaction) keepIfTaskLacks(i int, made journalEntry, base *entry, k 
 	if !made.After.Kind.isLeaf() && !made.Before.Kind.isLeaf() {
 		return nil
 	}
-	if inTask, err := tx.trees[inCopy].inspect(path); err == nil && base.on(inFolder) == made.After.node && inTask.node == base.on(inCopy) {
+	if inTask, err := tx.trees[inCopy].inspect(path); err == nil && (base.on(inFolder) == made.After.node || s.Merge != nil) && inTask.node == base.on(inCopy) {
 		return nil
 	}
 	result.lacking = append(result.lacking, path)
@@ -192,16 +194,21 @@ func (tx *transaction) planUndo(made journal, backups treeDir, result *undone) (
 				conflicts = append(conflicts, conflict{path: path, why: dir + " is gone"})
 			}
 		}
-		if back.After.Attrs == nil { // format 1 has them only on the backup
+		if made.Folder == "" { // format 1 has them only on the backup
 			back.After.Attrs, _ = backups.readAttrs(strconv.Itoa(i), s.Before.Kind)
 		}
 		if now.Kind == s.Before.Kind { // the user may have set or removed some since
 			current, _ := folder.readAttrs(path, now.Kind)
+			back.After.Attrs = attrs(maps.Collect(maps.All(back.After.Attrs)))
 			maps.DeleteFunc(back.After.Attrs, func(name string, _ []byte) bool { return s.After.Attrs[name] != nil && current[name] == nil })
 			maps.Copy(back.After.Attrs, current)
 		}
 		remade[path] = s.Before.Kind == kindDir
-		tx.unsynced[path] = tx.manifest.get(path).on(inFolder) != s.After.node
+		if base := tx.manifest.get(path).on(inFolder); s.Merge != nil && base == s.Merge.New && base != s.After.node {
+			back.Merge = &mergeBases{Old: base, New: s.Merge.Old}
+		} else {
+			tx.unsynced[path] = base != s.After.node
+		}
 		tx.Entries = append(tx.Entries, back)
 	}
 	for i := range made.Git {
@@ -237,6 +244,9 @@ func (tx *transaction) inUse(s journalEntry, since time.Time, inCommit map[strin
 
 func (tx *transaction) planUndoOfGit(made journal, i int, result *undone) (conflicts []conflict, err error) {
 	moves := made.Git[i]
+	if made.Branch != nil {
+		return tx.planUndoOfBranch(moves)
+	}
 	dir := string(moves.Dir)
 	if err := tx.restoreObjects(made, i); err != nil {
 		return nil, err

@@ -1,10 +1,9 @@
-// A changeSet's changes as a patch in git's format.
+// A changeSet's changes, or a step's, as a patch: choosing the two versions of each file. diff_patch.go writes them.
 
 package main
 
 import (
 	"bufio"
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -15,7 +14,10 @@ import (
 )
 
 // A diffStyle says who reads the patch. The zero value is git apply, which needs the exact bytes.
-type diffStyle struct{ escaped, coloured bool }
+type diffStyle struct {
+	escaped, coloured bool
+	stat              bool // only how many lines change in each file
+}
 
 type differ struct {
 	diffStyle
@@ -24,18 +26,20 @@ type differ struct {
 	task         *task
 	rules        *folderRules
 	objectFormat string // once git has been asked
+	prefix       string // of each line
+	stats        []diffStat
 }
 
-// writeDiff holds no lock, since a pager may wait for ever. What is not a patch starts with #, and git apply skips it.
+// writeWhole holds no lock, since a pager may wait for ever. What is not a patch starts with #, and git apply skips it.
 // For git apply it writes the whole patch, or nothing. It calls showing once it is sure to write.
-func (r *changeSet) writeDiff(w io.Writer, changes []*fileChange, style diffStyle, showing func() error) error {
+func writeWhole(w io.Writer, t *task, style diffStyle, write func(*differ) error, showing func() error) error {
 	if style.escaped {
 		if err := showing(); err != nil {
 			return err
 		}
-		return r.writePatches(w, changes, style)
+		return withDiffer(w, t, style, write)
 	}
-	scratch, done, err := r.task.home.scratch()
+	scratch, done, err := t.home.scratch()
 	if err != nil {
 		return err
 	}
@@ -45,7 +49,7 @@ func (r *changeSet) writeDiff(w io.Writer, changes []*fileChange, style diffStyl
 		return err
 	}
 	defer whole.Close()
-	if err := r.writePatches(whole, changes, style); err != nil {
+	if err := withDiffer(whole, t, style, write); err != nil {
 		return err
 	}
 	if err := showing(); err != nil {
@@ -55,26 +59,94 @@ func (r *changeSet) writeDiff(w io.Writer, changes []*fileChange, style diffStyl
 	return err
 }
 
-func (r *changeSet) writePatches(w io.Writer, changes []*fileChange, style diffStyle) (err error) {
-	d := differ{diffStyle: style, out: bufio.NewWriter(w), task: r.task}
-	if d.rules, err = newFolderRules(r.task); err != nil {
+func withDiffer(w io.Writer, t *task, style diffStyle, write func(*differ) error) (err error) {
+	d := &differ{diffStyle: style, out: bufio.NewWriter(w), task: t}
+	if d.rules, err = newFolderRules(t); err != nil {
 		return err
 	}
-	for s, path := range []string{r.task.folder, r.task.copyDir()} {
+	for s, path := range []string{t.folder, t.copyDir()} {
 		if d.trees[s], err = openTree(path); err != nil {
 			return err
 		}
 		defer d.trees[s].close()
 	}
-	for _, c := range changes {
-		if err := d.change(c); err != nil && d.escaped {
-			d.remark("%s cannot be shown: %v", quoteGitPath(c.path), err)
-		} else if err != nil {
-			return withHint(fmt.Errorf("no patch was written, since %s cannot be in one: %w", c.path, err),
-				"kule diff "+r.task.label()+" -- PATH... gives the patch of other files")
+	if err := write(d); err != nil {
+		return err
+	}
+	d.writeStats()
+	return d.out.Flush()
+}
+
+// failed is a remark for a person. For git apply it is an error.
+func (d *differ) failed(path string, err error) error {
+	if err != nil && !d.escaped && !d.stat {
+		return withHint(fmt.Errorf("no patch was written, since %s cannot be in one: %w", path, err),
+			"kule diff "+d.task.label()+" -- PATH... gives the patch of other files")
+	} else if err != nil {
+		d.remark("%s cannot be shown: %v", quoteGitPath(path), err)
+	}
+	return nil
+}
+
+// files writes what a commit would do to the folder's files, and then, as remarks, what it would stage apart from them.
+func (d *differ) files(r *changeSet) error {
+	for _, c := range r.changes {
+		if !r.isRenamedAway(c) {
+			if err := d.failed(c.path, d.change(r, c)); err != nil {
+				return err
+			}
 		}
 	}
-	return d.out.Flush()
+	d.prefix = "# "
+	return d.staged(r)
+}
+
+// commits writes the arriving commits, and what is staged on them apart from the files.
+func (d *differ) commits(r *changeSet) error {
+	for line := range strings.Lines(r.patch) {
+		d.line(patchLineColour(line), strings.TrimSuffix(line, "\n"))
+	}
+	return d.staged(r)
+}
+
+func (d *differ) staged(r *changeSet) (err error) {
+	for _, c := range r.git {
+		if c.texts != nil && !d.stat && err == nil {
+			d.line(yellow, strings.TrimPrefix("# ", d.prefix)+quoteGitPath(c.name)+" is "+c.detail+":")
+			err = d.write(filePair{c.name, c.name, textSide(c.texts[0]), textSide(c.texts[1]), 0})
+		}
+	}
+	return err
+}
+
+// step writes the changes of one step.
+func (d *differ) step(s step, paths pathspec) error {
+	store := &contentStore{}
+	store.top, _ = openTree(d.task.contentsDir())
+	defer store.top.close()
+	side := func(n node) (diffSide, error) {
+		if info, _ := store.top.stat(contentName(n)); n.Kind.isLeaf() && !store.has(n) {
+			return diffSide{}, errNotStored
+		} else {
+			return readSide(store.top, contentName(n), n, info.stamp)
+		}
+	}
+	for _, c := range s.visibleChanges() {
+		if path := string(c.Path); paths.has(path) {
+			old, oldErr := side(c.Before)
+			now, err := side(c.After)
+			if err = errors.Join(oldErr, err); err == nil {
+				err = d.write(filePair{path, path, old, now, 0})
+			}
+			if err := d.failed(path, err); err != nil {
+				return err
+			}
+		}
+	}
+	for _, c := range s.Git {
+		d.remark("%s: commits, branches or the index changed too", quoteGitPath(string(c.GitDir)))
+	}
+	return nil
 }
 
 // diffOf gives one change's patch, with control characters escaped.
@@ -84,50 +156,44 @@ func (r *changeSet) diffOf(path string) (string, error) {
 		return "", noChangeAt(path)
 	}
 	var text strings.Builder
-	err := r.writePatches(&text, []*fileChange{c}, diffStyle{escaped: true})
+	err := withDiffer(&text, r.task, diffStyle{escaped: true}, func(d *differ) error { return d.failed(path, d.change(r, c)) })
 	return text.String(), err
 }
 
-func (d *differ) line(c colour, text string) {
-	if d.escaped {
-		text = escapeText(text)
-	}
-	if d.coloured && c != "" {
-		text = c.wrap(text)
-	}
-	d.out.WriteString(text)
-	d.out.WriteByte('\n')
-}
-
-func (d *differ) remark(format string, args ...any) {
-	d.line(yellow, "# "+escape(fmt.Sprintf(format, args...)))
-}
-
-// A diffSide is one version of a file or link. The zero value is none.
+// A diffSide is one version of a path. The zero value is none.
 type diffSide struct {
-	mode string
-	size int64
+	node
 	data []byte // unless it is large
 
 	// A large file is read from here when it is needed.
 	tree  treeDir
+	path  string
 	stamp stamp
 }
 
-func (s diffSide) isLarge() bool { return s.size > maxDiffedFile }
+func (s diffSide) isLarge() bool { return s.Size > maxDiffedFile }
 
-func (s diffSide) isBinary() bool { return s.isLarge() || bytes.IndexByte(s.data, 0) >= 0 }
+func (s diffSide) isBinary() bool { return s.isLarge() || !isText(s.data) }
 
-func (d *differ) read(in side, path string, n node, reviewed stamp) (s diffSide, err error) {
-	s = diffSide{mode: gitModeOf(n), size: n.Size, tree: d.trees[in], stamp: reviewed}
-	if s.mode == "" || s.isLarge() {
+func (s diffSide) with(data []byte) diffSide {
+	s.data, s.Size = data, int64(len(data))
+	return s
+}
+
+func textSide(text string) diffSide {
+	return diffSide{node: node{Kind: kindFile, Mode: 0o644}}.with([]byte(text[:min(len(text), maxDiffedFile)]))
+}
+
+func readSide(top treeDir, path string, n node, reviewed stamp) (diffSide, error) {
+	s := diffSide{node: n, tree: top, path: path, stamp: reviewed}
+	if !n.Kind.isLeaf() || s.isLarge() {
 		return s, nil
 	}
-	s.data, err = s.tree.read(path, n.Kind, maxDiffedFile)
-	if s.size = int64(len(s.data)); err == nil && n.Sum.known() && sha256.Sum256(s.data) != n.Sum {
+	data, err := top.read(path, n.Kind, maxDiffedFile)
+	if err == nil && n.Sum.known() && sha256.Sum256(data) != n.Sum {
 		err = errChanging
 	}
-	return s, err
+	return s.with(data), err
 }
 
 // readFolder gives the folder's version without its secrets. Only after a conflict is that one the task has not had.
@@ -141,123 +207,40 @@ func (d *differ) readFolder(c *fileChange) (diffSide, error) {
 		d.remark("%s: %s", quoteGitPath(c.path), why)
 		return diffSide{}, nil
 	}
-	s, err := d.read(inFolder, c.path, c.folder.node, c.folder.stamp)
+	s, err := readSide(d.trees[inFolder], c.path, c.folder.node, c.folder.stamp)
 	if err != nil || c.folder.Kind != kindFile || !c.base.isMasked() && !(unseen && d.rules.masks(c.path)) {
 		return s, err
 	} else if s.isLarge() {
 		return s, errors.New("it is too large to be masked")
 	}
-	s.data, _, err = d.rules.mask(c.path, s.data)
-	s.size = int64(len(s.data))
-	return s, err
+	masked, _, err := d.rules.mask(c.path, s.data)
+	return s.with(masked), err
 }
 
-func gitModeOf(n node) string {
-	switch {
-	case n.Kind == kindLink:
-		return gitLinkMode
-	case n.Kind != kindFile:
-		return ""
-	case n.Mode&0o100 != 0:
-		return gitProgramMode
+// change shows a conflict as the task's own edit where it can, so that the user's lines do not look removed.
+func (d *differ) change(r *changeSet, c *fileChange) (err error) {
+	pair, source, name := filePair{oldPath: c.path, path: c.path}, c, quoteGitPath(c.path)
+	if from, similarity := r.renamedFrom(c); from != nil {
+		source, pair.oldPath, pair.similarity = from, from.path, similarity
 	}
-	return gitFileMode
-}
-
-func (d *differ) change(c *fileChange) error {
-	name, before, after := quoteGitPath(c.path), c.folder.node, c.now
-	if c.conflict != "" {
+	switch {
+	case c.oldText != nil:
+		d.remark("conflict at %s: %s; shown against the version that both sides started from", name, c.conflict)
+		pair.old = diffSide{node: c.base.on(inCopy)}.with([]byte(*c.oldText))
+	case c.conflict != "":
 		d.remark("conflict at %s: %s; shown against the folder as it is now", name, c.conflict)
-	}
-	if c.unreadable != nil {
-		return c.unreadable
-	}
-	old, err := d.readFolder(c)
-	if err != nil {
-		return err
-	}
-	now, err := d.read(inCopy, c.path, after, c.stamp)
-	if err != nil {
-		return err
-	}
-	switch {
-	case before.Kind == after.Kind && before.Mode != after.Mode && old.mode == now.mode:
-		d.remark("%s: mode %o, was %o", name, after.Mode, before.Mode)
-	case before.Kind != after.Kind && old.mode+now.mode == "":
-		d.remark("directory %s: %s", name, c.change())
-	}
-	summary := fmt.Sprintf("files %s and %s differ (%s, %s, was %s)", quoteGitPath("a/"+c.path), quoteGitPath("b/"+c.path),
-		c.change(), humanSize(after.Size), humanSize(before.Size))
-	switch {
-	case d.escaped && (old.isLarge() || now.isLarge()):
-		d.remark("Large %s", summary)
-	case d.escaped && (old.isBinary() || now.isBinary()) && !bytes.Equal(old.data, now.data):
-		d.remark("Binary %s", summary)
-	case before.Kind != after.Kind:
-		if err := d.patch(c.path, old, diffSide{}); err != nil {
+		fallthrough
+	default:
+		if c.unreadable != nil {
+			return c.unreadable
+		} else if pair.old, err = d.readFolder(source); err != nil {
 			return err
 		}
-		return d.patch(c.path, diffSide{}, now)
-	default:
-		return d.patch(c.path, old, now)
 	}
-	return nil
-}
-
-// header starts a file's patch, and gives the names for its --- and +++ lines.
-func (d *differ) header(path string, old, now diffSide) (a, b string) {
-	a, b = quoteGitPath("a/"+path), quoteGitPath("b/"+path)
-	d.line(bold, "diff --git "+a+" "+b)
-	if strings.Contains(path, " ") {
-		a, b = a+"\t", b+"\t"
+	if c.merged != nil {
+		pair.now = diffSide{node: c.merged.node}.with(c.merged.data)
+	} else if pair.now, err = readSide(d.trees[inCopy], c.path, c.now, c.stamp); err != nil {
+		return err
 	}
-	switch {
-	case old.mode == "":
-		a = "/dev/null"
-		d.line(bold, "new file mode "+now.mode)
-	case now.mode == "":
-		b = "/dev/null"
-		d.line(bold, "deleted file mode "+old.mode)
-	case old.mode != now.mode:
-		d.line(bold, "old mode "+old.mode)
-		d.line(bold, "new mode "+now.mode)
-	}
-	return a, b
-}
-
-func (d *differ) patch(path string, old, now diffSide) error {
-	if !d.escaped && (old.isBinary() || now.isBinary()) {
-		return d.binaryPatch(path, old, now)
-	}
-	same := bytes.Equal(old.data, now.data)
-	if same && old.mode == now.mode {
-		return nil
-	}
-	a, b := d.header(path, old, now)
-	if same {
-		return nil
-	}
-	d.line(bold, "--- "+a)
-	d.line(bold, "+++ "+b)
-	for _, h := range diffHunks(string(old.data), string(now.data)) {
-		d.line(cyan, h.header())
-		for _, l := range h.lines {
-			text, ended := strings.CutSuffix(l.text, "\n")
-			d.line(l.colour(), string(l.mark)+text)
-			if !ended {
-				d.line("", `\ No newline at end of file`)
-			}
-		}
-	}
-	return nil
-}
-
-func (l diffLine) colour() colour {
-	switch l.mark {
-	case '+':
-		return green
-	case '-':
-		return red
-	}
-	return ""
+	return d.write(pair)
 }

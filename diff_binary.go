@@ -20,17 +20,17 @@ import (
 const maxPatchedFile = 1 << 30
 
 // copyTo writes the side's bytes. A large file is read only now, and must still be the one that was reviewed.
-func (s diffSide) copyTo(w io.Writer, path string) error {
+func (s diffSide) copyTo(w io.Writer) error {
 	if !s.isLarge() {
 		_, err := w.Write(s.data)
 		return err
 	}
-	f, _, err := s.tree.open(path)
+	f, _, err := s.tree.open(s.path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	_, err = io.CopyN(w, f, s.size)
+	_, err = io.CopyN(w, f, s.Size)
 	if after, _ := statFile(f); after.stamp != s.stamp {
 		return errChanging
 	}
@@ -38,13 +38,13 @@ func (s diffSide) copyTo(w io.Writer, path string) error {
 }
 
 // blobID is git's name for the side's bytes, which git apply checks before and after.
-func (d *differ) blobID(s diffSide, path string) (string, error) {
+func (d *differ) blobID(s diffSide) (string, error) {
 	h := d.newHash()
-	if s.mode == "" {
+	if !s.Kind.isLeaf() {
 		return strings.Repeat("0", 2*h.Size()), nil
 	}
-	fmt.Fprintf(h, "blob %d\x00", s.size)
-	err := s.copyTo(h, path)
+	fmt.Fprintf(h, "blob %d\x00", s.Size)
+	err := s.copyTo(h)
 	return hex.EncodeToString(h.Sum(nil)), err
 }
 
@@ -60,26 +60,31 @@ func (d *differ) newHash() hash.Hash {
 }
 
 // binaryPatch holds the new version whole, and nothing of the old.
-func (d *differ) binaryPatch(path string, old, now diffSide) error {
-	if max(old.size, now.size) > maxPatchedFile {
+func (d *differ) binaryPatch(p filePair) error {
+	old, now := p.old, p.now
+	if max(old.Size, now.Size) > maxPatchedFile {
 		return fmt.Errorf("it is larger than %s", humanSize(maxPatchedFile))
 	}
-	oldID, err := d.blobID(old, path)
+	oldID, err := d.blobID(old)
 	if err != nil {
 		return err
 	}
-	newID, err := d.blobID(now, path)
-	if err != nil || oldID == newID && old.mode == now.mode {
+	newID, err := d.blobID(now)
+	if err != nil || oldID == newID && old.gitMode() == now.gitMode() && p.similarity == 0 {
 		return err
 	}
-	d.header(path, old, now)
+	d.header(p)
 	if oldID == newID {
 		return nil
 	}
-	fmt.Fprintf(d.out, "index %s..%s\nGIT binary patch\nliteral %d\n", oldID, newID, now.size)
+	if d.prefix != "" {
+		d.line("", "Binary files differ")
+		return nil
+	}
+	fmt.Fprintf(d.out, "index %s..%s\nGIT binary patch\nliteral %d\n", oldID, newID, now.Size)
 	lines := &base85Lines{out: d.out}
 	packer, _ := zlib.NewWriterLevel(lines, zlib.BestSpeed) // fails only for an unknown level
-	if err := now.copyTo(packer, path); err != nil {
+	if err := now.copyTo(packer); err != nil {
 		return err
 	}
 	if err := packer.Close(); err != nil {

@@ -18,6 +18,7 @@ reading order. SECURITY.md pairs each part of a promise with its test.
 	placeholder   the text that a task sees instead of a secret
 	manifest      what the folder and the copy last had in common; one entry of it is a base
 	stamp         a file's inode and ctime, which prove that it is untouched
+	step          what one command or prompt changed in the copy
 	change set    what a task has changed, with the contents and verdict of each change
 
 # Processes
@@ -87,8 +88,10 @@ Nothing reaches the folder until the user commits it, and then only what was sho
 	tree.go tree_node.go workspace_scan.go              reading a hostile tree, and finding its changes
 	git.go hostgit.go git_quarantine.go                 the copy's git in a sandbox, and verifying what it sends
 	review.go review_collect.go                         the change set
+	workspace_merge.go review_merge.go                  its merged files
 	review_judge.go policy_changes.go review_shown.go   its verdicts, and what an approval covers
 	commit.go commit_journal.go commit_git.go           changing the folder, all or nothing
+	commit_branch.go                                    or only adding a branch
 	commit_recover.go commit_undo.go                    taking that back
 
 # Layers
@@ -104,7 +107,7 @@ above it. layers_test.go holds that, and lists the only files that may use a dan
 	sandbox      landlock ns refusals sandbox seatbelt seccomp supervisor tasknet trace
 	run          host inherit isolation run
 	git          git
-	copy         clone folder manifest workspace
+	copy         clone folder manifest step workspace
 	changes      commit diff new remove review sync use
 	agents       agent
 	front ends   app cmd main

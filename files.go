@@ -173,6 +173,15 @@ func writeJSON[T any](path string, v T) error {
 	return writeAtomic(path, append(data, '\n'))
 }
 
+// writeCompactJSON is writeJSON for a large file that people do not read.
+func writeCompactJSON[T any](path string, v T) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return writeAtomic(path, data)
+}
+
 // printJSON writes the result of a --json flag.
 func printJSON[T any](w io.Writer, v T) error {
 	e := json.NewEncoder(w)

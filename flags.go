@@ -32,6 +32,9 @@ func (f *flagSet) given(name string) (set bool) {
 type arguments struct {
 	words []string
 	rest  []string // after --, untouched
+
+	command   string
+	takesRest bool
 }
 
 // word gives the i-th word, or "" where there is none.

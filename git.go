@@ -4,12 +4,14 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -185,4 +187,52 @@ func (t *task) uncommittedPaths(repo string) (map[string]bool, error) {
 		paths[joinRel(repo, item[min(len(item), 3):])] = true
 	}
 	return paths, err
+}
+
+// blobOf gives the id in one side of an indexEdit, or "" if that is no file.
+func blobOf(side string) string {
+	if mode, id, _ := strings.Cut(side, " "); mode == gitFileMode || mode == gitProgramMode {
+		return id
+	}
+	return ""
+}
+
+// eachObject hands visit the contents of each named object that the repository has. A partial clone may lack some.
+func (g gitRunner) eachObject(names []string, visit func(name string, contents io.Reader) error) error {
+	out, in := io.Pipe()
+	defer out.Close()
+	go func() {
+		in.CloseWithError(g(strings.NewReader(asLines(names)), in, "cat-file", "--batch=%(objectsize)"))
+	}()
+	objects := bufio.NewReader(out)
+	for _, name := range names {
+		header, err := objects.ReadSlice('\n')
+		if err != nil {
+			return err
+		} else if string(header) == name+" missing\n" {
+			continue
+		}
+		size, err := strconv.ParseInt(strings.TrimSpace(string(header)), 10, 64)
+		if err != nil {
+			return errGitOutput
+		}
+		contents := io.LimitReader(objects, size)
+		if err := visit(name, contents); err != nil {
+			return err
+		}
+		io.Copy(io.Discard, contents)
+		objects.Discard(1)
+	}
+	_, err := io.Copy(io.Discard, objects) // waits for git to end
+	return err
+}
+
+// readTexts gives the contents of blobs by their ids. One that is too large to compare by lines is cut after one byte more.
+func (g gitRunner) readTexts(ids []string) (map[string]string, error) {
+	texts := map[string]string{}
+	return texts, g.eachObject(ids, func(id string, contents io.Reader) error {
+		data, err := io.ReadAll(io.LimitReader(contents, maxDiffedFile+1))
+		texts[id] = string(data)
+		return err
+	})
 }

@@ -34,7 +34,7 @@ var layers = []struct{ name, families string }{
 	{"sandbox", "landlock ns refusals sandbox seatbelt seccomp supervisor tasknet trace"},
 	{"run", "host inherit isolation run"},
 	{"git", "git"},
-	{"copy", "clone folder manifest workspace"},
+	{"copy", "clone folder manifest step workspace"},
 	{"changes", "commit diff new remove review sync use"},
 	{"agents", "agent"},
 	{"front ends", "app cmd main"},
@@ -52,7 +52,7 @@ var dangerousNames = []struct{ why, names, files string }{
 		"proxy_dial.go proxy_http.go tasknet*.go dbus.go isolation_selftest.go run_join.go"},
 	{"starting a program", "os/exec.Command os/exec.CommandContext syscall.ForkExec",
 		"program.go sandbox.go supervisor.go seatbelt*.go isolation_selftest.go home.go app_runs.go desktop.go secrets_key.go tree_darwin.go"},
-	{"starting a program of the user's", "hostCommand", "hostgit.go registry_tools.go desktop.go cmd_review.go"},
+	{"starting a program of the user's", "hostCommand", "hostgit.go registry_tools.go desktop.go cmd_diff.go"},
 	{"changing the folder", "workspace.newTransaction", "commit*.go"},
 }
 

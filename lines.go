@@ -24,22 +24,27 @@ type diffLine struct {
 type diffHunk struct {
 	oldBefore, newBefore int // how many lines precede it
 	lines                []diffLine
+	function             string // the last line before it that starts a definition
+}
+
+func (h diffHunk) count(mark byte) (n int) {
+	for _, l := range h.lines {
+		if l.mark == mark {
+			n++
+		}
+	}
+	return n
 }
 
 func (h diffHunk) header() string {
 	span := func(before int, without byte) string {
-		n := 0
-		for _, l := range h.lines {
-			if l.mark != without {
-				n++
-			}
-		}
+		n := len(h.lines) - h.count(without)
 		if n == 1 {
 			return fmt.Sprint(before + 1)
 		}
 		return fmt.Sprintf("%d,%d", before+min(n, 1), n)
 	}
-	return fmt.Sprintf("@@ -%s +%s @@", span(h.oldBefore, '+'), span(h.newBefore, '-'))
+	return strings.TrimSpace(fmt.Sprintf("@@ -%s +%s @@ %s", span(h.oldBefore, '+'), span(h.newBefore, '-'), h.function))
 }
 
 func linesOf(text string) []string {
@@ -74,7 +79,22 @@ func diffHunks(oldText, newText string) (hunks []diffHunk) {
 		end = len(all) + diffContext
 	}
 	flush()
+	nameFunctions(hunks, a)
 	return hunks
+}
+
+// nameFunctions goes by git's default rule: a definition starts with a letter, _ or $ in the first column.
+func nameFunctions(hunks []diffHunk, old []string) {
+	const longest = 80
+	function, next := "", 0
+	for i := range hunks {
+		for ; next < hunks[i].oldBefore; next++ {
+			if c := old[next][0]; c == '_' || c == '$' || 'a' <= c|0x20 && c|0x20 <= 'z' {
+				function = old[next]
+			}
+		}
+		hunks[i].function = strings.ToValidUTF8(function[:min(len(function), longest)], "")
+	}
 }
 
 // commonLines marks the lines of a common subsequence.

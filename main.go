@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -27,7 +26,7 @@ type command struct {
 }
 
 func commands() []command {
-	return slices.Concat(execCommands, agentCommands, taskCommands, reviewCommands, logCommands,
+	return slices.Concat(execCommands, agentCommands, taskCommands, reviewCommands, stepCommands, logCommands,
 		policyCommands, secretCommands, questionCommands, appCommands, isolationCommands, helpCommands())
 }
 
@@ -90,6 +89,7 @@ func (c command) run(args []string) error {
 		return printCommandHelp(os.Stdout, c)
 	}
 	if err == nil {
+		a.command, a.takesRest = c.name, c.dashes
 		err = do(a)
 	}
 	if e := annotated(err); e.misuse && e.hint == "" {
@@ -132,11 +132,11 @@ func useHome() (*home, error) {
 
 // onTask makes an action whose one optional word is TASK.
 func onTask(do func(*task) error) action {
-	return onPaths(func(t *task, _ []string) error { return do(t) })
+	return onPaths(func(t *task, _ pathspec) error { return do(t) })
 }
 
 // onPaths is onTask for a command that takes paths after --. It gives them relative to the folder.
-func onPaths(do func(t *task, paths []string) error) action { return onChosen(firstTask, do) }
+func onPaths(do func(t *task, paths pathspec) error) action { return onChosen(firstTask, do) }
 
 // A taskChoice picks from a folder's several tasks when TASK is left out, and says which it took.
 type taskChoice func(tasks []*task) (*task, error)
@@ -159,8 +159,16 @@ func chooseTask(h *home, ref string, choose taskChoice) (*task, error) {
 	return choose(tasks)
 }
 
-func onChosen(choose taskChoice, do func(t *task, paths []string) error) action {
-	return inHome(0, 1, func(h *home, a arguments) error {
+func onChosen(choose taskChoice, do func(t *task, paths pathspec) error) action {
+	return inHome(0, anyNumber, func(h *home, a arguments) error {
+		for i, word := range a.words {
+			if _, err := findTask(h, word); a.takesRest && (i > 0 || err != nil) && word != "" && looksLikePath(h, word) {
+				return withHint(fmt.Errorf("%s is a path, and not a task", word), "paths go after --, as in: kule "+a.command+" "+strings.TrimSpace(shellJoin(a.words[:i])+" --")+" "+shellJoin(a.words[i:]))
+			}
+		}
+		if err := a.expect(0, 1); err != nil {
+			return err
+		}
 		// A shell variable that is empty must not turn a few paths into everything.
 		if a.rest != nil && len(a.rest) == 0 {
 			return usageError("no path follows --")
@@ -169,34 +177,10 @@ func onChosen(choose taskChoice, do func(t *task, paths []string) error) action 
 		if err != nil {
 			return err
 		}
-		var paths []string
-		for _, typed := range a.rest {
-			path, err := t.relativePath(typed)
-			if err != nil {
-				return err
-			}
-			paths = append(paths, path)
+		paths, err := t.readPathspec(a.rest)
+		if err != nil {
+			return err
 		}
 		return do(t, paths)
 	})
-}
-
-// relativePath takes a path in the folder or in the copy.
-func (t *task) relativePath(typed string) (string, error) {
-	if typed == "" {
-		return "", errors.New("an empty word names no path; . is the whole folder")
-	}
-	path := filepath.Join(t.pathBase(), typed)
-	if filepath.IsAbs(typed) {
-		path = filepath.Clean(typed)
-	}
-	realDir, _ := realPath(filepath.Dir(path))
-	for _, path := range []string{path, filepath.Join(realDir, filepath.Base(path))} {
-		for _, top := range []string{t.folder, t.copyDir()} {
-			if within(path, top) {
-				return strings.TrimPrefix(path[len(top):], "/"), nil
-			}
-		}
-	}
-	return "", fmt.Errorf("%s is outside the task's folder, %s", typed, t.folder)
 }

@@ -285,6 +285,23 @@ func (m *manifest) repo(dir string) *repoState {
 	return nil
 }
 
+// repoAround gives the innermost repository that holds a path, or nil.
+func (m *manifest) repoAround(path string) *repoState {
+	for path != "" {
+		if path = parentRel(path); m.repo(path) != nil {
+			return m.repo(path)
+		}
+	}
+	return nil
+}
+
+func (m *manifest) repoDirs() (dirs []string) {
+	for _, s := range m.Repos {
+		dirs = append(dirs, string(s.Dir))
+	}
+	return dirs
+}
+
 func (m *manifest) forgetRepo(dir string) {
 	m.Repos = slices.DeleteFunc(m.Repos, func(s repoState) bool { return string(s.Dir) == dir })
 }

@@ -220,3 +220,11 @@ func typingMistakes(a, b string) int {
 	}
 	return n[len(a)][len(b)]
 }
+
+// shortenTo cuts a text to at most that many bytes, and marks the cut.
+func shortenTo(text string, most int) string {
+	if len(text) <= most {
+		return text
+	}
+	return strings.ToValidUTF8(text[:most], "") + "…"
+}

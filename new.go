@@ -110,11 +110,13 @@ func (t *task) build(dir string, notes io.Writer) error {
 
 	c := newCloner(rules, true)
 	c.buildDir = dir
-	stop := c.showProgress(notes)
+	stop := showProgress(notes, "copying", &c.files)
 	err = c.cloneAll(from, to)
 	copied := time.Now()
-	m := &manifest{dirs: c.dirs}
-	for _, repo := range slices.Compact(c.repos) {
+	m, repos := &manifest{dirs: c.dirs}, slices.Compact(c.repos)
+	uncommitted := make(chan map[string]bool, 1)
+	go func() { uncommitted <- t.uncommittedIn(repos) }()
+	for _, repo := range repos {
 		if err == nil {
 			err = c.cloneRepo(to, repo, m)
 		}
@@ -131,6 +133,9 @@ func (t *task) build(dir string, notes io.Writer) error {
 	}
 	if err == nil {
 		err = m.rememberLarge(to, dir)
+	}
+	if err == nil {
+		err = saveFirstBases(m, rules, to, <-uncommitted, dir)
 	}
 	if err != nil {
 		return err
@@ -298,22 +303,27 @@ func reuseTask(t *task, o newOptions, notes io.Writer) error {
 		return withHint(fmt.Errorf("this folder already has task %s, made with other options", t.label()), "add --new to make another")
 	}
 	if t.isRunning() {
-		fmt.Fprintf(notes, "task %s · reused, not synced while a command is running in it; kule sync brings the folder's changes\n", paint(notes, bold, t.id))
+		fmt.Fprintf(notes, "task %s · reused, not synced while a command is running in it; kule sync brings the folder's changes\n", paint(notes, bold, t.label()))
 		return nil
 	}
 	result, err := syncTask(t)
 	if err != nil {
 		return err
 	}
-	line := fmt.Sprintf("task %s · reused, holds %s", paint(notes, bold, t.id), plural(result.held, "change"))
+	line := fmt.Sprintf("task %s · reused, holds %s", paint(notes, bold, t.label()), plural(result.held, "change"))
 	if brought := result.summary(); brought != "" {
 		line += " · synced " + brought
 	}
 	fmt.Fprintln(notes, line)
 	printNotes(notes, result.notes)
-	if len(result.conflicts) > 0 {
-		return conflictError(t, "cannot bring the task up to date", result.conflicts,
-			"kule exec "+t.label()+" -- COMMAND runs in the task as it is, and --new in a fresh one")
+	if slices.ContainsFunc(result.conflicts, func(c conflict) bool { return c.way == copyAgain }) {
+		return conflictError(t, "the copy is damaged", result.conflicts)
+	} else if len(result.conflicts) > 0 {
+		err := conflictError(t, "the command runs without some of the folder's changes", result.conflicts)
+		printNote(notes, err.Error())
+		for hint := range strings.Lines(hintOf(err)) {
+			printHint(notes, strings.TrimSpace(hint))
+		}
 	}
 	return nil
 }

@@ -83,7 +83,9 @@ func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
 			p.close()
 		}
 	}()
-	r, err := p.review(reviewOptions{})
+	// A step shows whether anything has changed since a commit to a branch.
+	last, _ := t.readCommit(p.manifest.lastCommit())
+	r, err := p.review(reviewOptions{step: last.Branch != nil})
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +95,7 @@ func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
 		return nil, fmt.Errorf("%s is gone, so the copy may be the last one; kule use %s in its new place attaches it there", folder, t.label())
 	case o.expect != "" && r.id() != o.expect:
 		return nil, errNotAsReviewed
-	case r.holdsWork() && !o.force:
+	case r.holdsWork() && !o.force && (r.holdsWorkThatStays() || !p.isOnBranch(last)):
 		return nil, unsavedWorkError{r}
 	case lastCopy && !o.force:
 		if err := t.moveHistoryIntoCopy(p.trees[inCopy], p.manifest); err != nil {
@@ -111,4 +113,13 @@ func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
 		}
 	}
 	return p.close, nil
+}
+
+// isOnBranch reports whether a commit put all that the task has done on a branch, which the folder still holds.
+func (p *workspace) isOnBranch(made journal) bool {
+	if made.Branch == nil || p.stepIndex == nil || made.Branch.Step != p.stepIndex.Last {
+		return false
+	}
+	holders, err := p.task.folderGit("").line("for-each-ref", "--count=1", "--contains", made.Git[0].Refs[0].To)
+	return err == nil && holders != ""
 }

@@ -9,14 +9,24 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 )
 
 type reviewOptions struct {
-	paths          []string // relative to the folder, where "" is all of it; they leave git's part out
+	paths          pathspec // any at all leave git's part out
 	includeIgnored bool
+	branch         string      // the review is for a commit to this new branch, so the folder's files play no part
+	patches        patchFormat // also get the patches of arriving commits and of staged contents
+	behind         bool        // also find out whether the task is behind the folder
+	step           bool        // record a step, if the task has changed since the last
+	notes          io.Writer   // for what kule has to say of that; stderr by default
 }
+
+// A patchFormat is an option of git diff-tree, or "" for no patches.
+type patchFormat string
 
 // judged is what files and git changes have in common.
 type judged struct {
@@ -31,11 +41,14 @@ type judged struct {
 type fileChange struct {
 	difference
 	judged
-	folder  nodeInfo // what the folder has there now
-	target  string   // of a link
-	byStamp bool     // too large to read for each review
-	inUse   bool     // its conflict is a program that has it open, or the rest of its database
-	implied bool     // a directory that only comes or goes with what it holds
+	folder  nodeInfo    // what the folder has there now
+	merged  *mergedFile // what the folder is to get, where both sides have changed the file
+	oldText *string     // of a conflict, what both sides started from
+	alsoIn  []*task     // the folder's other tasks that change it
+	target  string      // of a link
+	byStamp bool        // too large to read for each review
+	inUse   bool        // its conflict is a program that has it open, or the rest of its database
+	implied bool        // a directory that only comes or goes with what it holds
 }
 
 func changeWord(before, after bool) string {
@@ -58,12 +71,19 @@ type changeSet struct {
 	changes     []*fileChange // those to show
 	git         []gitChange
 	incoming    []incomingGit
-	agreed      []difference // the folder has changed in the same way
-	ignored     []difference // which stay behind
-	ignoredWork bool         // no tool would make some of those again
-	specials    []string     // sockets, FIFOs and devices, which stay behind too
-	partial     bool         // it covers only some paths
-	lastCommit  string       // that undo would take back
+	agreed      []difference      // the folder has changed in the same way
+	ignored     []difference      // which stay behind
+	taskIgnored []string          // the paths among those that only the task's own rules exclude
+	ignoredDirs map[string]bool   // the new directories that those fill
+	ignoredWork bool              // no tool would make some of those again
+	specials    []string          // sockets, FIFOs and devices, which stay behind too
+	partial     bool              // it covers only some paths
+	renames     map[string]rename // by both paths, also where only one is among the changes
+	halfRenames []string
+	behind      string // what a sync would bring
+	toBranch    bool
+	patch       string // of the arriving commits, if it was asked for
+	lastCommit  string // that undo would take back
 }
 
 func (r *changeSet) find(path string) *fileChange {
@@ -71,6 +91,26 @@ func (r *changeSet) find(path string) *fileChange {
 		return r.all[i]
 	}
 	return nil
+}
+
+// renamedFrom gives the deletion that is shown together with a creation, or nil.
+func (r *changeSet) renamedFrom(c *fileChange) (from *fileChange, similarity int) {
+	if pair := r.renames[c.path]; pair.to == c.path && c.conflict == "" {
+		if from := r.find(pair.from); from != nil && from.conflict == "" {
+			return from, pair.similarity
+		}
+	}
+	return nil, 0
+}
+
+// isRenamedAway is true for such a deletion.
+func (r *changeSet) isRenamedAway(c *fileChange) bool {
+	to := r.find(r.renames[c.path].to)
+	if to == nil {
+		return false
+	}
+	from, _ := r.renamedFrom(to)
+	return from == c
 }
 
 // outcomes are the changes that commit must carry, all or none.
@@ -99,8 +139,17 @@ func (r *changeSet) holdsWork() bool {
 	return len(r.changes) > 0 || r.ignoredWork || slices.ContainsFunc(r.git, func(c gitChange) bool { return c.isWork })
 }
 
-// maxDiffedFile is the size above which a file is not compared line by line.
-const maxDiffedFile = 4 << 20
+// stagesApart reports whether the index would get contents that no file has.
+func (r *changeSet) stagesApart() bool {
+	return slices.ContainsFunc(r.git, func(c gitChange) bool { return c.detail == stagedApartDetail })
+}
+
+// holdsWorkThatStays finds work that no commit carries.
+func (r *changeSet) holdsWorkThatStays() bool {
+	return r.ignoredWork || slices.ContainsFunc(r.git, func(c gitChange) bool {
+		return c.isWork && (c.leftBehind || c.repo != "" || c.detail == stagedApartDetail)
+	})
+}
 
 // A gitChange is one line of the git part of a review.
 type gitChange struct {
@@ -113,6 +162,8 @@ type gitChange struct {
 	way        wayOut       // of a conflict
 	leftBehind bool         // commit goes ahead without it
 	isWork     bool         // rm would lose something
+	commits    []commitInfo // that it brings
+	texts      *[2]string   // of a staged path, in the task's last commit and in its index, if patches were asked for
 	paths      []storedPath // that a stash holds, or that stay behind with a sparse checkout
 }
 
@@ -125,12 +176,25 @@ func (c gitChange) explains(path string) bool {
 type incomingGit struct {
 	gitMoves
 	History []indexEdit `json:"history"` // what the arriving commits touch
+	Staged  []indexEdit `json:"staged"`  // how the arriving index differs from the task's last commit
 
 	// Only a commit needs these, and it never goes by a kept report.
 	pack           string
 	base           repoState // afterwards
 	lfs            []lfsObject
 	lfsFrom, lfsTo string // the store in the copy, and the folder's
+
+	// These are for a commit to a branch.
+	tip        string // the task's last commit
+	leavesRefs bool   // the task has other branches or tags, which stay behind
+}
+
+// objects are the verified ones. A review from a kept report has none, and only shows what it finds in the copy.
+func (a incomingGit) objects(t *task) gitRunner {
+	if a.pack == "" {
+		return t.copyGit(string(a.Dir))
+	}
+	return t.hostGit(filepath.Dir(a.pack)).with("--git-dir=.")
 }
 
 // id is the same for two change sets only if commit would do the same with them.
@@ -138,6 +202,9 @@ func (r *changeSet) id() string {
 	var ids []string
 	for _, c := range r.all {
 		ids = append(ids, c.id())
+		if c.merged != nil {
+			ids = append(ids, fmt.Sprint(c.merged.node))
+		}
 	}
 	for _, c := range r.git {
 		ids = append(ids, c.id())
@@ -154,7 +221,7 @@ func shortSum(format string, args ...any) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// id names a change with its contents and its verdict.
+// id names the task's side of a change, with its contents and its verdict.
 func (c *fileChange) id() string {
 	if c.byStamp {
 		return shortSum("%q %v %v %v", c.path, c.now.Mode, c.stamp, c.verdict)

@@ -15,6 +15,7 @@ type draft struct {
 	deletions  map[string]bool     // the files that are deleted, also outside the paths asked for
 	allIgnored []difference        // likewise
 	inStash    []storedPath        // the files that the task has stashed
+	twoSided   []*fileChange       // the folder has changed these too
 	databases  map[string]database // the database of each file that is part of one
 }
 
@@ -29,15 +30,40 @@ func (p *workspace) review(o reviewOptions) (*changeSet, error) {
 		return nil, err
 	}
 	recordTaskSize(p.task.dir(), found.size.Load())
-	r := &draft{changeSet: changeSet{task: p.task, lastCommit: p.manifest.lastCommit(), partial: o.paths != nil}, deletions: map[string]bool{}}
-	if !r.partial {
-		p.reviewGit(r, found.gitDirs)
+	r := &draft{changeSet: changeSet{task: p.task, lastCommit: p.manifest.lastCommit(), partial: o.paths != nil, toBranch: o.branch != ""}, deletions: map[string]bool{}}
+	if r.toBranch {
+		if err := p.reviewForBranch(r, o.branch); err != nil {
+			return nil, err
+		}
+	} else if !r.partial {
+		p.reviewGit(r, found.gitDirs, o.patches)
 	}
-	p.collectFiles(r, found, o)
+	tracked := map[string]bool{}
+	for _, a := range r.incoming {
+		for _, e := range a.Index {
+			tracked[joinRel(string(a.Dir), string(e.Path))] = true
+		}
+	}
+	ignored := p.ignoredAmong(found, tracked)
+	if o.step && p.rules.failure() == nil {
+		p.tryStep(found, ignored, step{})
+	}
+	if o.includeIgnored {
+		clear(ignored)
+	}
+	p.collectFiles(r, found, ignored, o)
+	p.mergeFiles(r)
 	r.judge(&pathJudge{workspace: p, policy: rules, includeIgnored: o.includeIgnored})
 	p.checkMaskedValues(r)
-	p.checkFilesInUse(r)
+	p.checkMarkers(r)
+	if !r.toBranch {
+		p.checkFilesInUse(r)
+		p.findOtherTasks(r)
+	}
 	p.fixContents(r)
+	if o.behind {
+		r.behind = p.describeBehind()
+	}
 	if err := p.rules.failure(); err != nil {
 		return nil, err
 	}
@@ -45,26 +71,35 @@ func (p *workspace) review(o reviewOptions) (*changeSet, error) {
 }
 
 // collectFiles sorts the copy's differences into changes and ignored ones.
-func (p *workspace) collectFiles(r *draft, found *scan, o reviewOptions) {
+func (p *workspace) collectFiles(r *draft, found *scan, ignored map[string]ignoredBy, o reviewOptions) {
 	r.specials = slices.DeleteFunc(found.specials, func(path string) bool { return p.rules.ignored(path, false) })
-	ignored := map[string]bool{}
-	if !o.includeIgnored {
-		ignored = p.ignoredAmong(found.differences, r.incoming)
+	selected, above := selectPaths(found.differences, o.paths), map[string]bool{}
+	for _, d := range slices.Backward(found.differences) { // a new directory comes with anything in it
+		if selected[d.path] || above[d.path] && d.now.Kind == kindDir && d.base.on(inCopy).Kind != kindDir {
+			selected[d.path], above[parentRel(d.path)] = true, true
+		}
 	}
-	selected := selectPaths(found.differences, o.paths)
+	r.ignoredDirs, r.renames = map[string]bool{}, p.findRenames(withoutIgnored(found.differences, ignored))
+	r.halfRenames = halfRenames(r.renames, selected, "committed")
 	r.databases = p.joinDatabases(found.differences, ignored, selected, o.includeIgnored)
 	for _, d := range found.differences {
-		if ignored[d.path] {
+		if ignored[d.path] == ignoredByTask && d.isDir() {
+			r.ignoredDirs[d.path] = true
+		}
+		if ignored[d.path] != 0 {
 			r.allIgnored = append(r.allIgnored, d)
 		} else if d.now.Kind == kindAbsent && !d.isDir() {
 			r.deletions[d.path] = true
 		}
 		switch {
 		case !selected[d.path]:
-		case !ignored[d.path]:
+		case ignored[d.path] == 0:
 			p.compareWithFolder(r, d)
 		case !d.isDir() || d.unreadable != nil:
 			r.ignored = append(r.ignored, d)
+			if ignored[d.path] == ignoredByTask {
+				r.taskIgnored = append(r.taskIgnored, d.path)
+			}
 			r.ignoredWork = r.ignoredWork || p.isIgnoredWork(d)
 		}
 	}
@@ -100,40 +135,6 @@ func (p *workspace) canGoByStamp(path string) bool {
 	return info.isHugeAndSparse() || !p.distrust[inCopy] && !p.open.mayBeMapped(top, path)
 }
 
-// ignoredAmong goes by the folder's rules. What arrives in git's index is tracked, and so is not ignored.
-func (p *workspace) ignoredAmong(differences []difference, incoming []incomingGit) map[string]bool {
-	tracked := map[string]bool{}
-	for _, a := range incoming {
-		for _, e := range a.Index {
-			tracked[joinRel(string(a.Dir), string(e.Path))] = true
-		}
-	}
-	ignored, holdsIgnored, holdsOthers := map[string]bool{}, map[string]bool{}, map[string]bool{}
-	for _, d := range slices.Backward(differences) {
-		// What replaces an ignored thing of another kind must be ignored as both.
-		is := p.rules.ignored(d.path, d.isDir()) && (d.base == nil || p.rules.ignored(d.path, d.base.node.Kind == kindDir))
-		is = !tracked[d.path] && !holdsOthers[d.path] && (is || d.base == nil && holdsIgnored[d.path])
-		if is {
-			ignored[d.path], holdsIgnored[parentRel(d.path)] = true, true
-		} else {
-			holdsOthers[parentRel(d.path)] = true
-		}
-	}
-	return ignored
-}
-
-// selectPaths takes what lies in paths, with the directories above it that one side lacks. No paths is everything.
-func selectPaths(differences []difference, paths []string) map[string]bool {
-	selected, above := make(map[string]bool, len(differences)), map[string]bool{}
-	for _, d := range slices.Backward(differences) {
-		named := paths == nil || withinAny(d.path, paths)
-		if named || above[d.path] && d.now.Kind == kindDir && d.base.on(inCopy).Kind != kindDir {
-			selected[d.path], above[parentRel(d.path)] = true, true
-		}
-	}
-	return selected
-}
-
 func (p *workspace) compareWithFolder(r *draft, d difference) {
 	c := &fileChange{difference: d}
 	if d.now.Kind == kindLink {
@@ -145,6 +146,7 @@ func (p *workspace) compareWithFolder(r *draft, d difference) {
 	switch {
 	case d.unreadable != nil:
 		c.conflict = "cannot be read in the copy: " + d.unreadable.Error()
+	case r.toBranch:
 	case err != nil:
 		c.conflict = "cannot be read in the folder: " + err.Error()
 	case p.unchanged(inFolder, d.path, d.base, c.folder):
@@ -158,6 +160,7 @@ func (p *workspace) compareWithFolder(r *draft, d difference) {
 		if theirs == d.change() {
 			c.conflict += " too"
 		}
+		r.twoSided = append(r.twoSided, c)
 	}
 	r.all = append(r.all, c)
 }

@@ -25,11 +25,17 @@ const (
 	joinHistories
 	asItSays
 	closeFile
+	chooseSide // markers cannot be written there
+	removeMarkers
 )
+
+const stillMarked = "it still has conflict markers"
 
 func (c *fileChange) wayOut() wayOut {
 	if c.unreadable == errCutShort {
 		return copyAgain
+	} else if c.conflict == stillMarked {
+		return removeMarkers
 	} else if c.inUse {
 		return closeFile
 	} else if strings.Contains(c.conflict, changeByHand) {
@@ -66,23 +72,23 @@ func conflictError(t *task, lead string, conflicts []conflict, otherWays ...stri
 	has := func(way wayOut) bool {
 		return slices.ContainsFunc(conflicts, func(c conflict) bool { return c.way == way })
 	}
-	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return c.way == matchFiles || c.way == matchMasked }); i >= 0 {
-		path, keep := conflicts[i].path, "make the two files the same; the task's is "
-		if conflicts[i].way == matchMasked {
-			keep = "first make its edits by hand, and do not copy its file, whose secrets are placeholders: "
-		}
-		ways = append(ways,
-			fmt.Sprintf("kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(path))),
-			"to keep the task's work, "+keep+shellQuote(t.copyDir()+"/"+path))
+	if has(joinHistories) {
+		ways = append(ways, "kule resolve "+t.label()+" puts the task's commits on top of the folder's")
+	}
+	if has(matchFiles) {
+		ways = append(ways, "kule resolve "+t.label()+" --keep markers writes both versions into the copy, to be edited there")
+	}
+	if has(removeMarkers) {
+		ways = append(ways, "edit the lines between "+taskMarker+" and "+folderMarker+" in the task, or have the agent do it")
+	}
+	if has(matchFiles) || has(matchMasked) || has(chooseSide) {
+		ways = append(ways, "kule resolve "+t.label()+" --keep folder takes the folder's version, and --keep task the task's; add -- PATH for one file")
 	}
 	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return c.way == closeFile }); i >= 0 {
 		ways = append(ways, fmt.Sprintf("stop any program that has the file open; kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(conflicts[i].path))))
 	}
 	if has(copyAgain) {
 		ways = append(ways, "kule rollback "+t.label()+" -- PATH... copies those files again; without paths it drops the task's work too")
-	}
-	if has(joinHistories) {
-		ways = append(ways, fmt.Sprintf("to join two histories: kule sync %s; kule exec %[1]s -- git rebase folder/BRANCH; kule sync %[1]s", t.label()))
 	}
 	err := fmt.Errorf("%s: %s: %s", lead, plural(len(conflicts), "conflict"), nameConflicts(conflicts))
 	return withHint(err, strings.Join(append(ways, otherWays...), "\n"))

@@ -21,6 +21,7 @@ type repoReport struct {
 	Lines    []refLine    `json:"lines"`
 	Incoming *incomingGit `json:"incoming"`
 
+	patch      string
 	readsFiles bool // so no stamp of git's data vouches for it
 }
 
@@ -36,11 +37,15 @@ type refLine struct {
 	Way        wayOut       `json:"way,omitempty"`
 	LeftBehind bool         `json:"leftBehind,omitempty"`
 	Paths      []storedPath `json:"paths,omitempty"`
+	Commits    []commitInfo `json:"commits,omitempty"`
+
+	texts *[2]string
 }
 
 func (l refLine) in(repo string) gitChange {
 	c := gitChange{judged: judged{kind: gitRef, conflict: l.Conflict}, repo: repo, name: string(l.Name), change: l.Change,
-		detail: l.Detail, from: l.From, to: l.To, way: l.Way, leftBehind: l.LeftBehind, isWork: l.Name != sparseLineName, paths: l.Paths}
+		detail: l.Detail, from: l.From, to: l.To, way: l.Way, leftBehind: l.LeftBehind, isWork: l.Name != sparseLineName, paths: l.Paths,
+		commits: l.Commits, texts: l.texts}
 	if l.Rewrites {
 		c.traits = traitRewrite
 	}
@@ -48,7 +53,7 @@ func (l refLine) in(repo string) gitChange {
 }
 
 // reviewGit looks at each .git that the scan met, and at those that are gone.
-func (p *workspace) reviewGit(r *draft, found []string) {
+func (p *workspace) reviewGit(r *draft, found []string, patches patchFormat) {
 	for _, path := range found {
 		dir, name := splitRel(path)
 		base := p.manifest.repo(dir)
@@ -60,7 +65,7 @@ func (p *workspace) reviewGit(r *draft, found []string) {
 				r.newRepo(dir, path+"/worktrees/"+name, "a new work tree; only what is committed to a branch leaves it")
 			}
 			if !p.hasStamp(*base) || !base.Midway && isMidway(p.trees[inCopy], path) {
-				p.reviewRepo(r, *base)
+				p.reviewRepo(r, *base, patches)
 			}
 		case dir != "" && p.rules.ignored(dir, true):
 			// Some tools mark their caches with an empty .git.
@@ -68,7 +73,7 @@ func (p *workspace) reviewGit(r *draft, found []string) {
 				r.newRepo(dir, path, "a new repository in an ignored directory")
 			}
 		case name == ".git" && real.Kind != kindAbsent && !p.rules.excluded(path, true):
-			p.reviewRepo(r, repoState{Dir: storedPath(dir), Refs: map[string]string{}})
+			p.reviewRepo(r, repoState{Dir: storedPath(dir), Refs: map[string]string{}}, patches)
 		default:
 			r.newRepo(dir, path, "a new repository; after git init in the folder, commit brings its history")
 		}
@@ -98,9 +103,14 @@ func (r *draft) gitSettings(dir string, was, now map[string]digest) {
 	}
 }
 
-func (p *workspace) reviewRepo(r *draft, base repoState) {
+func (p *workspace) reviewRepo(r *draft, base repoState, patches patchFormat) {
 	dir := string(base.Dir)
-	report, err := p.cachedReport(base, func() (repoReport, error) { return p.reportRepo(base) })
+	report, err := p.cachedReport(base, patches == "", func() (repoReport, error) { return p.reportRepo(base, patches) })
+	if r.patch += report.patch; err == nil && report.Incoming != nil {
+		var staged []refLine
+		staged, err = p.describeStaged(*report.Incoming, patches != "")
+		report.Lines = append(report.Lines, staged...)
+	}
 	if err != nil {
 		report.Lines = append(report.Lines, refLine{Name: storedPath(joinRel(dir, ".git")), Change: "unreadable", Conflict: "its history cannot be brought: " + err.Error()})
 	}
@@ -113,14 +123,14 @@ func (p *workspace) reviewRepo(r *draft, base repoState) {
 }
 
 // cachedReport lets status and diff skip running git again, while nothing that git would read has been touched.
-func (p *workspace) cachedReport(base repoState, ask func() (repoReport, error)) (repoReport, error) {
-	if !p.looksOnly {
+func (p *workspace) cachedReport(base repoState, suffices bool, ask func() (repoReport, error)) (repoReport, error) {
+	if !p.looksOnly || !suffices {
 		return ask()
 	}
 	type stampedReport struct {
 		Base   digest `json:"base"`
 		Copy   digest `json:"copy"`
-		Folder digest `json:"folder"` // counts only where something would arrive
+		Folder digest `json:"folder"` // counts only where there is something to report
 		repoReport
 	}
 	const parts = checkoutGitParts + " shallow worktrees"
@@ -129,9 +139,9 @@ func (p *workspace) cachedReport(base repoState, ask func() (repoReport, error))
 		now.Folder = dirs.stamp(parts)
 	}
 	var kept stampedReport
-	path := p.task.dir() + "/git-review-" + folderKey(string(base.Dir)) + ".json"
+	path := p.task.dir() + "/git-report-" + folderKey(string(base.Dir)) + ".json"
 	holds := func(was, is digest) bool { return is.known() && is == was }
-	if readJSON(path, &kept) == nil && kept.Base == now.Base && holds(kept.Copy, now.Copy) && (kept.Incoming == nil || holds(kept.Folder, now.Folder)) {
+	if readJSON(path, &kept) == nil && kept.Base == now.Base && holds(kept.Copy, now.Copy) && (kept.Lines == nil && kept.Incoming == nil || holds(kept.Folder, now.Folder)) {
 		return kept.repoReport, nil
 	}
 	var err error
@@ -141,7 +151,7 @@ func (p *workspace) cachedReport(base repoState, ask func() (repoReport, error))
 	return now.repoReport, err
 }
 
-func (p *workspace) reportRepo(base repoState) (report repoReport, err error) {
+func (p *workspace) reportRepo(base repoState, patches patchFormat) (report repoReport, err error) {
 	dir := string(base.Dir)
 	from, err := p.copyState(&base)
 	if err != nil {
@@ -153,10 +163,11 @@ func (p *workspace) reportRepo(base repoState) (report repoReport, err error) {
 	}
 	report.readsFiles = sparse.matters
 	isEmpty := newRepoMerge(base, from, branchRefs, tagRefs).isEmpty()
-	if why := p.unfinishedInTask(base, from, isEmpty); why != "" {
-		report.Lines = append(report.Lines, refLine{Name: storedPath(base.gitDir()), Change: "unfinished", Conflict: why})
-		return report, nil
-	} else if isEmpty {
+	unfinished := p.unfinishedInTask(base, from, isEmpty)
+	if unfinished != "" {
+		report.Lines = append(report.Lines, refLine{Name: storedPath(base.gitDir()), Change: "unfinished", Conflict: unfinished})
+	}
+	if isEmpty {
 		return report, nil
 	}
 	if info, _ := p.folderInfo(base.gitDir()); info.Kind == kindAbsent {
@@ -166,18 +177,22 @@ func (p *workspace) reportRepo(base repoState) (report repoReport, err error) {
 	if err != nil {
 		return report, err
 	}
-	m, err := p.mergeIntoFolder(base, from, dirs)
+	m, err := p.mergeIntoFolder(base, from)
 	if err != nil {
 		return report, err
 	}
-	scratch, done, err := p.task.home.scratch()
+	a, folder := new(incomingGit), p.task.folderGit(dir)
+	objects, err := p.quarantineInScratch(m, dirs, a)
 	if err != nil {
 		return report, err
 	}
-	p.cleanup = append(p.cleanup, done)
-	pack, folder := scratch+"/arriving.pack", p.task.folderGit(dir)
-	objects, err := p.task.quarantine(m, dirs, scratch, pack)
-	if err != nil {
+	defer func() {
+		err = errors.Join(err, report.addCommits(m, objects, patches))
+	}()
+	if unfinished != "" {
+		return report, nil
+	} else if why, err := whyFolderCannotMove(base, dirs); err != nil || why != "" {
+		report.Lines = append(report.Lines, refLine{Name: storedPath(base.gitDir()), Change: "unfinished", Conflict: why})
 		return report, err
 	}
 	plan, err := m.plan(objects, folder)
@@ -192,10 +207,25 @@ func (p *workspace) reportRepo(base repoState) (report repoReport, err error) {
 	if err != nil {
 		return report, err
 	}
-	report.Incoming = &incomingGit{gitMoves: plan.gitMoves, History: history, pack: pack, base: m.merged(plan)}
+	a.gitMoves, a.History, a.base, report.Incoming = plan.gitMoves, history, m.merged(plan), a
+	arrives := map[storedPath]bool{}
+	for _, e := range plan.Index {
+		arrives[e.Path] = true
+	}
+	a.Staged = slices.DeleteFunc(slices.Clone(from.Staged), func(e indexEdit) bool { return !arrives[e.Path] })
 	lfs, err := p.reviewLFS(report.Incoming, objects, dirs)
 	report.Lines = slices.Concat(report.Lines, m.describe(plan, objects, inUse), m.describeMarks(plan.Marks), sparse.conflicts(m, plan.Index), lfs)
 	return report, err
+}
+
+// quarantineInScratch gives a its pack, which lasts until the workspace is closed.
+func (p *workspace) quarantineInScratch(m *repoMerge, dirs gitDirs, a *incomingGit) (gitRunner, error) {
+	scratch, done, err := p.task.home.scratch()
+	if err != nil {
+		return nil, err
+	}
+	p.cleanup, a.pack = append(p.cleanup, done), scratch+"/arriving.pack"
+	return p.task.quarantine(m, dirs, scratch, a.pack)
 }
 
 // unfinishedInTask says why the task's git is in no state for a commit, or is "". What
@@ -217,22 +247,23 @@ func (p *workspace) unfinishedInTask(base, now repoState, isUnchanged bool) stri
 	return ""
 }
 
-// mergeIntoFolder refuses where the folder is in no state to move.
-func (p *workspace) mergeIntoFolder(base, from repoState, dirs gitDirs) (*repoMerge, error) {
+// whyFolderCannotMove names an operation whose abort would put the branch back, and drop what has arrived.
+func whyFolderCannotMove(base repoState, dirs gitDirs) (why string, err error) {
+	op, err := folderOperation(dirs)
+	if op != "" {
+		why = "git is in the middle of " + op + " in the folder; finish or abort it there"
+	}
+	if op != "" && base.Midway {
+		why += ", or to take the task's result, end it with --quit and git reset the paths in conflict"
+	}
+	return why, err
+}
+
+func (p *workspace) mergeIntoFolder(base, from repoState) (*repoMerge, error) {
 	dir := string(base.Dir)
 	to, err := readRepoState(p.task.folderGit(dir), dir)
 	if err != nil {
 		return nil, err
-	}
-	// Aborting it would put the branch back, and drop what has arrived.
-	if op, err := folderOperation(dirs); err != nil {
-		return nil, err
-	} else if op != "" {
-		why := "git is in the middle of " + op + " in the folder; finish or abort it there"
-		if base.Midway {
-			why += ", or to take the task's result, end it with --quit and git reset the paths in conflict"
-		}
-		return nil, errors.New(why)
 	}
 	// Where each side has made the repository itself, the task may have built on what the folder has checked out.
 	if head := to.Refs[headRef]; base.Refs[headRef] == "" && p.task.copyGit(dir).isAncestor(to.head(), from.head()) {
@@ -256,8 +287,11 @@ func (p *workspace) describeLeftBehind(base repoState, from *repoState) (lines [
 		l := refLine{Name: storedPath(name), Change: changeWord(base.Refs[name] != "", true), LeftBehind: true}
 		if name == stashRef {
 			l.Change, l.Detail = "stashed", "git stash pop in the task makes files of it"
-			if l.Paths, err = stashedPaths(p.task.copyGit(dir), dir, base.Refs[name]); err != nil {
+			var hasOwn bool
+			if l.Paths, hasOwn, err = p.task.stashedPaths(dir, base.Refs[name]); err != nil {
 				return lines, sparse, err
+			} else if !hasOwn {
+				continue
 			}
 		}
 		lines = append(lines, l)
@@ -272,7 +306,8 @@ func (m *repoMerge) describe(plan mergePlan, objects gitRunner, inUse []string) 
 		lines = append(lines, refLine{Name: headRef, Change: "diverged", Conflict: why, Way: way})
 	}
 	for _, name := range plan.refClashes {
-		lines = append(lines, refLine{Name: storedPath(name), Change: "diverged", Conflict: "changed in the folder too", Way: joinHistories})
+		lines = append(lines, refLine{Name: storedPath(name), Change: "diverged", To: m.from.Refs[name],
+			Conflict: "changed in the folder too; after kule sync, rebase or merge " + folderBranch(name) + " in the task"})
 	}
 	for _, path := range plan.indexClashes {
 		lines = append(lines, refLine{Name: storedPath(joinRel(string(plan.Dir), path)), Change: "staged", Conflict: "staged differently in the folder"})
@@ -370,7 +405,7 @@ func divergence(base, folder, task repoState) (string, wayOut) {
 		return fmt.Sprintf("the folder has switched from %s to %s, and the task has moved on; switch back, or after kule sync rebase onto %s in the task",
 			shortRef(was), shortRef(head), folderBranch(head)), asItSays
 	}
-	return "both sides have moved on; after kule sync, rebase or merge " + folderBranch(head) + " in the task", joinHistories
+	return "both sides have made commits", joinHistories
 }
 
 // reviewLFS adds to a the objects that its pointers name and the folder lacks.

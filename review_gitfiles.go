@@ -9,11 +9,13 @@ import (
 	"strings"
 )
 
-// stashedPaths gives what the stashes that are newer than last have put aside.
-func stashedPaths(g gitRunner, dir, last string) (paths []storedPath, err error) {
+// stashedPaths gives what the task's own stashes have put aside. The user's are last, and those that the folder lists.
+func (t *task) stashedPaths(dir, last string) (paths []storedPath, hasOwn bool, err error) {
+	g := t.copyGit(dir)
+	users, _ := t.folderGit(dir).output("", "rev-list", "--walk-reflogs", stashRef, "--")
 	out, err := g.output("", "log", "--walk-reflogs", "--no-show-signature", "--format=%H %P", stashRef, "--")
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	var pairs []string
 	for line := range strings.Lines(out) {
@@ -21,7 +23,7 @@ func stashedPaths(g gitRunner, dir, last string) (paths []storedPath, err error)
 		ids := strings.Fields(line)
 		if len(ids) < 3 {
 			continue
-		} else if ids[0] == last {
+		} else if ids[0] == last || strings.Contains(users, ids[0]+"\n") {
 			break
 		}
 		pairs = append(append(pairs, ids[0]+" "+ids[1], ids[2]+" "+ids[1]), ids[3:]...)
@@ -30,7 +32,7 @@ func stashedPaths(g gitRunner, dir, last string) (paths []storedPath, err error)
 	for _, e := range edits {
 		paths = append(paths, storedPath(joinRel(dir, string(e.Path))))
 	}
-	return paths, err
+	return paths, pairs != nil || out == "", err
 }
 
 // filesAloneLines are the lines of reviewGit that bear on files, for a review that leaves git's part out.

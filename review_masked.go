@@ -3,16 +3,13 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -37,10 +34,10 @@ func (p *workspace) checkMaskedValues(r *draft) {
 		return
 	}
 	for _, c := range r.changes {
-		if c.conflict != "" {
+		if c.conflict != "" || r.toBranch && c.base.isMasked() { // a branch never gets such a file
 			continue
 		}
-		added, dropped, err := m.inspect(&c.difference)
+		added, dropped, err := m.inspectChange(c)
 		what := ""
 		if len(added) > 0 {
 			what = "holds a placeholder instead of " + m.describe(added)
@@ -81,6 +78,13 @@ func (m *maskCheck) describe(placeholders []string) string {
 		values = append(values, m.values[placeholder]...)
 	}
 	return "your value of " + cmp.Or(firstFew(slices.Sorted(slices.Values(keysOf(values)))), "a secret")
+}
+
+func (m *maskCheck) inspectChange(c *fileChange) (added []string, dropped []maskedValue, err error) {
+	if c.merged == nil {
+		return m.inspect(&c.difference)
+	}
+	return m.added(c.path, countInBytes([]byte(c.merged.text[inFolder])), countInBytes(c.merged.data)), nil, nil
 }
 
 // inspect gives the placeholders that committing d would add to the folder, and the values that it would drop.
@@ -230,14 +234,6 @@ func (m *maskCheck) checkIncoming(r *draft, a incomingGit) {
 	}
 }
 
-// blobOf gives the id in one side of an indexEdit, or "" if that is no file.
-func blobOf(side string) string {
-	if mode, id, _ := strings.Cut(side, " "); mode == gitFileMode || mode == gitProgramMode {
-		return id
-	}
-	return ""
-}
-
 // countInEdits counts the placeholders on both sides of each edit, by the blob's id.
 func (m *maskCheck) countInEdits(a incomingGit, edits []indexEdit) (map[string]placeholderCount, error) {
 	if len(m.originals) == 0 {
@@ -252,35 +248,11 @@ func (m *maskCheck) countInEdits(a incomingGit, edits []indexEdit) (map[string]p
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	// A commit reads the verified objects. A review from a kept report has none, and only shows what it finds.
-	objects := m.task.copyGit(string(a.Dir))
-	if a.pack != "" {
-		objects = m.task.hostGit(filepath.Dir(a.pack)).with("--git-dir=.")
-	}
-	out, in := io.Pipe()
-	defer out.Close()
-	go func() {
-		in.CloseWithError(objects(strings.NewReader(asLines(ids)), in, "cat-file", "--batch=%(objectsize)"))
-	}()
-	blobs, counts := bufio.NewReader(out), map[string]placeholderCount{}
-	for _, id := range ids {
-		header, err := blobs.ReadString('\n')
-		if err != nil {
-			return nil, err
-		} else if header == id+" missing\n" {
-			continue // a partial clone never fetched it
-		}
-		size, err := strconv.ParseInt(strings.TrimSpace(header), 10, 64)
-		if err != nil {
-			return nil, errGitOutput
-		}
-		if counts[id], err = countPlaceholders(io.LimitReader(blobs, size)); err != nil {
-			return nil, err
-		}
-		blobs.Discard(1)
-	}
-	_, err := io.Copy(io.Discard, blobs) // waits for git to end
-	return counts, err
+	counts := map[string]placeholderCount{}
+	return counts, a.objects(m.task).eachObject(ids, func(id string, contents io.Reader) (err error) {
+		counts[id], err = countPlaceholders(contents)
+		return err
+	})
 }
 
 func countInFile(top treeDir, path string) (placeholderCount, error) {

@@ -1,4 +1,4 @@
-// A changeSet as text and as JSON, and what the task wrote in its own home.
+// A changeSet as text.
 
 package main
 
@@ -11,8 +11,11 @@ import (
 	"strings"
 )
 
-// briefReport is how many changes the report after a run lists.
-const briefReport = 20
+// These are how many changes, and commits of a branch, the report after a run lists.
+const (
+	briefReport  = 20
+	briefCommits = 10
+)
 
 // A listing says how printReview lists a change set. The zero value lists every change as it was judged.
 type listing struct {
@@ -31,11 +34,24 @@ func showReview(w io.Writer, r *changeSet) error {
 
 func printReview(w io.Writer, r *changeSet, how listing) {
 	var files, git []reviewLine
+	typed := r.task.pathTyper()
 	for _, c := range r.changes {
-		files = append(files, how.line(c.judged, c.path, c.change(), c.title(), false))
+		line := how.line(c.judged, c.path, c.change(), c.titleAs(typed(c.path)), false)
+		if from, _ := r.renamedFrom(c); from != nil {
+			first := how.line(from.judged, from.path, "", "", false)
+			if line.change, line.text = "renamed", typed(from.path)+" -> "+typed(c.path)+" (renamed)"; first.verdict > line.verdict {
+				line.judged = first.judged
+			}
+			line.mustShow = line.mustShow || first.mustShow
+		}
+		if line.others = c.describeOthers(); !r.isRenamedAway(c) {
+			files = append(files, line)
+		}
 	}
 	for _, c := range r.git {
-		git = append(git, how.line(c.judged, c.title(), c.change, strings.TrimSuffix(c.title()+": "+c.detail, ": "), c.leftBehind))
+		line := how.line(c.judged, c.title(), c.change, strings.TrimSuffix(c.title()+": "+c.detail, ": "), c.leftBehind)
+		line.commits = c.commits
+		git = append(git, line)
 	}
 	tint := func(_ colour, s string) string { return s }
 	if wantsColour(w) {
@@ -48,8 +64,12 @@ func printReview(w io.Writer, r *changeSet, how listing) {
 		fmt.Fprintln(&out, plural(len(git), "git change")+":")
 		how.print(&out, git, tint)
 	}
-	if len(r.ignored) > 0 {
-		fmt.Fprintf(&out, "%s, left behind unless --include-ignored: %s\n", plural(len(r.ignored), "ignored change"), escape(r.ignoredPlaces()))
+	if n := len(r.ignored) - len(r.taskIgnored); n > 0 {
+		fmt.Fprintf(&out, "%s, left behind unless --include-ignored: %s\n", plural(n, "ignored change"), escape(r.ignoredPlaces(typed)))
+	}
+	if len(r.taskIgnored) > 0 {
+		fmt.Fprintf(&out, "%s that only the task's own rules ignore, left behind unless --include-ignored:\n", plural(len(r.taskIgnored), "new file"))
+		how.print(&out, r.taskIgnoredLines(typed), tint)
 	}
 	if len(r.specials) > 0 {
 		fmt.Fprintf(&out, "never carried, as sockets, FIFOs or devices: %s\n", escape(firstFew(r.specials)))
@@ -62,7 +82,7 @@ func (how listing) line(c judged, name, change, text string, leftBehind bool) re
 		c = judged{decision: decision{verdict: pass}}
 	}
 	_, added := slices.BinarySearch(how.added, name)
-	return reviewLine{c, change, text, leftBehind, c.verdict == ask && (c.traits&traitMass == 0 || added)}
+	return reviewLine{judged: c, change: change, text: text, leftBehind: leftBehind, mustShow: c.verdict == ask && (c.traits&traitMass == 0 || added)}
 }
 
 func (how listing) print(w io.Writer, lines []reviewLine, tint func(colour, string) string) {
@@ -73,6 +93,13 @@ func (how listing) print(w io.Writer, lines []reviewLine, tint func(colour, stri
 	}
 	for _, l := range shown {
 		fmt.Fprintf(w, "  %s %s%s\n", tint(l.mark()), escape(l.text), l.remark(tint))
+		for i, c := range l.commits {
+			if how.brief && i == briefCommits {
+				fmt.Fprintln(w, "      and more; kule status lists them")
+				break
+			}
+			fmt.Fprintf(w, "      %s %s  %s\n", tint(yellow, shortRef(c.ID)), escape(c.Subject), tint(dim, escape(c.Author)))
+		}
 	}
 	if len(shown) < len(lines) {
 		fmt.Fprintf(w, "  and %d more; kule status lists them\n", len(lines)-len(shown))
@@ -85,27 +112,81 @@ func (r *changeSet) tally() string {
 	}
 	count := map[string]int{}
 	for _, c := range r.changes {
-		count[c.change()]++
+		if from, _ := r.renamedFrom(c); from != nil {
+			count["renamed"]++
+		} else if !r.isRenamedAway(c) {
+			count[c.change()]++
+		}
 	}
-	return fmt.Sprintf("%s: +%d ~%d -%d", plural(len(r.changes), "file change"), count["created"], count["modified"], count["deleted"])
+	tally := fmt.Sprintf("%s: +%d ~%d -%d", plural(len(r.changes)-count["renamed"], "file change"), count["created"], count["modified"], count["deleted"])
+	if count["renamed"] > 0 {
+		tally += fmt.Sprintf(", %d renamed", count["renamed"])
+	}
+	return tally
+}
+
+// describeOthers tells of the folder's edits to the same file, and of other tasks'.
+func (c *fileChange) describeOthers() string {
+	var remarks, tasks []string
+	if c.merged != nil {
+		remarks = append(remarks, "merged with the folder's edits")
+	}
+	for _, t := range c.alsoIn {
+		tasks = append(tasks, t.label())
+	}
+	if tasks != nil {
+		remarks = append(remarks, "also changed in task "+firstFew(tasks))
+	}
+	return strings.Join(remarks, "; ")
+}
+
+// taskIgnoredLines give a line to each new directory that the task ignores whole, and one to its other ignored files in each directory.
+func (r *changeSet) taskIgnoredLines(typed func(string) string) (lines []reviewLine) {
+	whole, loose := map[string]int{}, map[string][]string{}
+	for _, path := range r.taskIgnored {
+		top := path
+		for r.ignoredDirs[parentRel(top)] {
+			top = parentRel(top)
+		}
+		if top != path {
+			whole[top]++
+		} else {
+			loose[parentRel(path)] = append(loose[parentRel(path)], typed(path))
+		}
+	}
+	for dir, n := range whole {
+		lines = append(lines, reviewLine{change: "created", text: typed(dir) + "/ (" + plural(n, "file") + ")"})
+	}
+	for _, paths := range loose {
+		lines = append(lines, reviewLine{change: "created", text: firstFew(paths)})
+	}
+	slices.SortFunc(lines, func(a, b reviewLine) int { return strings.Compare(a.text, b.text) })
+	return lines
 }
 
 // ignoredPlaces names the top directories of the ignored changes, after any file that had secrets.
-func (r *changeSet) ignoredPlaces() string {
+func (r *changeSet) ignoredPlaces(typed func(string) string) string {
 	var masked, places []string
 	for _, d := range r.ignored {
-		if d.base.isMasked() {
-			masked = append(masked, d.path)
+		top, _, isDir := strings.Cut(d.path, "/")
+		if _, own := slices.BinarySearch(r.taskIgnored, d.path); own {
+			continue
+		} else if d.base.isMasked() {
+			masked = append(masked, typed(d.path))
+		} else if isDir {
+			places = append(places, typed(top)+"/")
 		} else {
-			places = append(places, strings.SplitAfterN(d.path, "/", 2)[0])
+			places = append(places, typed(top))
 		}
 	}
 	return firstFew(append(masked, slices.Compact(places)...))
 }
 
 // title is the path, with whatever a diff of contents would not show.
-func (c *fileChange) title() string {
-	before, title := c.base.on(inCopy), c.path
+func (c *fileChange) title() string { return c.titleAs(c.path) }
+
+func (c *fileChange) titleAs(title string) string {
+	before := c.base.on(inCopy)
 	if c.isDir() {
 		title += "/"
 	} else if c.now.Kind == kindLink {
@@ -142,6 +223,8 @@ func (c gitChange) title() string {
 type reviewLine struct {
 	judged
 	change, text string
+	others       string
+	commits      []commitInfo
 	leftBehind   bool
 	mustShow     bool // a brief listing has it too
 }
@@ -175,91 +258,13 @@ func (l reviewLine) remark(tint func(colour, string) string) (remark string) {
 	case l.verdict == ask:
 		remark = "  " + tint(yellow, "waits: "+reason)
 	}
+	if l.others != "" {
+		remark += "  " + tint(cyan, escape(l.others))
+	}
 	if l.conflict != "" {
 		remark += "  " + tint(red, "conflict: "+escape(l.conflict))
 	}
 	return remark
-}
-
-// A reviewJSON is what status --json prints.
-type reviewJSON struct {
-	Task      string       `json:"task"`
-	Folder    storedPath   `json:"folder"`
-	Review    string       `json:"review"`
-	Verdict   verdict      `json:"verdict"`
-	Changes   []changeJSON `json:"changes"`
-	Git       []changeJSON `json:"git"`
-	Conflicts int          `json:"conflicts"`
-	Ignored   int          `json:"ignored"`
-	Home      []storedPath `json:"home"`
-}
-
-type changeJSON struct {
-	Path       storedPath `json:"path,omitempty"`
-	Ref        string     `json:"ref,omitempty"`
-	Change     string     `json:"change"`
-	Verdict    verdict    `json:"verdict"`
-	Rule       string     `json:"rule"`
-	Why        string     `json:"why,omitempty"`
-	Conflict   string     `json:"conflict,omitempty"`
-	Type       string     `json:"type,omitempty"`
-	Kind       effectKind `json:"kind,omitempty"`
-	Repo       storedPath `json:"repo,omitempty"`
-	From       string     `json:"from,omitempty"`
-	To         string     `json:"to,omitempty"`
-	Detail     string     `json:"detail,omitempty"`
-	LeftBehind bool       `json:"leftBehind,omitempty"`
-}
-
-func (r *changeSet) asJSON() reviewJSON {
-	out := reviewJSON{Task: r.task.id, Folder: storedPath(r.task.folder), Review: r.id(), Verdict: r.verdict(), Conflicts: len(r.conflicts()),
-		Ignored: len(r.ignored), Changes: []changeJSON{}, Git: []changeJSON{}, Home: []storedPath{}}
-	item := func(c judged, path, change string) changeJSON {
-		return changeJSON{Path: storedPath(path), Change: change, Verdict: c.verdict, Rule: c.rule, Why: c.why, Conflict: c.conflict}
-	}
-	for _, c := range r.changes {
-		j := item(c.judged, c.path, c.change())
-		j.Type, j.To = cmp.Or(c.now.Kind, c.base.on(inCopy).Kind).String(), c.target
-		out.Changes = append(out.Changes, j)
-	}
-	for _, c := range r.git {
-		j := item(c.judged, c.name, c.change)
-		if c.kind == gitRef {
-			j.Path, j.Ref = "", c.name
-		}
-		j.Kind, j.Repo, j.From, j.To, j.Detail, j.LeftBehind = c.kind, storedPath(c.repo), c.from, c.to, c.detail, c.leftBehind
-		out.Git = append(out.Git, j)
-	}
-	for _, path := range r.task.homeFiles() {
-		out.Home = append(out.Home, storedPath(path))
-	}
-	return out
-}
-
-// homeCaches are what tools fill by themselves in a home.
-const homeCaches = `.cache .npm .pnpm-store .yarn .bun .node-gyp .local/share/pnpm .local/share/uv .local/state go/pkg .config/go/telemetry
-.cargo/registry .cargo/git .cargo/.global-cache .rustup .m2/repository .gradle .nuget .gem .local/share/gem Library/Caches`
-
-const maxHomeFiles = 1000
-
-// homeFiles lists what the task wrote in its own home. Empty files are the sandbox's mount points.
-func (t *task) homeFiles() (paths []string) {
-	top, err := openTree(t.homeDir())
-	if err != nil {
-		return nil
-	}
-	defer top.close()
-	caches := strings.Fields(homeCaches)
-	top.walk("", func(_ treeDir, path string, info nodeInfo) bool {
-		if len(paths) == maxHomeFiles || slices.Contains(caches, path) {
-			return false
-		}
-		if info.Kind == kindLink || info.Size > 0 {
-			paths = append(paths, path)
-		}
-		return true
-	})
-	return paths
 }
 
 // pathBase is where the paths that the user types start: here if that is in the folder, or else at its top.
@@ -271,46 +276,13 @@ func (t *task) pathBase() string {
 }
 
 // typedPath is how the user would write a path of the folder.
-func (t *task) typedPath(path string) string {
-	typed, _ := filepath.Rel(t.pathBase(), filepath.Join(t.folder, path))
-	return typed
-}
+func (t *task) typedPath(path string) string { return t.pathTyper()(path) }
 
-type updateResult struct {
-	files, dirs, refs int          // brought
-	lines             []reviewLine // one for each of them
-	held              int          // the task's own file changes
-	conflicts         []conflict
-	notes             []string
-}
-
-// record counts a path whose kind went from before to after.
-func (r *updateResult) record(path string, before, after nodeKind) {
-	text := path
-	if before.isLeaf() || after.isLeaf() {
-		r.files++
-	} else {
-		r.dirs, text = r.dirs+1, path+"/"
+// pathTyper is typedPath for many paths.
+func (t *task) pathTyper() func(path string) string {
+	base := t.pathBase()
+	return func(path string) string {
+		typed, _ := filepath.Rel(base, filepath.Join(t.folder, path))
+		return typed
 	}
-	r.lines = append(r.lines, reviewLine{change: changeWord(before != kindAbsent, after != kindAbsent), text: text})
-}
-
-func (r *updateResult) recordGit(change, text string) {
-	r.lines = append(r.lines, reviewLine{change: change, text: text})
-}
-
-// summary is "" if nothing was brought.
-func (r updateResult) summary() string {
-	var parts []string
-	if r.files > 0 {
-		parts = append(parts, plural(r.files, "file"))
-	} else if r.dirs == 1 {
-		parts = append(parts, "1 directory")
-	} else if r.dirs > 1 {
-		parts = append(parts, fmt.Sprintf("%d directories", r.dirs))
-	}
-	if r.refs > 0 {
-		parts = append(parts, plural(r.refs, "git change"))
-	}
-	return strings.Join(parts, " and ")
 }

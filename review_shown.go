@@ -14,16 +14,22 @@ var errNotAsReviewed = errors.New("the task has changed since that review")
 // checkExpected fails unless the whole task's review has the id. r, if given, is the review that is to be acted on.
 func (p *workspace) checkExpected(r *changeSet, o reviewOptions, id string) (err error) {
 	whole := r
-	if r == nil || r.partial {
+	if r == nil || r.partial || r.toBranch {
 		if whole, err = p.review(reviewOptions{includeIgnored: o.includeIgnored}); err != nil {
 			return err
 		}
 	}
 	differs := func(c *fileChange) bool {
 		same := whole.find(c.path)
+		if same == nil && r.toBranch { // the folder has the change already, and the branch needs it too
+			return !slices.ContainsFunc(whole.agreed, func(d difference) bool { return d.path == c.path && d.now.Sum == c.now.Sum })
+		}
 		return same == nil || c.id() != same.id()
 	}
-	if whole.id() != id || r != nil && r.partial && slices.ContainsFunc(r.all, differs) {
+	otherCommits := func(c gitChange) bool {
+		return c.commits != nil && !slices.ContainsFunc(whole.git, func(shown gitChange) bool { return shown.to == c.to })
+	}
+	if whole.id() != id || r != nil && r != whole && (slices.ContainsFunc(r.all, differs) || slices.ContainsFunc(r.git, otherCommits)) {
 		return heldError(errNotAsReviewed)
 	}
 	return nil

@@ -131,7 +131,7 @@ func FuzzIgnorePattern(f *testing.F) {
 }
 
 // draftFiles make a change set. Every other file only reads it.
-const draftFiles = "review_collect.go review_git.go review_gitfiles.go review_judge.go review_masked.go"
+const draftFiles = "review_branch.go review_collect.go review_commits.go review_merge.go review_others.go review_git.go review_gitfiles.go review_judge.go review_masked.go"
 
 func TestNothingChangesAChangeSetOnceItIsMade(t *testing.T) {
 	t.Parallel()
@@ -193,7 +193,7 @@ func fieldsWrittenIn(t *testing.T, file string) (positions []string) {
 				written(n.X)
 			}
 		case *ast.CallExpr:
-			if matchesAny("slices.Sort slices.Sort*Func slices.Delete* slices.Reverse slices.Insert clear", types.ExprString(n.Fun)) {
+			if len(n.Args) > 0 && matchesAny("slices.Sort slices.Sort*Func slices.Delete* slices.Reverse slices.Insert clear", types.ExprString(n.Fun)) {
 				written(n.Args[0])
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -27,22 +28,37 @@ type updater struct {
 	keeper    *keeper
 	keptKinds map[string]nodeKind // of what has gone to the keeper, and is yet to be replaced
 	force     bool                // the task's version gives way
-	merged    map[string]bool     // paths whose change the task has already taken in with git
+	viaGit    map[string]bool     // paths whose change the task has already taken in with git
+	diverged  []*repoMerge        // where both sides have made commits on one branch
+
+	// These are for the task's steps.
+	recorded    bool              // its work up to this command is in one
+	step        step              // with a What, all that this command does to the copy is one
+	replaced    map[string]*entry // the bases that it has changed
+	reposBefore []repoState
+	placed      map[string]node // what it has written
+	followed    bool            // the index has been told of those
 }
 
-// updateCopy saves the manifest after a failure too, since it describes what was done until then.
 func updateCopy(t *task, do func(*updater) error) (updateResult, error) {
 	p, err := openRecovered(t, unix.LOCK_EX)
 	if err != nil {
 		return updateResult{}, err
 	}
 	defer p.close()
+	return p.update(do)
+}
+
+// update saves the manifest after a failure too, since it describes what was done until then.
+func (p *workspace) update(do func(*updater) error) (updateResult, error) {
+	t := p.task
 	scratch, done, err := t.home.scratch()
 	if err != nil {
 		return updateResult{}, err
 	}
 	defer done()
-	u := &updater{workspace: p, cloner: newCloner(p.rules, false), scratch: scratch, keeper: newKeeper(t), keptKinds: map[string]nodeKind{}, merged: map[string]bool{}}
+	u := &updater{workspace: p, cloner: newCloner(p.rules, false), scratch: scratch, keeper: newKeeper(t), keptKinds: map[string]nodeKind{}, viaGit: map[string]bool{},
+		replaced: map[string]*entry{}, reposBefore: slices.Clone(p.manifest.Repos), placed: map[string]node{}}
 	if u.stage, err = openTree(scratch); err != nil {
 		return updateResult{}, err
 	}
@@ -54,9 +70,15 @@ func updateCopy(t *task, do func(*updater) error) (updateResult, error) {
 	}
 	err = errors.Join(err, u.checkAside())
 	u.dateArrivals(inFolder, inCopy, u.arrived)
-	if p.unsaved.Load() {
+	if u.step.What != "" {
+		if found, failed := u.scan(inCopy, true); failed == nil {
+			u.tryStep(found, u.ignoredAmong(found, nil), u.step)
+		}
+	}
+	if p.unsaved.Load() || len(u.written) > 0 {
 		err = errors.Join(err, u.save())
 	}
+	u.recordNews()
 	if kept := u.keeper.says("the task's"); kept != "" {
 		u.notes = []string{kept}
 	}
@@ -69,7 +91,38 @@ func (u *updater) save() error {
 	if err := u.trees[inCopy].flush(u.written); err != nil {
 		return err
 	}
+	u.saveBases(u.written)
+	if index, err := u.steps(); err == nil && !u.followed {
+		if u.step.What != "" {
+			clear(u.placed)
+		} else if slices.ContainsFunc(slices.Collect(maps.Values(index.Repos)), func(r steppedRepo) bool { return r.State.known() }) {
+			u.repoChangesSinceStep(nil, nil) // what a sync has changed there is part of no step
+		}
+		u.followFolder(u.replaced, u.placed)
+		u.followFolderRepos(u.reposBefore)
+		if err := u.saveSteps(); err != nil {
+			return err
+		}
+	}
 	return u.saveManifest()
+}
+
+func (u *updater) setBase(path string, e entry) {
+	if _, known := u.replaced[path]; !known {
+		u.replaced[path] = u.manifest.get(path)
+	}
+	u.manifest.set(path, e)
+	u.unsaved.Store(true)
+}
+
+// recordOnce makes a step of the task's work, before the command changes the copy. It gives what is ignored of that.
+func (u *updater) recordOnce(ours *scan) map[string]ignoredBy {
+	ignored := u.ignoredAmong(ours, nil)
+	if !u.recorded && u.rules.failure() == nil {
+		u.recorded = true
+		u.tryStep(ours, ignored, step{})
+	}
+	return ignored
 }
 
 // syncTask brings what it can of the folder's changes and commits, and never overwrites the task's.
@@ -84,6 +137,7 @@ func (u *updater) sync() error {
 	if err != nil {
 		return err
 	}
+	ignored := u.recordOnce(ours)
 	for _, d := range theirs.differences {
 		u.rules.ignored(d.path, d.isDir())
 	}
@@ -116,7 +170,7 @@ func (u *updater) sync() error {
 	for _, d := range ours.differences {
 		if d.unreadable == errCutShort && u.manifest.get(d.path) == d.base {
 			u.conflicts = append(u.conflicts, conflict{d.path, d.unreadable.Error(), copyAgain})
-		} else if !d.isDir() && !u.rules.ignored(d.path, false) && (u.merged[d.path] || u.manifest.get(d.path) == d.base) {
+		} else if !d.isDir() && ignored[d.path] == 0 && (u.viaGit[d.path] || u.manifest.get(d.path) == d.base || slices.Contains(u.merged, d.path)) {
 			u.held++
 		}
 	}
@@ -178,12 +232,14 @@ func (u *updater) bring(path string) error {
 	if err == nil {
 		err = u.replace(path, e)
 	}
+	if err == errInTheWay && e.node.Kind == kindFile {
+		err = u.mergeIn(path, e)
+	}
 	switch {
 	case err == nil:
-		u.manifest.set(path, e)
+		u.setBase(path, e)
 		u.written = append(u.written, path)
-		u.unsaved.Store(true)
-		if e.node.Kind.isLeaf() && !u.merged[path] {
+		if e.node.Kind.isLeaf() && !u.viaGit[path] {
 			u.arrived = append(u.arrived, datedFile{path: path, mtime: mtime})
 		}
 	case err == errSpared:
@@ -194,6 +250,44 @@ func (u *updater) bring(path string) error {
 		u.conflicts = append(u.conflicts, conflict{path, err.Error(), fileWayOut(u.manifest.get(path))})
 	}
 	return nil
+}
+
+// mergeIn adds the folder's edits, which have made e of a file, to the task's.
+func (u *updater) mergeIn(path string, e entry) error {
+	u.fetchBases([]string{path})
+	m := u.merge(path)
+	if m == nil || m.info[inFolder].node != e.on(inCopy) {
+		return errInTheWay
+	}
+	err := u.writeMerged(path, m)
+	if err == nil {
+		u.merged = append(u.merged, path)
+	}
+	return err
+}
+
+func (u *updater) writeMerged(path string, m *mergedFile) error {
+	if m.node == m.info[inCopy].node {
+		return nil
+	} else if u.isBeingWritten(path) {
+		return errSpared
+	}
+	u.stage.unlink(stagedName)
+	if _, err := u.contents().addBytes(m.data); err != nil { // the next step starts from it
+		return err
+	}
+	if err := u.stage.create(stagedName, m.data, m.node.Mode); err != nil {
+		return err
+	}
+	return u.overwrite(path, m.info[inCopy], m.node)
+}
+
+func (u *updater) isBeingWritten(path string) bool {
+	open := u.open.forWriting(u.trees[inCopy], path)
+	if open {
+		u.cloner.note("left %s as it is, since a running command has it open for writing", path)
+	}
+	return open
 }
 
 func (u *updater) stageFromFolder(path string) (_ entry, mtime int64, _ error) {
@@ -231,16 +325,15 @@ func (u *updater) replace(path string, e entry) error {
 	cleared := now.Kind == kindAbsent && base.on(inCopy).Kind != want.Kind
 	if !u.force && !cleared && !base.isCutShort(now) && !u.unchanged(inCopy, path, base, now) {
 		now, _ = top.inspect(path)
-		if now.node == want || now.Kind == kindDir && want.Kind == kindDir || u.merged[path] {
+		if now.node == want || now.Kind == kindDir && want.Kind == kindDir || u.viaGit[path] {
 			return nil
 		}
 		return errInTheWay
 	}
-	if u.merged[path] || want.Kind == kindAbsent && now.Kind == kindAbsent {
+	if u.viaGit[path] || want.Kind == kindAbsent && now.Kind == kindAbsent {
 		return nil
 	}
-	if !u.force && now.Kind == kindFile && u.open.forWriting(top, path) {
-		u.cloner.note("left %s as it is, since a running command has it open for writing", path)
+	if !u.force && now.Kind == kindFile && u.isBeingWritten(path) {
 		return errSpared
 	}
 	return u.overwrite(path, now, want)
@@ -281,6 +374,7 @@ func (u *updater) overwrite(path string, now nodeInfo, want node) error {
 		return u.place(parent, name, want)
 	})
 	if err == nil && (want.Kind != kindAbsent || u.trees[inCopy].kindAt(path) == kindAbsent) {
+		u.placed[path] = want
 		u.record(path, cmp.Or(now.Kind, u.keptKinds[path]), want.Kind)
 	}
 	return err

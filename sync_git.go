@@ -4,11 +4,10 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -74,42 +73,23 @@ func (u *updater) adoptRepo(dir string) {
 }
 
 // isOutdated reports whether moving refs cannot bring a repository up to date: the folder's
-// is gone, or has gone on from the merge, rebase or conflict in which it was copied.
+// is gone, has begun a merge or rebase, or has gone on from the one, or the conflict, in which it was copied.
 func (u *updater) isOutdated(base repoState) bool {
 	dir := string(base.Dir)
 	if info, err := u.folderInfo(base.gitDir()); dir != "" && err == nil && info.Kind == kindAbsent {
 		return !u.rules.ignored(dir, true)
 	}
 	midway := base.Midway && isMidway(u.trees[inCopy], base.gitDir())
-	if !midway && len(base.Unmerged) == 0 {
-		return false
-	}
 	dirs, err := u.task.folderGitDirs(dir)
 	if err != nil {
 		return false
 	}
-	now, err := u.task.folderState(dir, dirs)
-	if err != nil {
-		return false
-	}
 	op, err := folderOperation(dirs)
+	if !midway && len(base.Unmerged) == 0 || err != nil {
+		return op != "" && op != "a bisect" && !base.Midway
+	}
+	now, err := u.task.folderState(dir, dirs)
 	return err == nil && (midway && op == "" || !newRepoMerge(base, now).isEmpty() || !slices.Equal(base.Unmerged, now.Unmerged))
-}
-
-func (u *updater) isUntouched(base repoState) bool {
-	path := base.gitDir()
-	if u.trees[inCopy].kindAt(path) != kindDir {
-		return false
-	}
-	if !maps.Equal(base.Settings, gitSettingSums(u.trees[inCopy], path)) || isMidway(u.trees[inCopy], path) != base.Midway || u.addedWorkTrees(path) != nil {
-		return false
-	}
-	if u.hasStamp(base) && !base.Sparse.On {
-		return true
-	}
-	now, err := u.copyState(&base)
-	return err == nil && now.Sparse == base.Sparse && slices.Equal(now.Unmerged, base.Unmerged) &&
-		newRepoMerge(base, now, branchRefs, tagRefs, notesRefs, stashRef).isEmpty()
 }
 
 // renewRepo replaces a .git of the copy, in any spelling, with the folder's or with nothing.
@@ -158,11 +138,13 @@ func (u *updater) syncRepo(base repoState) bool {
 		return true
 	case plan.diverged:
 		why, way := divergence(base, m.from, m.to)
-		clash(headRef, why, way)
+		if clash(headRef, why, way); way == joinHistories {
+			u.diverged = append(u.diverged, m)
+		}
 		return false
 	}
 	for _, name := range plan.refClashes {
-		clash(name, "changed on both sides", joinHistories)
+		clash(name, "changed on both sides; in the task, the folder's is "+folderBranch(name), asItSays)
 	}
 	u.manifest.setRepo(m.merged(plan))
 	u.unsaved.Store(true)
@@ -184,7 +166,7 @@ func (u *updater) bringRepo(base repoState) (m *repoMerge, plan mergePlan, err e
 	if err != nil {
 		return nil, plan, err
 	}
-	if err := u.syncLFS(dir, dirs); err != nil {
+	if err := errors.Join(u.syncLFS(dir, dirs), u.syncRemotes(&base)); err != nil {
 		return nil, plan, err
 	}
 	m = newRepoMerge(base, from, branchRefs, tagRefs, remoteRefs)
@@ -193,6 +175,10 @@ func (u *updater) bringRepo(base repoState) (m *repoMerge, plan mergePlan, err e
 		u.manifest.setRepo(base)
 		u.unsaved.Store(true)
 		return nil, plan, nil
+	}
+	// Aborting it would take the folder's edits out of the copy's files again.
+	if op := unfinishedOperation(u.trees[inCopy], u.copyGitDir(dir)); op != "" && !base.Midway {
+		return nil, plan, errors.New("git is in the middle of " + op + " in the task; finish or abort it there")
 	}
 	m.base.InStep = from.sumWith(stamp) // holds afterwards only if all of it arrives
 	plan, err = u.mergeRepo(m, dirs)
@@ -305,82 +291,8 @@ func (u *updater) noteMerged(folder gitRunner, m *repoMerge) error {
 	}
 	for _, e := range committed {
 		if path := joinRel(string(m.base.Dir), string(e.Path)); !uncommitted[path] {
-			u.merged[path] = true
+			u.viaGit[path] = true
 		}
 	}
 	return nil
-}
-
-// syncLFS gives the copy the objects that the repository's own store has gained, as a new copy would have them.
-func (u *updater) syncLFS(dir string, dirs gitDirs) (err error) {
-	store, openErr := openGitDir(dirs.common + "/lfs")
-	if openErr != nil {
-		return nil
-	}
-	defer store.close()
-	to := u.copyGitDir(dir) + "/lfs"
-	store.walk("", func(_ treeDir, path string, info nodeInfo) bool {
-		var o lfsObject
-		_, name := splitRel(path)
-		if err == nil && info.Kind == kindFile && o.Sum.UnmarshalText([]byte(name)) == nil && path == o.path() && u.trees[inCopy].kindAt(to+"/"+path) == kindAbsent {
-			if err = o.copy(store, "", u.stage, u.trees[inCopy], to, nil); isLeftOut(err) {
-				u.cloner.note("%v", err)
-				err = nil
-			}
-		}
-		return err == nil && within(path, "objects")
-	})
-	return err
-}
-
-// syncSparse gives the copy the folder's patterns, unless the task has chosen its own. The marks follow the files either way.
-func (u *updater) syncSparse(m *repoMerge) error {
-	dir, want, top := string(m.base.Dir), m.from.Sparse, u.trees[inCopy]
-	was := m.base.Sparse
-	if m.base.Sparse = want; want == was || want == m.to.Sparse {
-		return nil
-	} else if m.to.Sparse != was {
-		u.cloner.note("left %s as it is, since the task has changed its sparse checkout too", joinRel(m.base.gitDir(), sparsePatternsFile))
-		return nil
-	}
-	gitDir, git := u.copyGitDir(dir), u.task.copyGit(dir)
-	if want.On {
-		if err := top.makeDirs(gitDir+"/info", nil); err != nil {
-			return err
-		}
-		if err := u.writeGitFile(joinRel(gitDir, sparsePatternsFile), m.from.patterns); err != nil {
-			return err
-		}
-	}
-	settings, err := readGitConfig(git)
-	if err != nil {
-		return err
-	}
-	file, scope := "config", "--local"
-	if settings.isOn("extensions.worktreeconfig") {
-		file, scope = "config.worktree", "--worktree"
-	}
-	untouched := gitSettingSums(top, gitDir)[file] == m.base.Settings[file]
-	for key, on := range map[string]bool{"core.sparseCheckout": want.On, "core.sparseCheckoutCone": want.Cone} {
-		if _, err := git.output("", "config", scope, "--replace-all", key, strconv.FormatBool(on)); err != nil {
-			return err
-		}
-	}
-	if sum := gitSettingSums(top, gitDir)[file]; untouched && sum.known() && m.base.Settings != nil {
-		m.base.Settings[file] = sum // or it would count as the task's change
-	}
-	u.refs++
-	return nil
-}
-
-// writeGitFile replaces one file of the copy's git data.
-func (u *updater) writeGitFile(path string, data []byte) error {
-	u.written = append(u.written, path)
-	return u.trees[inCopy].at(path, func(parent treeDir, name string) error {
-		staged := randomID()
-		if err := u.stage.create(staged, data, 0o644); err != nil {
-			return err
-		}
-		return u.stage.rename(staged, parent, name)
-	})
 }

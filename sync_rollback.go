@@ -17,28 +17,39 @@ func rollbackTask(t *task, o reviewOptions, expect string) (updateResult, error)
 				return fmt.Errorf("nothing was rolled back: %w", err)
 			}
 		}
+		u.step.What = strings.TrimSpace("rollback " + o.paths.String())
 		return u.rollback(o.paths)
 	})
 }
 
-func (u *updater) rollback(paths []string) error {
+func (u *updater) rollback(paths pathspec) error {
 	u.force = true
 	found, err := u.scan(inCopy, false)
 	if err != nil {
 		return err
 	}
-	for _, path := range paths {
-		if path != "" && !slices.ContainsFunc(found.differences, func(d difference) bool { return within(d.path, path) }) {
-			return noChangeAt(path)
+	ignored := u.recordOnce(found)
+	if err := u.trees[inCopy].flushDisk(); err != nil { // the step may be all that is left of the work
+		return err
+	}
+	staged := u.stagedAt(paths)
+	for _, item := range paths.named() {
+		if !slices.ContainsFunc(found.differences, func(d difference) bool { return item.matches(d.path) }) &&
+			!slices.ContainsFunc(staged, func(e indexEdit) bool { return item.matches(string(e.Path)) }) {
+			u.noteCommitsThatHold(paths)
+			return noChangeAt(item.path)
 		}
+	}
+	if paths != nil {
+		renames := u.findRenames(withoutIgnored(found.differences, ignored))
+		u.cloner.notes = append(u.cloner.notes, halfRenames(renames, selectPaths(found.differences, paths), "rolled back")...)
 	}
 	// A directory that the task made unreadable shows what it holds only once its own mode is back.
 	for range maxTreeDepth {
-		differences := slices.DeleteFunc(found.differences, func(d difference) bool {
-			return paths != nil && !withinAny(d.path, paths)
-		})
+		selected := selectPaths(found.differences, paths)
+		differences := slices.DeleteFunc(found.differences, func(d difference) bool { return !selected[d.path] })
 		differences = u.withWholeDatabases(differences) // the folder's own changes to their other files come too
-		if err := u.keepIgnoredFirst(differences); err != nil {
+		if err := u.keepIgnoredFirst(differences, ignored); err != nil {
 			return err
 		}
 		if err := u.bringAll(differences); err != nil {
@@ -50,19 +61,21 @@ func (u *updater) rollback(paths []string) error {
 		if found, err = u.scan(inCopy, false); err != nil {
 			return err
 		}
+		ignored = u.ignoredAmong(found, nil)
 	}
 	if paths != nil {
+		u.unstage(staged)
+		u.noteCommitsThatHold(paths)
 		return u.followRollback()
 	}
 	return u.rollbackGit(found.gitDirs)
 }
 
-func (u *updater) keepIgnoredFirst(differences []difference) error {
-	ignored := u.ignoredResults(differences)
+func (u *updater) keepIgnoredFirst(differences []difference, ignored map[string]ignoredBy) error {
 	if err := u.rules.failure(); err != nil {
 		return err
 	}
-	for _, d := range ignored {
+	for _, d := range u.ignoredResults(slices.DeleteFunc(slices.Clone(differences), func(d difference) bool { return ignored[d.path] == 0 })) {
 		if u.spares(d.path) {
 			continue
 		}
@@ -142,4 +155,72 @@ func (u *updater) restoreMarks(dir string) error {
 		}
 	}
 	return setMarks(u.task.copyGit(dir).writing(), ours, want)
+}
+
+// stagedAt gives the edits that take what the task has staged at paths out of the index. Their paths start at the folder.
+func (u *updater) stagedAt(paths pathspec) (edits []indexEdit) {
+	for _, base := range u.manifest.Repos {
+		if paths == nil || u.hasStamp(base) {
+			continue
+		}
+		now, _ := u.copyState(&base) // a rollback of files works however broken the repository is
+		byPath := map[storedPath]indexEdit{}
+		for _, e := range now.Staged {
+			byPath[e.Path] = indexEdit{e.Path, e.To, e.From}
+		}
+		for _, users := range base.Staged {
+			if e, staged := byPath[users.Path]; staged && e.To == users.From {
+				byPath[users.Path] = indexEdit{e.Path, e.From, users.To}
+			} else if !staged && now.head() == base.head() {
+				byPath[users.Path] = users
+			}
+		}
+		for _, e := range byPath {
+			if e.Path = storedPath(joinRel(string(base.Dir), string(e.Path))); e.From != e.To && paths.has(string(e.Path)) {
+				edits = append(edits, e)
+			}
+		}
+	}
+	return edits
+}
+
+func (u *updater) unstage(edits []indexEdit) {
+	byRepo := map[storedPath][]indexEdit{}
+	for _, e := range edits {
+		dir := u.manifest.repoAround(string(e.Path)).Dir
+		e.Path = storedPath(strings.TrimPrefix(string(e.Path[len(dir):]), "/"))
+		byRepo[dir] = append(byRepo[dir], e)
+	}
+	for dir, edits := range byRepo {
+		index := joinRel(string(dir), ".git/index")
+		if err := (gitMoves{Dir: dir, Index: edits}).apply(u.task.copyGit(string(dir)), u.task.folder, "kule rollback"); err != nil {
+			u.conflicts = append(u.conflicts, conflict{index, err.Error(), asItSays})
+			continue
+		}
+		u.refs++
+		u.recordGit("modified", index+": "+plural(len(edits), "path")+" unstaged")
+	}
+}
+
+// noteCommitsThatHold warns that a change which is gone from the files can still arrive in history.
+func (u *updater) noteCommitsThatHold(paths pathspec) {
+	for _, base := range u.manifest.Repos {
+		dir := string(base.Dir)
+		if u.hasStamp(base) {
+			continue
+		}
+		git := u.task.copyGit(dir)
+		commits, _ := git.output(revisionList([]string{headRef}, base.tips()), "rev-list", "--ignore-missing", "--branches", "--tags", "--stdin")
+		edits, _ := git.rawDiff(commits, "diff-tree", "--stdin", "--root", "--no-commit-id")
+		var held []string
+		for _, e := range edits {
+			if path := joinRel(dir, string(e.Path)); paths.has(path) {
+				held = append(held, path)
+			}
+		}
+		if slices.Sort(held); len(held) > 0 {
+			u.cloner.note("one of the task's commits still holds a change to %s, which kule commit would bring; kule diff %s --commits shows it",
+				firstFew(slices.Compact(held)), u.task.label())
+		}
+	}
 }

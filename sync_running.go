@@ -72,6 +72,7 @@ func (u *updater) checkAside() error {
 			u.trees[inCopy].atWritable(a.path, func(parent treeDir, name string) error {
 				if u.putBack(a, parent, name) {
 					u.manifest.set(a.path, *base)
+					delete(u.placed, a.path)
 					u.conflicts = append(u.conflicts, conflict{a.path, errInTheWay.Error(), fileWayOut(base)})
 				}
 				return nil
@@ -102,11 +103,4 @@ func (u *updater) withoutBusyDatabases(differences []difference) []difference {
 		differences = slices.DeleteFunc(differences, func(d difference) bool { return slices.Contains(files, d.path) })
 	}
 	return differences
-}
-
-// sidesDiffer reports whether the two sides now have different things at a path.
-func (p *workspace) sidesDiffer(path string) bool {
-	ours, _ := p.trees[inCopy].inspect(path)
-	theirs, _ := p.trees[inFolder].inspect(path)
-	return ours.node != theirs.node
 }

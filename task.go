@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -22,6 +23,7 @@ type task struct {
 	created, used    time.Time
 	exclude          []string
 	keepEnv          bool
+	building         string   // where its directory is until it is published, if that is needed
 	journal          *os.File // locked while a commit is under way, and handed to each git that it starts
 }
 
@@ -43,7 +45,7 @@ func (t *task) file() taskFile {
 	return f
 }
 
-func (t *task) dir() string          { return t.home.path("tasks", t.id) }
+func (t *task) dir() string          { return cmp.Or(t.building, t.home.path("tasks", t.id)) }
 func (t *task) copyDir() string      { return t.dir() + "/copy" }
 func (t *task) homeDir() string      { return t.dir() + "/home" }
 func (t *task) tmpDir() string       { return t.dir() + "/tmp" }
@@ -195,4 +197,23 @@ func checkTaskFolder(h *home, folder string) error {
 		return withHint(fmt.Errorf("%s holds kule's home, and cannot be a task's folder", folder), "set KULE_HOME to a place outside it")
 	}
 	return nil
+}
+
+// A turnTally is what list says of the agents' turns in a task.
+type turnTally struct {
+	Agent  string  `json:"agent,omitempty"`  // the last
+	Prompt string  `json:"prompt,omitempty"` // likewise
+	Cost   float64 `json:"cost,omitempty"`   // of all, in dollars, as far as the agents tell
+}
+
+func (t *task) turns() turnTally {
+	tally, _ := readJSONOrZero[turnTally](t.dir() + "/turns.json")
+	return tally
+}
+
+// recordTurn may fail, since only list reads it.
+func (t *task) recordTurn(agent, prompt string, cost float64) {
+	before := t.turns()
+	data, _ := json.Marshal(turnTally{agent, shortenTo(cmp.Or(prompt, before.Prompt), 500), before.Cost + cost})
+	writeFile(t.dir()+"/turns.json", data)
 }

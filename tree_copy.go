@@ -59,8 +59,13 @@ func (c *leafCopier) timesFor(like nodeInfo) []unix.Timespec {
 	if c.keepTimes {
 		return like.times[:]
 	}
+	now := nowTimes()
+	return now[:]
+}
+
+func nowTimes() [2]unix.Timespec {
 	now := unix.NsecToTimespec(time.Now().UnixNano())
-	return []unix.Timespec{now, now}
+	return [2]unix.Timespec{now, now}
 }
 
 // finish closes a new file, with its times, and its mode where the umask or a clone got in the way.

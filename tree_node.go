@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -65,6 +66,8 @@ type stamp struct {
 	ctime int64
 }
 
+func (s stamp) String() string { return fmt.Sprint(s.ino, "/", s.ctime) }
+
 // clockTick is the longest that a kernel gives two changes one ctime, with room to spare.
 const clockTick = 12 * time.Millisecond
 
@@ -98,6 +101,7 @@ type nodeInfo struct {
 	setBits  uint16 // set-id and sticky
 	uid, gid int
 	shared   bool // it has other hard links
+	links    int
 	sparse   bool
 	onDisk   int64 // in bytes
 	times    [2]unix.Timespec
@@ -116,6 +120,7 @@ func infoOfStat(st *unix.Stat_t) nodeInfo {
 		uid:     int(st.Uid),
 		gid:     int(st.Gid),
 		shared:  st.Nlink > 1,
+		links:   int(st.Nlink),
 		sparse:  st.Blocks*512 < st.Size,
 		onDisk:  st.Blocks * 512,
 		times:   [2]unix.Timespec{st.Atim, st.Mtim},

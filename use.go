@@ -164,6 +164,10 @@ func findTask(h *home, ref string) (*task, error) {
 	if i := slices.IndexFunc(tasks, func(t *task) bool { return strings.EqualFold(t.name, ref) }); i >= 0 {
 		return tasks[i], nil
 	}
+	var labels []string
+	for _, t := range tasks {
+		labels = append(labels, t.label(), t.id)
+	}
 	tasks = slices.DeleteFunc(tasks, func(t *task) bool { return !looksLikeTaskID(id) || !strings.HasPrefix(t.id, id) })
 	switch {
 	case len(tasks) == 1:
@@ -173,7 +177,11 @@ func findTask(h *home, ref string) (*task, error) {
 	case len(damaged) > 0: // it may be the one that is meant
 		return nil, fmt.Errorf("no task is called %q, unless it is this one: %w", ref, damaged[0])
 	}
-	return nil, withHint(fmt.Errorf("no task is called %q", ref), "kule list shows the tasks")
+	hint := "kule list shows the tasks"
+	if meant := closestWord(ref, labels); meant != "" {
+		hint = "did you mean " + meant + "? " + hint
+	}
+	return nil, withHint(fmt.Errorf("no task is called %q", ref), hint)
 }
 
 // tasksHere gives the tasks of the folder that the user stands in, the one last made or chosen first.

@@ -4,6 +4,9 @@ package main
 
 import (
 	"fmt"
+	"io"
+	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,13 +28,17 @@ type workspace struct {
 	listings  map[string][]string // of the folder
 	open      openFiles
 	distrust  [2]bool // on this side a stamp does not prove that a file is untouched
+	store     *contentStore
+	stepIndex *stepIndex
+	states    map[digest]repoState // what git has said of the copy's repositories, by their stamps
+	messages  io.Writer
 	unlock    func()
 	cleanup   []func() // for close to call
 }
 
 // openWorkspace takes the folder's lock: shared to look, exclusive to change either side.
 func openWorkspace(t *task, how int) (*workspace, error) {
-	p := &workspace{task: t, looksOnly: how == unix.LOCK_SH, listings: map[string][]string{}}
+	p := &workspace{task: t, looksOnly: how == unix.LOCK_SH, messages: os.Stderr, listings: map[string][]string{}}
 	var err error
 	if p.unlock, err = lockFolder(t.home, t.folder, how); err != nil {
 		return nil, err
@@ -45,7 +52,7 @@ func openWorkspace(t *task, how int) (*workspace, error) {
 
 func (p *workspace) load() (err error) {
 	t := p.task
-	p.began = time.Now()
+	p.began, p.states = time.Now(), map[digest]repoState{}
 	if p.rules, err = newFolderRules(t); err != nil {
 		return err
 	}
@@ -118,10 +125,17 @@ func (p *workspace) folderInfo(path string) (nodeInfo, error) {
 // copyState reads the state of one of the copy's repositories, without the marks that --exclude needs. It fills in what base did not record.
 func (p *workspace) copyState(base *repoState) (repoState, error) {
 	dir := string(base.Dir)
-	s, err := readRepoState(p.task.copyGit(dir), dir)
-	if err != nil {
-		return s, err
+	stamp := gitStamp(p.trees[inCopy], base.gitDir(), stateGitParts)
+	s, known := p.states[stamp]
+	var err error
+	if !known {
+		if s, err = readRepoState(p.task.copyGit(dir), dir); err != nil {
+			return s, err
+		} else if stamp.known() {
+			p.states[stamp] = s
+		}
 	}
+	s.Refs, s.indexed = maps.Clone(s.Refs), maps.Clone(s.indexed)
 	if len(p.task.exclude) > 0 {
 		for path := range s.indexed {
 			if p.rules.excluded(joinRel(dir, path), false) {
@@ -159,4 +173,28 @@ func (p *workspace) hasStamp(base repoState) bool {
 func (p *workspace) addedWorkTrees(gitDir string) []string {
 	names, _ := p.trees[inCopy].namesAt(gitDir + "/worktrees")
 	return names
+}
+
+// isUntouched reports whether the task has left a repository as it last had it in common with the folder.
+func (p *workspace) isUntouched(base repoState) bool {
+	path := base.gitDir()
+	if p.trees[inCopy].kindAt(path) != kindDir {
+		return false
+	}
+	if !maps.Equal(base.Settings, gitSettingSums(p.trees[inCopy], path)) || isMidway(p.trees[inCopy], path) != base.Midway || p.addedWorkTrees(path) != nil {
+		return false
+	}
+	if p.hasStamp(base) && !base.Sparse.On {
+		return true
+	}
+	now, err := p.copyState(&base)
+	return err == nil && now.Sparse == base.Sparse && slices.Equal(now.Unmerged, base.Unmerged) &&
+		newRepoMerge(base, now, branchRefs, tagRefs, notesRefs, stashRef).isEmpty()
+}
+
+// sidesDiffer reports whether the two sides now have different things at a path.
+func (p *workspace) sidesDiffer(path string) bool {
+	ours, _ := p.trees[inCopy].inspect(path)
+	theirs, _ := p.trees[inFolder].inspect(path)
+	return ours.node != theirs.node
 }

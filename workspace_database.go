@@ -88,19 +88,22 @@ func (p *workspace) withWholeDatabases(differences []difference) []difference {
 
 // joinDatabases makes all files of a database ignored if its main file is, and selected if one is.
 // It gives the database of each file that a commit would carry.
-func (p *workspace) joinDatabases(differences []difference, ignored, selected map[string]bool, includeIgnored bool) map[string]database {
+func (p *workspace) joinDatabases(differences []difference, ignored map[string]ignoredBy, selected map[string]bool, includeIgnored bool) map[string]database {
 	carried := map[string]database{}
 	for _, d := range differences {
-		if !selected[d.path] || ignored[d.path] || carried[d.path] != "" {
+		if !selected[d.path] || ignored[d.path] != 0 || carried[d.path] != "" {
 			continue
 		}
 		db := p.databaseAt(d)
 		if db == "" {
 			continue
 		}
-		isIgnored := !includeIgnored && d.path != string(db) && p.rules.ignored(string(db), false)
+		by := ignored[string(db)]
+		if !includeIgnored && d.path != string(db) && p.rules.ignored(string(db), false) {
+			by = ignoredByFolder
+		}
 		for _, path := range db.files() {
-			selected[path], ignored[path], carried[path] = true, isIgnored, db
+			selected[path], ignored[path], carried[path] = true, by, db
 		}
 	}
 	return carried

@@ -80,6 +80,7 @@ type scanner struct {
 	side        side
 	skipIgnored bool // leave ignored directories out
 	workers     workerPool
+	seen        atomic.Int64
 
 	mu sync.Mutex
 	*scan
@@ -92,6 +93,7 @@ func (p *workspace) scan(s side, skipIgnored bool) (*scan, error) {
 // scanAt looks only at a path and what lies below it.
 func (p *workspace) scanAt(s side, path string, skipIgnored bool) (*scan, error) {
 	w := &scanner{scan: new(scan), workspace: p, side: s, skipIgnored: skipIgnored, workers: newWorkerPool(min(runtime.GOMAXPROCS(0), 16))}
+	defer showProgress(p.messages, "looking for changes", &w.seen)()
 	err := p.trees[s].at(path, func(parent treeDir, name string) error {
 		if path == "" {
 			return w.scanDir(parent, ".", "", false)
@@ -140,6 +142,7 @@ func (w *scanner) scanDir(parent treeDir, name, path string, sameNames bool) err
 			}
 		}
 		w.size.Add(size)
+		w.seen.Add(int64(end - first))
 	})
 	w.workers.wait(&wg)
 	return nil
@@ -228,22 +231,15 @@ func (d *difference) isDir() bool { return cmp.Or(d.now.Kind, d.base.on(inCopy).
 // largeDir, in a task's directory, holds a clone of each large file as it was copied.
 const largeDir = "large"
 
-// ignoredResults picks the ignored files that the task made or changed, but none that a tool can make again.
-// A database, and a directory that cannot be read, are picked whole.
-func (p *workspace) ignoredResults(differences []difference) (results []difference) {
-	caches := map[string]bool{"": false}
-	var isCache func(dir string) bool
-	isCache = func(dir string) bool {
-		if _, known := caches[dir]; !known {
-			caches[dir] = isCache(parentRel(dir)) || generatedDirAround(dir+"/") != "" || p.trees[inCopy].kindAt(dir+"/CACHEDIR.TAG") == kindFile
-		}
-		return caches[dir]
-	}
-	for _, d := range differences {
-		present := d.now.Kind.isLeaf() || d.now.Kind == kindDir && d.unreadable != nil && !isCache(d.path)
-		if present && !isCache(parentRel(d.path)) && p.rules.ignored(d.path, d.isDir()) {
-			results = append(results, d)
+// selectPaths takes the differences that a pathspec names. A directory that comes or goes is taken only with all that it holds.
+func selectPaths(differences []difference, paths pathspec) map[string]bool {
+	selected, holdsOthers := make(map[string]bool, len(differences)), map[string]bool{}
+	for _, d := range slices.Backward(differences) {
+		if paths.has(d.path) && (!holdsOthers[d.path] || d.now.Kind == d.base.on(inCopy).Kind) {
+			selected[d.path] = true
+		} else {
+			holdsOthers[parentRel(d.path)] = true
 		}
 	}
-	return slices.DeleteFunc(p.withWholeDatabases(results), func(d difference) bool { return d.now.Kind == kindAbsent })
+	return selected
 }

@@ -1,0 +1,87 @@
+// The three-way merge, with git merge-file as the oracle.
+
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// sourceLike gives lines of which a third are braces and blanks, so that edits can be placed in several ways.
+func sourceLike(random *rand.Rand, n int) (lines []string) {
+	for range n {
+		lines = append(lines, []string{"}\n", "\n", "\treturn nil\n", "", "", "", "", "", ""}[random.IntN(9)])
+		if last := &lines[len(lines)-1]; *last == "" {
+			*last = fmt.Sprintf("line %d\n", random.IntN(1000))
+		}
+	}
+	return lines
+}
+
+func randomlyEdited(random *rand.Rand, lines []string) string {
+	lines = slices.Clone(lines)
+	for range 1 + random.IntN(3) {
+		at := random.IntN(len(lines) + 1)
+		lines = slices.Replace(lines, at, min(len(lines), at+random.IntN(4)), sourceLike(random, random.IntN(4))...)
+	}
+	if text := strings.Join(lines, ""); random.IntN(10) > 0 {
+		return text
+	} else {
+		return strings.TrimSuffix(text, "\n")
+	}
+}
+
+func TestMergeAgreesWithGit(t *testing.T) {
+	t.Parallel()
+	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 2))
+	var both, onlyGit, onlyKule int
+	for range 1500 {
+		lines := sourceLike(random, 20+random.IntN(60))
+		texts := []string{randomlyEdited(random, lines), strings.Join(lines, ""), randomlyEdited(random, lines)}
+		for i, text := range texts {
+			must(t, os.WriteFile(fmt.Sprint(dir, "/", i), []byte(text), 0o600))
+		}
+		want, err := exec.Command("git", "-C", dir, "merge-file", "-p", "0", "1", "2").Output()
+		got, clean := mergeText(texts[1], texts[0], texts[2])
+		switch {
+		case clean && err == nil && got != string(want):
+			t.Fatalf("merging %q:\ngot  %q\nwant %q", texts, got, want)
+		case clean && err == nil:
+			both++
+		case clean:
+			onlyKule++
+		case err == nil:
+			onlyGit++
+		}
+		if marked := mergeWithMarkers(texts[1], texts[0], texts[2]); hasMarkers(marked) == clean {
+			t.Fatalf("merging %q is clean: %v, but with markers gives %q", texts, clean, marked)
+		}
+	}
+	t.Logf("clean for both: %d; only for git: %d; only for kule: %d", both, onlyGit, onlyKule)
+	if both < 500 || onlyGit > both/25 || onlyKule > both/100 {
+		t.Fail()
+	}
+}
+
+func FuzzMerge(f *testing.F) {
+	f.Add("a\nb\nc\n", "a\nb\nb\nc", "x\nb\nc\n")
+	f.Add("\n\n\n", "\n\n", "a\n\n\n\n")
+	f.Fuzz(func(t *testing.T, base, a, b string) {
+		for _, sides := range [][2]string{{a, base}, {base, a}, {a, a}} {
+			if got, clean := mergeText(base, sides[0], sides[1]); !clean || got != a {
+				t.Errorf("one edit of %q gives %q, not %q", base, got, a)
+			}
+		}
+		first, clean := mergeText(base, a, b)
+		if second, also := mergeText(base, b, a); clean != also || clean && first != second {
+			t.Errorf("the order of the sides matters: %q and %q", first, second)
+		}
+		mergeWithMarkers(base, a, b)
+		joinParts(mergeParts(base, a, b, true), "\n", nil)
+	})
+}

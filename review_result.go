@@ -1,0 +1,52 @@
+// What a sync, rollback, resolve, rewind or undo has done.
+
+package main
+
+import (
+	"fmt"
+	"strings"
+)
+
+type updateResult struct {
+	files, dirs, refs int          // brought
+	lines             []reviewLine // one for each of them
+	held              int          // the task's own file changes
+	merged, resolved  []string
+	stepBefore        int // of a rewind, the step that it started from
+	conflicts         []conflict
+	notes             []string
+}
+
+// record counts a path whose kind went from before to after.
+func (r *updateResult) record(path string, before, after nodeKind) {
+	text := path
+	if before.isLeaf() || after.isLeaf() {
+		r.files++
+	} else {
+		r.dirs, text = r.dirs+1, path+"/"
+	}
+	r.lines = append(r.lines, reviewLine{change: changeWord(before != kindAbsent, after != kindAbsent), text: text})
+}
+
+func (r *updateResult) recordGit(change, text string) {
+	r.lines = append(r.lines, reviewLine{change: change, text: text})
+}
+
+// summary is "" if nothing was brought.
+func (r updateResult) summary() string {
+	var parts []string
+	if r.files > 0 {
+		parts = append(parts, plural(r.files, "file"))
+	} else if r.dirs == 1 {
+		parts = append(parts, "1 directory")
+	} else if r.dirs > 1 {
+		parts = append(parts, fmt.Sprintf("%d directories", r.dirs))
+	}
+	if len(r.merged) > 0 && parts != nil {
+		parts[0] += fmt.Sprintf(" (%d merged)", len(r.merged))
+	}
+	if r.refs > 0 {
+		parts = append(parts, plural(r.refs, "git change"))
+	}
+	return strings.Join(parts, " and ")
+}
