@@ -26,8 +26,10 @@ func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
 	if !pathExists(filepath.Join(t.folder, dir, ".git")) {
 		return nil
 	}
-	if err := checkGitVersion(t.folderGit(dir)); err != nil {
-		return err
+	if len(m.Repos) == 0 {
+		if err := checkGitVersion(t.folderGit(dir)); err != nil {
+			return err
+		}
 	}
 	scratch, done, err := t.home.scratch()
 	if err != nil {

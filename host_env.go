@@ -107,9 +107,6 @@ func (s *survey) addSnaps() {
 
 // addMiseTrust tells mise that the copy's settings are trusted, if the user has said so of the folder's.
 func (s *survey) addMiseTrust(p *plan) {
-	if _, used := lookupVariable(s.env, "MISE_DATA_DIR"); !used {
-		return
-	}
 	state := os.Getenv("XDG_STATE_HOME")
 	if state == "" {
 		state = s.home + "/.local/state"

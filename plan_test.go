@@ -117,6 +117,19 @@ func TestLandlockGoesAroundHiddenPathsAndOpensNoSocket(t *testing.T) {
 	}
 }
 
+func TestTheRuleForSharedSocketsGoesAroundThisComputersDirectories(t *testing.T) {
+	t.Parallel()
+	host := hostPaths{home: "/tmp/me", kuleHome: "/k", folder: "/app", taskDir: "/k/tasks/a"}
+	l := layOut(fullIsolation, host, "", true)
+	p := newPlan(l, noNetwork)
+	must(t, p.setGrants(host, proposal{grants: append(l.grants, grant{Host: "/tmp/me/shown", Path: "/tmp/me/shown", Access: accessRead})}))
+	for path, gaps := range map[string]int{"/tmp": 1, "/var/tmp": 1, "/tmp/me": 1, "/app": 0} {
+		if g, _ := p.grantAt(path); len(p.socketGaps(g)) != gaps {
+			t.Errorf("%s: %q", path, p.socketGaps(g))
+		}
+	}
+}
+
 // The oracle follows the task's view path by path, and shares no code with the check.
 func TestNoProposalOpensWhatMustStayClosed(t *testing.T) {
 	t.Parallel()
