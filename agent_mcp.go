@@ -108,7 +108,10 @@ func (s mcpServer) secrets() (found []mcpSecret) {
 	}
 	for _, header := range slices.Sorted(maps.Keys(s.Headers)) {
 		value := s.Headers[header]
-		token := value[strings.IndexByte(value, ' ')+1:] // after a scheme such as Bearer
+		scheme, token, _ := strings.Cut(value, " ")
+		if !isAuthScheme(scheme) {
+			token = value
+		}
 		name := strings.Map(func(r rune) rune {
 			if !isAlphanumeric(r) {
 				return '_'
