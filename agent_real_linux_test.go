@@ -54,8 +54,12 @@ func TestRealAgentsOpenReadyToWork(t *testing.T) {
 				t.Error("--continue began a new conversation")
 			}
 			w.kule("run", "--new", "headless-first").ok()
+			w.write("by-the-user.txt", "new\n")
 			term.typeUntil("$kule run --continue; echo ended $?\n", "headless-first")
 			time.Sleep(2 * time.Second)
+			enter("after-the-sync", "")
+			eventually(t, "a request that tells of the sync", func() bool { return model.saw("after-the-sync", "kule sync changed: by-the-user.txt") })
+			time.Sleep(time.Second)
 			enter(agentScreens[a.name].leave, "ended 0")
 			w.holdsNowhere(madeUpKey)
 		})

@@ -139,3 +139,21 @@ func TestRealAgentsGetImportedInstructions(t *testing.T) {
 		})
 	}
 }
+
+func TestRealAgentsAreToldWhatChangedSinceTheirLastTurn(t *testing.T) {
+	fullOnly(t)
+	for _, a := range realAgents {
+		t.Run(a.name, func(t *testing.T) {
+			w := newUserWorld(t)
+			w.useRealAgents()
+			w.setenv(a.variable, madeUpKey)
+			model := newModelService(t, a.host)
+			w.kule("run", "--agent", a.name, "the first prompt").ok()
+			w.write("by-the-user.txt", "new\n")
+			w.kule("run", "--continue", "the second prompt").ok()
+			if !model.saw("the first prompt", "the second prompt", "kule sync changed: by-the-user.txt") {
+				t.Error("the continued turn was not told of the sync")
+			}
+		})
+	}
+}

@@ -29,16 +29,17 @@ type agentRequest struct {
 
 type agentRun struct {
 	agentRequest
-	agent    *agent
-	program  string
-	access   agentAccess
-	task     *task
-	state    string            // as the task sees it
-	expand   *strings.Replacer // fills in the profile's {names}
-	last     lastConversation  // the one to continue
-	news     string            // what has changed in the copy since that, for the instructions
-	imports  []importedFile
-	releases []func()
+	agent        *agent
+	program      string
+	access       agentAccess
+	task         *task
+	state        string            // as the task sees it
+	expand       *strings.Replacer // fills in the profile's {names}
+	last         lastConversation  // the one to continue
+	input        string            // the prompt, with what kule adds
+	instructions string            // what kule adds to the user's
+	imports      []importedFile
+	releases     []func()
 }
 
 // newAgentRun finds whatever would stop the agent, before a task is made for it.
@@ -91,12 +92,11 @@ func (r *agentRun) addTo(spec *runSpec) error {
 	if spec.layout.isolation.mounts() {
 		r.state = mountedFilesDir + "/" + a.name // under the read-only root, where no other run can move it
 	}
+	r.input, r.instructions = r.prompt, aboutTheTask
 	if !r.explain {
-		if news := r.task.takeNews(); news != "" && r.resume {
-			r.news = "\n" + news + "\n"
-		}
+		r.addNews(r.task.takeNews())
 	}
-	r.expand = newFiller("{state}", r.state, "{copy}", spec.layout.copy, "{account}", r.access.login.account, "{prompt}", r.prompt)
+	r.expand = newFiller("{state}", r.state, "{copy}", spec.layout.copy, "{account}", r.access.login.account, "{prompt}", r.input)
 	if err := r.addCommand(spec); err != nil {
 		return err
 	}
@@ -110,6 +110,18 @@ func (r *agentRun) addTo(spec *runSpec) error {
 		return fmt.Errorf("cannot give %s its settings: %w", a.name, err)
 	}
 	return nil
+}
+
+// addNews tells a continued conversation what has changed in the copy. Where there is a prompt it goes there, since
+// a change to the instructions would cost the conversation its place in the provider's cache.
+func (r *agentRun) addNews(news string) {
+	switch {
+	case news == "" || !r.resume || len(r.agent.instructions) == 0:
+	case r.prompt != "":
+		r.input += "\n\nA note from kule: " + news + "\n"
+	default:
+		r.instructions += "\n" + news + "\n"
+	}
 }
 
 // addCommand adds the agent's arguments and variables.
@@ -169,7 +181,7 @@ func (r *agentRun) addState(spec *runSpec) error {
 	if err != nil {
 		return err
 	}
-	found, name := surveySettings(host, a, r.state, aboutTheTask+r.news)
+	found, name := surveySettings(host, a, r.state, r.instructions)
 	r.imports = found.imports
 	staged := t.home.path("agent-settings", name)
 	back := putBack{Agent: a.name, Staged: storedPath(staged)}

@@ -116,7 +116,7 @@ func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityL
 	go func() {
 		// Some agents wait for the end of their input even when the prompt is an argument.
 		if !slices.ContainsFunc(r.agent.headless, func(word string) bool { return strings.Contains(word, "{prompt}") }) {
-			io.WriteString(prompt.to, r.prompt)
+			io.WriteString(prompt.to, r.input)
 		}
 		prompt.to.Close()
 	}()
