@@ -58,9 +58,7 @@ const tenEdits = "for i in 0 1 2 3 4 5 6 7 8 9; do echo changed >> p0/m0/d0/f$i.
 
 func BenchmarkStatus(b *testing.B) {
 	w := newWorld(b)
-	fillWithSources(w, 50_000, 400)
-	time.Sleep(time.Second) // git reads again whatever is as young as its index
-	w.sh("git init -q; git config gc.auto 0; git config core.bigFileThreshold 1; git add .; git commit -qm all; git config --unset core.bigFileThreshold").ok()
+	fillRepository(w, 50_000, 400)
 	k := w.startTask()
 	k.edit(tenEdits)
 	w.sh("cp -a ~/project ~/plain; cd ~/plain;" + tenEdits + "; git status").ok()
@@ -99,4 +97,60 @@ func BenchmarkStatusGrowth(b *testing.B) {
 	b.ReportMetric(t[1]*1000, "ms")
 	b.ReportMetric(t[1]/t[0], "×time")
 	b.ReportMetric(memory[1]/memory[0], "×memory")
+}
+
+// BenchmarkSteps gives what steps, merging and other tasks add to status.
+func BenchmarkSteps(b *testing.B) {
+	w := newWorld(b)
+	fillRepository(w, 50_000, 400)
+	plain, busy := w.startTask(), w.startTask()
+	status := func(k testTask) func(int) { return func(int) { w.kule("status", k.id).ok().says("10 file changes") } }
+	plain.edit(tenEdits)
+	t := timeInTurn(11, func() {}, func(int) { busy.edit(tenEdits) }, status(busy), status(plain))
+	b.ReportMetric(t[1]/t[2], "×status-with-step")
+
+	before := timeInTurn(21, func() {}, status(plain))
+	for range 10 {
+		other := w.startTask("--exclude", "/p[1-9]")
+		other.edit(tenEdits)
+		w.kule("status", other.id).ok()
+	}
+	w.sh("for i in 1 2 3 4 5 6 7 8 9; do sed -i.old '1s/^/user /' p0/m0/d0/f$i.txt; done; rm p0/m0/d0/*.old").ok()
+	w.kule("status", plain.id).ok().says("merged with the folder's edits", "also changed in task")
+	syscall.Sync()
+	b.ReportMetric(timeInTurn(21, func() {}, status(plain))[0]/before[0], "×status-with-merges-and-tasks")
+}
+
+// BenchmarkManyIgnorePatterns times status with 1,000 patterns and 5,000 new files, of which half are ignored.
+func BenchmarkManyIgnorePatterns(b *testing.B) {
+	w := newWorld(b)
+	var patterns strings.Builder
+	for i := range 250 {
+		fmt.Fprintf(&patterns, "*.ext%d\nbuild%[1]d/\n/top%[1]d/**/out\ncache-%[1]d-*\n", i)
+	}
+	w.write(w.folder+"/.gitignore", patterns.String())
+	fillRepository(w, 1000, 100)
+	const newFiles = "for d in $(seq 50); do mkdir n$d; for f in $(seq 50); do echo $d $f >n$d/$f.txt; echo $d $f >n$d/$f.ext7; done; done"
+	w.startTask().edit(newFiles)
+	w.sh("cp -a ~/project ~/plain; cd ~/plain;" + newFiles + "; git status").ok()
+	t := timeInTurn(11, func() {}, func(int) { w.run(w.command("git", "-C", w.home+"/plain", "status", "-uall")).ok() },
+		func(int) { w.kule("status").ok().says("2500 file changes") })
+	b.ReportMetric(t[1]*1000, "ms")
+	b.ReportMetric(t[1]/t[0], "×git")
+}
+
+// BenchmarkPlainExec times an exec without TASK, which syncs first, on 200,000 files.
+func BenchmarkPlainExec(b *testing.B) {
+	w := newWorld(b)
+	fillRepository(w, 200_000, 2)
+	w.startTask().edit(tenEdits)
+	t := timeInTurn(9, func() {}, func(int) { w.sh("git status").ok() }, func(int) { w.box("true").ok() })
+	b.ReportMetric(t[1]*1000, "ms")
+	b.ReportMetric(t[1]/t[0], "×git")
+}
+
+func fillRepository(w *world, files, maxLines int) {
+	fillWithSources(w, files, maxLines)
+	time.Sleep(time.Second) // git reads again whatever is as young as its index
+	w.sh("git init -q; git config gc.auto 0; git config core.bigFileThreshold 1; git add .; git commit -qm all; git config --unset core.bigFileThreshold").ok()
 }

@@ -57,7 +57,7 @@ func (d *differ) write(p filePair) error {
 	}
 	summary := fmt.Sprintf("files %s and %s differ (%s, %s, was %s)", quoteGitPath("a/"+p.oldPath), quoteGitPath("b/"+p.path),
 		word, humanSize(now.Size), humanSize(old.Size))
-	switch ends := lineEndChange(old, now); {
+	switch ends := p.lineEndChange(); {
 	case p.similarity == 100:
 		d.header(p)
 	case d.escaped && (old.isLarge() || now.isLarge()):
@@ -72,25 +72,54 @@ func (d *differ) write(p filePair) error {
 	case ends == "":
 		return d.patch(p)
 	default:
-		if d.remark("%s: only the line ends change, %s", name, ends); !d.escaped {
-			return d.binaryPatch(p) // for git apply, in far fewer lines
-		} else if p.similarity > 0 || old.gitMode() != now.gitMode() {
-			d.header(p)
-		}
+		return d.writeWithOtherEnds(p, ends)
 	}
 	return nil
 }
 
-// lineEndChange is "to CRLF" or "to LF" if nothing else differs.
-func lineEndChange(old, now diffSide) string {
-	withLF := func(s diffSide) []byte { return bytes.ReplaceAll(s.data, []byte("\r\n"), []byte("\n")) }
-	switch {
-	case old.Kind != kindFile, now.Kind != kindFile, old.Size == now.Size, old.isBinary(), now.isBinary(), !bytes.Equal(withLF(old), withLF(now)):
-		return ""
-	case now.Size > old.Size:
-		return "to CRLF"
+// writeWithOtherEnds says that the line ends change, and shows only what else does. git apply gets that as
+// remarks, and then a binary patch, which takes far fewer lines than the whole file twice.
+func (d *differ) writeWithOtherEnds(p filePair, ends string) error {
+	plain := p.withLF()
+	if bytes.Equal(plain.old.data, plain.now.data) {
+		d.remark("%s: only the line ends change, %s", quoteGitPath(p.path), ends)
+	} else {
+		d.remark("%s: the line ends change, %s, and so do these lines:", quoteGitPath(p.path), ends)
 	}
-	return "to LF"
+	if d.escaped || d.prefix != "" {
+		return d.patch(plain)
+	}
+	d.prefix = "# "
+	d.hunks(plain)
+	d.prefix = ""
+	return d.binaryPatch(p)
+}
+
+func (p filePair) withLF() filePair {
+	withLF := func(s diffSide) diffSide { return s.with(bytes.ReplaceAll(s.data, []byte("\r\n"), []byte("\n"))) }
+	p.old, p.now = withLF(p.old), withLF(p.now)
+	return p
+}
+
+// lineEndChange is "to CRLF" or "to LF" if a text has changed from the one to the other, or in nothing but its line ends.
+func (p filePair) lineEndChange() string {
+	if p.old.Kind != kindFile || p.now.Kind != kindFile || p.old.isBinary() || p.now.isBinary() {
+		return ""
+	}
+	count := func(s diffSide) (crlf, lf int) {
+		crlf = bytes.Count(s.data, []byte("\r\n"))
+		return crlf, bytes.Count(s.data, []byte("\n")) - crlf
+	}
+	oldCRLF, oldLF := count(p.old)
+	newCRLF, newLF := count(p.now)
+	alone := oldCRLF != newCRLF && bytes.Equal(p.withLF().old.data, p.withLF().now.data)
+	switch {
+	case newCRLF > oldCRLF && (alone || oldLF > oldCRLF && newCRLF > newLF):
+		return "to CRLF"
+	case alone || oldCRLF > oldLF && newLF > newCRLF:
+		return "to LF"
+	}
+	return ""
 }
 
 // header starts a file's patch, and gives the names for its --- and +++ lines.
@@ -136,6 +165,11 @@ func (d *differ) patch(p filePair) error {
 	}
 	d.line(bold, "--- "+a)
 	d.line(bold, "+++ "+b)
+	d.hunks(p)
+	return nil
+}
+
+func (d *differ) hunks(p filePair) {
 	for _, h := range diffHunks(string(p.old.data), string(p.now.data)) {
 		d.line(cyan, h.header())
 		for _, l := range h.lines {
@@ -146,7 +180,6 @@ func (d *differ) patch(p filePair) error {
 			}
 		}
 	}
-	return nil
 }
 
 func patchLineColour(line string) colour {
@@ -165,6 +198,7 @@ type diffStat struct {
 	name           string
 	added, removed int
 	instead        string // of the numbers
+	remark         string
 }
 
 func (d *differ) addStat(p filePair) {
@@ -172,15 +206,16 @@ func (d *differ) addStat(p filePair) {
 	if p.similarity > 0 {
 		s.name = quoteGitPath(p.oldPath) + " => " + s.name
 	}
-	switch ends := lineEndChange(p.old, p.now); {
+	switch ends := p.lineEndChange(); {
 	case p.old.gitMode()+p.now.gitMode() == "":
 		return
 	case p.similarity == 100:
 	case p.old.isBinary() || p.now.isBinary():
 		s.instead = fmt.Sprintf("Bin %d -> %d bytes", p.old.Size, p.now.Size)
-	case ends != "":
-		s.instead = "line ends " + ends
 	default:
+		if ends != "" {
+			p, s.remark = p.withLF(), " line ends "+ends
+		}
 		for _, h := range diffHunks(string(p.old.data), string(p.now.data)) {
 			s.added, s.removed = s.added+h.count('+'), s.removed+h.count('-')
 		}
@@ -205,7 +240,7 @@ func (d *differ) writeStats() {
 		if s.instead == "" {
 			s.instead = fmt.Sprintf("%*d %s%s", len(fmt.Sprint(most)), s.added+s.removed, bar(green, "+", s.added), bar(red, "-", s.removed))
 		}
-		fmt.Fprintf(d.out, " %-*s | %s\n", width, s.name, strings.TrimRight(s.instead, " "))
+		fmt.Fprintf(d.out, " %-*s | %s\n", width, s.name, strings.TrimRight(s.instead, " ")+s.remark)
 	}
 	if d.stats != nil {
 		fmt.Fprintf(d.out, " %s changed, %s(+), %s(-)\n", plural(len(d.stats), "file"), plural(added, "insertion"), plural(removed, "deletion"))

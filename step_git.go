@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // A repoVersion is zero for a repository that is as the folder gave it.
@@ -32,6 +34,7 @@ type steppedRepo struct {
 type gitFile struct {
 	Path storedPath `json:"path"` // starts with .git
 	Node node       `json:"node"`
+	Time int64      `json:"time,omitzero"` // of an index, since git reads again the files that are as young as that
 }
 
 // isObject finds the files that git names by their contents, and never changes.
@@ -99,8 +102,11 @@ func (p *workspace) sumOfRepo(dir string) digest {
 func (p *workspace) storeGitDir(gitDir string) (_ node, err error) {
 	store, files := p.contents(), []gitFile{}
 	visit := func(parent treeDir, path string, info nodeInfo) bool {
-		f := gitFile{storedPath(path), info.node}
+		f := gitFile{Path: storedPath(path), Node: info.node}
 		_, name := splitRel(path)
+		if name == "index" {
+			f.Time = info.mtime()
+		}
 		var failed error
 		switch {
 		case err != nil, strings.HasSuffix(name, ".lock"), info.Kind != kindDir && !info.Kind.isLeaf():
@@ -160,6 +166,9 @@ func (s *contentStore) restoreGitDir(list node, stage treeDir) error {
 			_, err := new(leafCopier).copy(s.top, f.contentName(), nodeInfo{node: f.Node}, parent, name, false)
 			return err
 		})
+		if date := unix.NsecToTimespec(f.Time); err == nil && f.Time != 0 {
+			err = stage.setTimes(string(f.Path), [2]unix.Timespec{date, date})
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.Path, err)
 		}
