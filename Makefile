@@ -23,7 +23,7 @@ test-race:
 
 lint:
 	@test -z "$$(gofmt -l *.go)" || { echo "run gofmt on:" $$(gofmt -l *.go); exit 1; }
-	shellcheck testdata/go-test
+	shellcheck testdata/check-page testdata/go-test
 	GOBIN=$(CURDIR)/.tools GOOS= GOARCH= go install $(STATICCHECK)
 	for os in linux darwin; do GOOS=$$os go vet . && GOOS=$$os .tools/staticcheck . || exit 1; done
 

@@ -82,7 +82,7 @@ func TestAgentTurnIsShownAndReported(t *testing.T) {
 		r := w.kule("run", "fix it", "--model", "big", "--", "--effort", "low").prints("Looking \\x1b[2J now\n→ Read a.go\n")
 		r.says("+ prompt.txt", "claude · 15 tokens in, 2 out · $0.5000 · ")
 		k.edit("cat prompt.txt args.txt").says("fix it-p --output-format stream-json", "--dangerously-skip-permissions", "--model big --effort low\n")
-		k.edit("cat ../agents/claude/stream.jsonl ../activity.jsonl").says(claudeDone, `{"kind":"prompt","text":"fix it"}`, `{"kind":"tool","text":"Read a.go"}`)
+		k.edit("cat ../agents/claude/stream.jsonl ../activity.jsonl").says(claudeDone, `{"kind":"prompt","text":"fix it",`, `{"kind":"tool","text":"Read a.go",`)
 
 		piped := w.command(kuleBinary, "run", k.id, "--continue")
 		piped.Stdin = strings.NewReader("- and more\n")

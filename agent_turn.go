@@ -68,20 +68,17 @@ func (l *rawLog) Write(p []byte) (int, error) {
 // A turnPrinter shows a turn on the terminal, and in the activity log for the app.
 type turnPrinter struct {
 	log      *activityLog
-	unlogged strings.Builder // text since the last line end
+	midLine  bool
 	lastText strings.Builder // text since the last tool call
 }
 
 func (p *turnPrinter) show(kind activityKind, text string) {
 	if kind == activityText {
 		fmt.Print(escapeText(strings.ReplaceAll(text, "\r\n", "\n")))
-		p.unlogged.WriteString(text)
+		p.log.write(kind, text)
+		p.midLine = p.midLine && text == "" || text != "" && !strings.HasSuffix(text, "\n")
 		if p.lastText.Len() < maxEventSize {
 			p.lastText.WriteString(text)
-		}
-		if strings.HasSuffix(text, "\n") || p.unlogged.Len() > maxActivityText/2 {
-			p.log.add(kind, strings.TrimSuffix(p.unlogged.String(), "\n"))
-			p.unlogged.Reset()
 		}
 		return
 	}
@@ -96,7 +93,7 @@ func (p *turnPrinter) show(kind activityKind, text string) {
 }
 
 func (p *turnPrinter) endLine() {
-	if p.unlogged.Len() > 0 {
+	if p.midLine {
 		p.show(activityText, "\n")
 	}
 }
@@ -132,6 +129,9 @@ func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityL
 	reading.Go(func() { t.read(io.TeeReader(&stdout, rawOut), r.agent.stream) })
 	reading.Go(func() { io.Copy(io.MultiWriter(&complaints, rawErr), &stderr) })
 
+	if !r.resume && pathExists(r.conversationPath()) {
+		log.add(activityNote, "A new conversation starts here.")
+	}
 	log.add(activityPrompt, r.prompt)
 	result, err := runTask(ctx, spec)
 	stdout.end()

@@ -21,11 +21,11 @@ import (
 	"time"
 )
 
-//go:embed app
+//go:embed app/*.html app/*.css app/*.js app/*.svg
 var appFiles embed.FS
 
 const (
-	maxAppRequest = 128 << 10
+	maxAppRequest = 16 << 20         // a commit names each chosen path
 	appTimeout    = 10 * time.Second // for a request to arrive and, without the token, for its reply to be read
 	appPolicy     = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
@@ -78,6 +78,7 @@ func (a *app) api() http.Handler {
 	for path, call := range map[string]http.HandlerFunc{
 		"folder":              appCall(a.suggestFolder),
 		"settings":            appCall(a.settings),
+		"isolation":           appCall(a.isolation),
 		"policy":              appCall(a.choosePolicy),
 		"rules/{id}/forget":   appCall(a.forget),
 		"questions/{id}":      appCall(a.answer),
@@ -92,6 +93,11 @@ func (a *app) api() http.Handler {
 		"tasks/{id}/commit":   appTaskCall(a, a.commit),
 		"tasks/{id}/rollback": appTaskCall(a, a.rollback),
 		"tasks/{id}/undo":     appTaskCall(a, a.undo),
+		"tasks/{id}/resolve":  appTaskCall(a, a.resolve),
+		"tasks/{id}/steps":    appTaskCall(a, a.steps),
+		"tasks/{id}/step":     appTaskCall(a, a.stepDiff),
+		"tasks/{id}/rewind":   appTaskCall(a, a.rewind),
+		"tasks/{id}/fork":     appTaskCall(a, a.fork),
 		"tasks/{id}/sync":     appTaskCall(a, a.sync),
 	} {
 		api.Handle("POST /api/"+path, call)
@@ -133,7 +139,8 @@ func (a *app) handler() http.Handler {
 
 // An appRequest holds what any call may be given.
 type appRequest struct {
-	id string // from the address
+	id  string          // from the address
+	ctx context.Context // ends if the page gives the call up
 
 	Folder, Name, Policy, Answer string
 	Prompt, Agent, Wait, Run     string
@@ -141,12 +148,17 @@ type appRequest struct {
 	Path                         storedPath
 	Fingerprint, Commit          string
 	Approve, Ignored             bool
+	Seen                         bool // the review is in view
+	Paths                        []storedPath
+	Row, Branch, Message         string
+	Keep                         resolution
+	Step                         int
 }
 
 // appCall speaks JSON for a function. Its error and hint go to the page as text.
 func appCall[T any](call func(appRequest) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		request := appRequest{id: r.PathValue("id")}
+		request := appRequest{id: r.PathValue("id"), ctx: r.Context()}
 		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxAppRequest)).Decode(&request)
 		var result T
 		if err == nil {
@@ -169,8 +181,4 @@ func appTaskCall[T any](a *app, call func(*task, appRequest) (T, error)) http.Ha
 		}
 		return call(t, r)
 	})
-}
-
-func describeError(err error) string {
-	return strings.TrimSpace(escape(err.Error()) + "\n" + escapeText(hintOf(err)))
 }

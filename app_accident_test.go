@@ -108,6 +108,7 @@ func TestPageRepeatsNothingDestructive(t *testing.T) {
 	b.click("#confirm [value=no]")
 	b.made("undo", "double clicks")
 
+	b.pauseFollowing()
 	w.kule("commit").ok()
 	b.click("#undo")
 	b.sees("#toast", "no longer the one that was shown")
@@ -116,6 +117,7 @@ func TestPageRepeatsNothingDestructive(t *testing.T) {
 	b.eval(`new MutationObserver(() => window.readyAtOnce ||= !document.querySelector("#confirm-yes").disabled).
 		observe(document.querySelector("#confirm-text"), {childList: true})`)
 	b.click("#delete-task")
+	b.sees("#confirm-text", ", in results/")
 	b.click("#confirm-yes")
 	b.sees("#confirm-text", "unsaved")
 	b.clickNumber("#confirm-yes", 2)
@@ -163,7 +165,7 @@ func TestPageBindsADialogToWhatItShowed(t *testing.T) {
 	b.click("#rollback")
 	w.kule("exec", "first", "--", "sh", "-c", "touch later.txt; mkdir results; echo 1 >results/survey.csv").ok()
 	b.click("#confirm-yes")
-	b.sees("#toast", "Nothing was rolled back")
+	b.sees("#toast", "nothing was rolled back")
 	b.sees("#changes", "later.txt")
 	b.click("#rollback")
 	b.sees("#confirm-title", "2 changes")

@@ -129,7 +129,7 @@ func (b *browser) click(selector string) {
 // clickNumber makes one click of a series: number 2 is the second half of a double click.
 func (b *browser) clickNumber(selector string, number int) {
 	b.t.Helper()
-	b.await(fmt.Sprintf("%s.checkVisibility() && !%[1]s.disabled", jsElement(selector)))
+	b.await(fmt.Sprintf("%s.checkVisibility() && !%[1]s.matches(':disabled')", jsElement(selector)))
 	var x, y float64
 	fmt.Sscan(b.eval(fmt.Sprintf("(%s.scrollIntoView({block: 'nearest'}), [%[1]s.getBoundingClientRect()].map(r => `${r.x + r.width/2} ${r.y + r.height/2}`))", jsElement(selector))), &x, &y)
 	for _, kind := range []string{"mousePressed", "mouseReleased"} {
@@ -169,6 +169,19 @@ func (b *browser) typeText(text string) {
 	for _, char := range text {
 		b.keyDown(char, false)
 		b.keyUp(char)
+	}
+}
+
+// fits wants a view to need no scrolling sideways and its parts not to cover each other, in a wide, a narrow and a phone's window.
+func (b *browser) fits(name string, parts ...string) {
+	b.t.Helper()
+	for _, size := range [][2]int{{683, 650}, {375, 667}, {1180, 720}} {
+		b.resize(size[0], size[1])
+		b.await(`[document.documentElement, ...document.querySelectorAll("#task, #settings")].every(e => e.scrollWidth <= e.clientWidth)`)
+		b.await(fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.getBoundingClientRect()).every((a, i, all) => a.height > 0 &&
+			all.slice(0, i).every(b => Math.min(a.right, b.right) - Math.max(a.left, b.left) < 1 || Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) < 1))`,
+			strings.Join(parts, ",")))
+		b.screenshot(fmt.Sprint(name, "-", size[0]))
 	}
 }
 

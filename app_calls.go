@@ -36,7 +36,7 @@ func (a *app) newTask(r appRequest) (appNewTask, error) {
 		return appNewTask{}, fmt.Errorf("there is no folder %s", folder)
 	}
 	var notes strings.Builder
-	t, err := newTask(a.home, folder, newOptions{name: strings.TrimSpace(r.Name)}, &notes)
+	t, err := newTask(a.home, folder, newOptions{name: strings.TrimSpace(r.Name), givenUp: r.ctx.Err}, &notes)
 	if err != nil {
 		return appNewTask{}, err
 	}
@@ -58,7 +58,7 @@ func (a *app) deleteTask(t *task, r appRequest) (appDeletion, error) {
 	if work, ok := errors.AsType[unsavedWorkError](err); ok {
 		var list strings.Builder
 		printReview(&list, work.review, listing{brief: true})
-		return appDeletion{Unsaved: list.String(), Fingerprint: work.review.id()}, nil
+		return appDeletion{Unsaved: inPageWords(list.String()), Fingerprint: work.review.id()}, nil
 	} else if err != nil {
 		return appDeletion{}, errorWithNotes(fmt.Errorf("the task was not deleted: %w", err), notes)
 	}
@@ -77,10 +77,6 @@ func (a *app) answer(r appRequest) (string, error) {
 	return "", err
 }
 
-func (a *app) agents(t *task, _ appRequest) ([]agentStatus, error) {
-	return listAgents(a.home, t.folder)
-}
-
 // An appSetting is one row of the Settings page.
 type appSetting struct {
 	ID      string `json:"id,omitempty"`
@@ -89,27 +85,55 @@ type appSetting struct {
 	Missing bool   `json:"missing,omitempty"`
 }
 
+// An appSection is one part of the Settings page. A damaged file spoils only its own.
+type appSection struct {
+	Text    string       `json:"text"`
+	Rows    []appSetting `json:"rows,omitempty"`
+	Problem string       `json:"problem"`
+}
+
+func newSection(text string, err error) appSection {
+	if err != nil {
+		return appSection{Text: text, Problem: describeError(err)}
+	}
+	return appSection{Text: text}
+}
+
 type appSettings struct {
-	Policy    string       `json:"policy"`
-	Rules     []appSetting `json:"rules,omitempty"`
-	Secrets   []appSetting `json:"secrets,omitempty"`
-	Isolation isolation    `json:"isolation"`
-	Layers    []appSetting `json:"layers,omitempty"`
+	Policy    appSection `json:"policy"`
+	OwnPolicy appSection `json:"ownPolicy"`
+	OwnFile   string     `json:"ownFile"`
+	Rules     appSection `json:"rules"`
+	Secrets   appSection `json:"secrets"`
 }
 
 func (a *app) settings(appRequest) (appSettings, error) {
-	stored, settingsErr := a.home.settings()
-	rules, rulesErr := listRules(a.home)
-	secrets, _, secretsErr := listSecrets(a.home)
-	report, probeErr := probeIsolation(a.home)
+	stored, err := a.home.settings()
+	page := appSettings{Policy: newSection(stored.Policy, err), OwnFile: shortFolder(a.home.path("policy"))}
 
-	page := appSettings{Policy: stored.Policy, Isolation: report.Isolation}
+	own, err := readSmallFile(a.home.path("policy"), maxPolicySize)
+	if err == nil || isMissing(err) {
+		_, err = parseRules(page.OwnFile, own, byUser)
+	}
+	page.OwnPolicy = newSection(escapeText(strings.Join(textLines(own), "\n")), err)
+
+	rules, err := listRules(a.home)
+	page.Rules = newSection("", err)
 	for _, r := range rules {
-		page.Rules = append(page.Rules, appSetting{ID: r.ID, Title: escape(r.describe()), Detail: shortScope(r.Folder) + " · " + r.ID})
+		page.Rules.Rows = append(page.Rules.Rows, appSetting{ID: r.ID, Title: escape(r.describe()), Detail: shortScope(r.Folder) + " · " + r.ID})
 	}
+	secrets, _, err := listSecrets(a.home)
+	page.Secrets = newSection("", err)
 	for _, s := range secrets {
-		page.Secrets = append(page.Secrets, appSetting{Title: escape(s.Name), Detail: shortScope(s.Folder) + " · " + escape(s.describe())})
+		page.Secrets.Rows = append(page.Secrets.Rows, appSetting{Title: escape(s.Name), Detail: shortScope(s.Folder) + " · " + escape(s.describe())})
 	}
+	return page, nil
+}
+
+// isolation is a call of its own, since finding it out takes a while.
+func (a *app) isolation(appRequest) (appSection, error) {
+	report, err := probeIsolation(a.home)
+	section := newSection(string(report.Isolation), err)
 	for _, layer := range report.Layers {
 		detail := layer.Detail
 		for _, gap := range layer.Exposes {
@@ -118,9 +142,9 @@ func (a *app) settings(appRequest) (appSettings, error) {
 		for _, fix := range layer.Fixes {
 			detail += "\nFix: " + fix
 		}
-		page.Layers = append(page.Layers, appSetting{Title: layer.Name, Detail: escapeText(detail), Missing: !layer.Present})
+		section.Rows = append(section.Rows, appSetting{Title: layer.Name, Detail: escapeText(detail), Missing: !layer.Present})
 	}
-	return page, errors.Join(settingsErr, rulesErr, secretsErr, probeErr)
+	return section, nil
 }
 
 func shortScope(folder storedPath) string {

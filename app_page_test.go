@@ -11,9 +11,25 @@ import (
 func (b *browser) runCommand(script string) {
 	b.t.Helper()
 	b.await(`document.querySelector("#agent").options.length`)
-	b.eval(`(document.querySelector("#agent").value = "", document.querySelector("#agent").onchange())`)
+	b.choose("#agent", "")
 	b.fill("#prompt", script)
 	b.click("#run")
+	b.await(`document.querySelector("#prompt").value === ""`)
+}
+
+func (b *browser) choose(selector, value string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf("[...%s.options].some(o => o.value === %q)", jsElement(selector), value))
+	b.eval(fmt.Sprintf("(%s.value = %q, %[1]s.onchange())", jsElement(selector), value))
+}
+
+// pauseFollowing keeps the page from noticing changes made elsewhere, as in the moment before it does.
+func (b *browser) pauseFollowing() {
+	b.eval(`(window.paused = true, window.liveFetch ??= fetch, window.fetch = (url, options) => {
+		if (!/review$/.test(url)) paused &&= !/(commit|undo|rollback)$/.test(url);
+		else if (paused) return new Promise(done => setInterval(() => paused || done(), 20)).then(() => liveFetch(url, options));
+		return liveFetch(url, options);
+	})`)
 }
 
 // awaitCard returns when the top card is about host, and takes answers.
@@ -69,7 +85,7 @@ func TestPageFromFirstTaskToUndo(t *testing.T) {
 	b.sees("#output", "no ads")
 	b.awaitCard("docs.page.test:443") // approving once was not remembering
 	b.click(".run button")
-	b.sees("#output", "The command ended")
+	b.sees("#output", "The command was stopped.")
 	b.await(`!document.querySelector(".question") && document.querySelector("#needs-you").hidden`)
 	b.sees("#connections", "denied by the user")
 
@@ -85,10 +101,12 @@ echo '<script>alert(1)</script>' | tee '<img src=x onerror=alert(1)>'`)
 	b.sees("#diff .added", "item.count")
 	b.screenshot("review")
 
+	b.pauseFollowing()
 	w.box("echo later >notes.md").ok()
 	b.click("#approve-commit")
 	b.sees("#toast", "changed since that review")
 	b.sees("#review-summary", "5 changes")
+	b.click("#unseen button")
 	// The second half of a double click must not commit what has only just been shown.
 	b.clickNumber("#approve-commit", 2)
 	w.sh("test ! -e notes.md").ok()
@@ -178,11 +196,12 @@ func TestPageRunsAnAgent(t *testing.T) {
 	b.sees("#change-count", "2")
 	w.box("cat prompt.txt").ok().says(prompt)
 
-	b.eval(`(document.querySelector("#agent").value = "gemini", document.querySelector("#agent").onchange())`)
+	b.choose("#agent", "gemini")
 	b.sees("#agent-problem", "install")
 	b.fill("#prompt", "--help")
 	b.click("#run")
-	b.sees("#output .error", "gemini")
+	b.sees("#run-problem", "gemini")
+	b.await(`document.querySelector("#prompt").value === "--help"`)
 	b.screenshot("agent-missing")
 }
 
@@ -206,8 +225,13 @@ func TestPageShowsARunFromAShell(t *testing.T) {
 	b.press("y", 0) // typing is not answering
 	b.press("N", withCtrl|withShift)
 	b.sees("#connections", "denied by the user")
+	startInBackground(t, w.command(kuleBinary, "exec", "--ask", "--", "curl", "-s", "http://later.page.test"))
+	b.awaitCard("later.page.test:80")
 	app.stop()
 	b.sees("#offline", "has stopped")
+	b.await(`!document.querySelector(".question, .run, #sidebar .dot, #servers a")`)
+	b.click("#sync")
+	b.sees("#toast", "has stopped")
 }
 
 func TestPageShowsWhatItAsksAbout(t *testing.T) {
@@ -253,6 +277,8 @@ func TestPageReviewsGitConflictsAndIgnoredFiles(t *testing.T) {
 	b.fill("#filter", "env")
 	b.click("#ignored input")
 	b.sees("#diff", "TOKEN="+placeholderPrefix)
+	b.sees("#approve-commit", "commit 1 change")
+	b.eval(`(document.querySelector("#filter").value = "", document.querySelector("#filter").oninput())`)
 	b.click("#approve-commit")
 	b.sees("#toast", "Committed 3 changes")
 	w.sh("cat .env; git branch --list topic; echo new >b.txt").prints("TOKEN=made-up\nPORT=1\n  topic\n")

@@ -3,14 +3,15 @@
 package main
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,29 @@ func (r appRequest) runArguments(t *task) []string {
 		[]string{"--agent=" + r.Agent, fmt.Sprint("--continue=", r.Continue), fmt.Sprint("--publish=", r.Publish)})
 }
 
+// An appAgent is an agent that the page offers for one task.
+type appAgent struct {
+	agentStatus
+	CanContinue bool `json:"canContinue"`
+}
+
+func (a *app) agents(t *task, _ appRequest) (offered []appAgent, err error) {
+	profiles, err := loadAgents(a.home)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := listAgents(a.home, t.folder)
+	last := readLastAgent(t.lastAgentPath())
+	for _, row := range rows {
+		profile := agentNamed(profiles, row.Name)
+		row.Detail, row.Hint = inPageWords(row.Detail), inPageWords(row.Hint)
+		row.Default = row.Name == last || row.Default && last == ""
+		offered = append(offered, appAgent{row, profile != nil && profile.resume != nil && pathExists(t.agentDir(row.Name)+"/state")})
+	}
+	return offered, err
+}
+
+// startRun returns once the run has started, or else with the reason why it could not.
 func (a *app) startRun(t *task, r appRequest) (string, error) {
 	if strings.TrimSpace(r.Prompt) == "" {
 		return "", errors.New("the prompt is empty")
@@ -56,36 +80,70 @@ func (a *app) startRun(t *task, r appRequest) (string, error) {
 		cmd.Wait()
 		written.Close()
 	})
-	a.runs.Go(func() {
-		log := openActivity(t)
-		defer log.close()
-		if r.Agent == "" {
-			log.add(activityCommand, r.Prompt)
-			eachOutputLine(output, func(line string) { log.add(activityOutput, line) })
-			log.add(activityNote, "The command ended ("+cmd.ProcessState.String()+").")
-			return
+	ended := make(chan error, 1)
+	a.runs.Go(func() { ended <- a.logRun(t, r, cmd, output) })
+	for !slices.ContainsFunc(listRuns(t), func(info runInfo) bool { return info.PID == cmd.Process.Pid }) {
+		select {
+		case err := <-ended:
+			return "", err
+		case <-time.After(watchInterval):
 		}
-		// An agent's run keeps the log itself, but for the case that it cannot start.
-		var last []string
-		eachOutputLine(output, func(line string) { last = append(last[max(0, len(last)-9):], line) })
-		if code := cmd.ProcessState.ExitCode(); exitKuleFailed <= code && code <= exitNotFound {
-			log.add(activityError, strings.Join(last, "\n"))
+	}
+	a.runs.Go(func() {
+		if err := <-ended; err != nil && r.Agent != "" {
+			log := openActivity(t)
+			defer log.close()
+			log.pid = cmd.Process.Pid
+			log.add(activityError, describeError(err))
 		}
 	})
 	return "", nil
 }
 
-// eachOutputLine gives a very long line in pieces.
-func eachOutputLine(output io.Reader, each func(string)) {
-	in := bufio.NewReaderSize(output, maxActivityText)
-	for {
-		line, _, err := in.ReadLine()
-		if err != nil {
-			return
-		}
-		each(string(line))
+// logRun logs a shell command and its output. An agent's run keeps the log itself. The error is what kule said if it
+// could not do the run.
+func (a *app) logRun(t *task, r appRequest, cmd *exec.Cmd, output io.Reader) error {
+	log, isShell := openActivity(t), r.Agent == ""
+	defer log.close()
+	if log.pid = cmd.Process.Pid; isShell {
+		log.add(activityCommand, r.Prompt)
 	}
+	var tail tailBuffer
+	for buf := make([]byte, 32<<10); ; {
+		n, err := output.Read(buf)
+		if tail.Write(buf[:n]); err != nil {
+			break
+		} else if isShell {
+			log.write(activityOutput, shownElsewhere().ReplaceAllString(string(buf[:n]), ""))
+		}
+	}
+
+	code, said := cmd.ProcessState.ExitCode(), string(tail.data)
+	switch {
+	case !isShell:
+	case strings.HasSuffix(said, stoppedLine) || a.ctx.Err() != nil:
+		log.add(activityNote, "The command was stopped.")
+	case code == 0:
+		log.add(activityNote, "The command ended.")
+	case code < 0:
+		log.add(activityNote, "The command ended, since its kule was killed.")
+	default:
+		log.add(activityNote, fmt.Sprintf("The command ended with exit code %d.", code))
+	}
+	_, reason, failed := strings.Cut("\n"+said, "\nkule: ")
+	if !failed || code != exitKuleFailed && (isShell || code < exitKuleFailed || code > exitNotFound) {
+		return nil
+	}
+	reason, hint, _ := strings.Cut(strings.ReplaceAll(reason, "\nhint: ", "\n"), "\n")
+	return withHint(errors.New(reason), hint)
 }
+
+const stoppedLine = "note: " + stoppedNote + "\n"
+
+// shownElsewhere matches kule's own lines for which the page has a card, a link or a note.
+var shownElsewhere = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?m)^(question: \S+ waits for kule answer .*|serve: http://\S+|note: the server at \S+ was killed .*|note: ` + stoppedNote + `)\n`)
+})
 
 func (a *app) stopRun(t *task, r appRequest) (string, error) {
 	for _, info := range listRuns(t) {

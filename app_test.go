@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -153,6 +154,24 @@ func TestAppCommitsOnlyWhatItShowed(t *testing.T) {
 	if got := w.read("a.txt"); got != "two\n" {
 		t.Errorf("the folder has %q", got)
 	}
+}
+
+func TestAppCommitsNoMoreThanIsChosen(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.write("dir/a", "old\n")
+	w.kule("new", "--name", "work").ok()
+	w.box("chmod 700 dir; echo new | tee dir/a b").ok()
+	app := startApp(w, "--no-open")
+	var review struct{ Fingerprint string }
+	must(t, json.Unmarshal([]byte(app.call("tasks/work/review", "{}", 200)), &review))
+	for _, c := range []struct {
+		paths  string
+		status int
+	}{{`[]`, 400}, {`[""]`, 400}, {`["dir"]`, 400}, {`["b"]`, 200}} {
+		app.call("tasks/work/commit", fmt.Sprintf(`{"fingerprint": %q, "paths": %s}`, review.Fingerprint, c.paths), c.status)
+	}
+	w.sh("cat dir/a b").prints("old\nnew\n")
 }
 
 func TestAppDiscardsOnlyWhatACallNames(t *testing.T) {

@@ -46,9 +46,10 @@ type appTask struct {
 }
 
 type appRun struct {
-	ID    string   `json:"id"`
-	Label string   `json:"label"`
-	Ports []uint16 `json:"ports"`
+	ID      string            `json:"id"`
+	PID     int               `json:"pid"`
+	Label   string            `json:"label"`
+	Servers []publishedServer `json:"servers,omitempty"`
 }
 
 // An appConnection stands for equal lines of the network log.
@@ -123,18 +124,27 @@ func appTasks(h *home) ([]appTask, error) {
 }
 
 func describeTask(t *task) appTask {
-	described := appTask{ID: t.id, Name: escape(t.name), Folder: shortFolder(t.folder), Age: "just now", Runs: []appRun{}}
-	if age := time.Since(t.created); age >= time.Minute {
-		described.Age = humanAge(age) + " ago"
-	}
+	described := appTask{ID: t.id, Name: escape(t.name), Folder: shortFolder(t.folder), Age: describeAge(t.created), Runs: []appRun{}}
 	for _, info := range listRuns(t) {
-		run := appRun{info.ID, escape(strings.TrimPrefix(info.Label, "/bin/sh -c -- ")), []uint16{}}
-		for _, server := range info.Servers {
-			run.Ports = append(run.Ports, server.HostPort)
-		}
-		described.Runs = append(described.Runs, run)
+		label := escape(describeCommand(info.Label))
+		described.Runs = append(described.Runs, appRun{info.ID, info.PID, label, info.Servers})
 	}
 	return described
+}
+
+func describeAge(then time.Time) string {
+	if age := time.Since(then); age >= time.Minute {
+		return humanAge(age) + " ago"
+	}
+	return "just now"
+}
+
+// describeCommand gives a shell command from the app as it was typed there.
+func describeCommand(label string) string {
+	if quoted, ok := strings.CutPrefix(label, "/bin/sh -c -- "); ok {
+		return strings.ReplaceAll(strings.TrimSuffix(strings.TrimPrefix(quoted, "'"), "'"), `'\''`, "'")
+	}
+	return label
 }
 
 // shortFolder writes the user's home as ~.
@@ -164,7 +174,8 @@ func (w *appWatcher) newOutput() (entries []activity, cut bool) {
 	for line := range bytes.Lines(data) {
 		var entry activity
 		if json.Unmarshal(line, &entry) == nil {
-			entries = append(entries, activity{entry.Kind, escapeText(entry.Text)})
+			entry.Text = pageText(entry.Text)
+			entries = append(entries, entry)
 		}
 	}
 	return entries, cut

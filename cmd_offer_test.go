@@ -59,7 +59,8 @@ var offeredRoutes = map[string]string{
 	http.MethodGet: "/ /api/watch /api/front",
 	http.MethodPost: `/api/folder /api/settings /api/policy /api/rules/ID/forget /api/questions/ID /api/tasks
 		/api/tasks/ID/delete /api/tasks/ID/open /api/tasks/ID/agents /api/tasks/ID/run /api/tasks/ID/stop /api/tasks/ID/review
-		/api/tasks/ID/diff /api/tasks/ID/commit /api/tasks/ID/rollback /api/tasks/ID/undo /api/tasks/ID/sync`,
+		/api/tasks/ID/diff /api/tasks/ID/commit /api/tasks/ID/rollback /api/tasks/ID/undo /api/tasks/ID/sync
+		/api/isolation /api/tasks/ID/resolve /api/tasks/ID/steps /api/tasks/ID/step /api/tasks/ID/rewind /api/tasks/ID/fork`,
 }
 
 func TestEverythingOfferedIsStillThere(t *testing.T) {

@@ -230,24 +230,6 @@ func syncCommand(t *task) error {
 	return err
 }
 
-// rollBackAll is rollbackTask where a conflict is a failure.
-func rollBackAll(t *task, o reviewOptions, expect string) (updateResult, error) {
-	result, err := rollbackTask(t, o, expect)
-	if err == nil && len(result.conflicts) > 0 {
-		err = fmt.Errorf("not rolled back: %s", nameConflicts(result.conflicts))
-	}
-	return result, err
-}
-
-// syncAll is syncTask where a conflict is a failure.
-func syncAll(t *task) (updateResult, error) {
-	result, err := syncTask(t)
-	if err == nil && len(result.conflicts) > 0 {
-		err = conflictError(t, "not everything was brought", result.conflicts)
-	}
-	return result, err
-}
-
 func printUpdate(result updateResult, err error, verb, nothing string) {
 	printNotes(os.Stderr, result.notes)
 	if summary := result.summary(); summary != "" {

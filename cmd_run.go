@@ -295,6 +295,9 @@ func runAndReport(r *agentRun, spec runSpec, out *runOutcome) (err error) {
 	case result.limit != "":
 		code, failure = exitKilled, errors.New(name+" went over the limit on "+result.limit)
 		log.add(activityError, failure.Error())
+	case result.stopped:
+		failure = errors.New(name + " was stopped")
+		log.add(activityNote, failure.Error())
 	case interrupted:
 		failure = errors.New(name + " was stopped")
 		printAgentFailure(log, failure)

@@ -80,23 +80,6 @@ func resolveCommand(t *task, keep resolution, paths pathspec) error {
 	return err
 }
 
-// resolveAll is resolveTask where a conflict that is left is a failure.
-func resolveAll(t *task, keep resolution, paths pathspec) (updateResult, error) {
-	result, err := resolveTask(t, keep, paths)
-	if err == nil && len(result.conflicts) > 0 {
-		err = heldError(conflictError(t, "not everything was resolved", result.conflicts))
-	}
-	return result, err
-}
-
-func (r updateResult) describeResolved(keep resolution) string {
-	if len(r.resolved) == 0 {
-		return ""
-	}
-	lead := map[resolution]string{keepFolder: "took the folder's version of ", keepTask: "kept the task's version of ", keepMarkers: "wrote conflict markers in "}
-	return lead[keep] + firstFew(r.resolved)
-}
-
 func rewindCommand(t *task, to int) error {
 	result, to, err := rewindAll(t, to)
 	printNotes(os.Stderr, result.notes)
@@ -106,49 +89,6 @@ func rewindCommand(t *task, to int) error {
 	}
 	printLines(result.lines)
 	return err
-}
-
-// rewindAll is rewindTask where a path that cannot be restored is a failure.
-func rewindAll(t *task, to int) (updateResult, int, error) {
-	result, to, err := rewindTask(t, to)
-	if err == nil && len(result.conflicts) > 0 {
-		err = fmt.Errorf("rewound to step %d, except for %s", to, nameConflicts(result.conflicts))
-	}
-	return result, to, err
-}
-
-// A stepSummary is one row of steps --json.
-type stepSummary struct {
-	Step    int              `json:"step"`
-	Time    time.Time        `json:"time"`
-	What    string           `json:"what"`
-	Changes []stepChangeJSON `json:"changes"`
-	Git     []storedPath     `json:"git,omitempty"` // the repositories that it changed
-}
-
-type stepChangeJSON struct {
-	Path   storedPath `json:"path"`
-	Change string     `json:"change"`
-}
-
-// summarizeSteps starts with the earliest state that the task can go back to.
-func summarizeSteps(t *task) ([]stepSummary, error) {
-	oldest, steps, err := listSteps(t)
-	rows := []stepSummary{{oldest, t.created, "the task as it was made", []stepChangeJSON{}, nil}}
-	if oldest > 0 {
-		rows[0].What = "the task after the steps that were dropped to save space"
-	}
-	for _, s := range steps {
-		row := stepSummary{s.Number, s.Time, s.What, []stepChangeJSON{}, nil}
-		for _, c := range s.visibleChanges() {
-			row.Changes = append(row.Changes, stepChangeJSON{c.Path, changeWord(c.Before.Kind != kindAbsent, c.After.Kind != kindAbsent)})
-		}
-		for _, c := range s.Git {
-			row.Git = append(row.Git, c.GitDir)
-		}
-		rows = append(rows, row)
-	}
-	return rows, err
 }
 
 func stepsCommand(t *task, asJSON bool) error {

@@ -106,3 +106,37 @@ func followRun(t *task, what string, long bool) (done func()) {
 		t.noteCommand(what)
 	}
 }
+
+// A stepSummary is one row of steps --json.
+type stepSummary struct {
+	Step    int              `json:"step"`
+	Time    time.Time        `json:"time"`
+	What    string           `json:"what"`
+	Changes []stepChangeJSON `json:"changes"`
+	Git     []storedPath     `json:"git,omitempty"` // the repositories that it changed
+}
+
+type stepChangeJSON struct {
+	Path   storedPath `json:"path"`
+	Change string     `json:"change"`
+}
+
+// summarizeSteps starts with the earliest state that the task can go back to.
+func summarizeSteps(t *task) ([]stepSummary, error) {
+	oldest, steps, err := listSteps(t)
+	rows := []stepSummary{{oldest, t.created, "the task as it was made", []stepChangeJSON{}, nil}}
+	if oldest > 0 {
+		rows[0].What = "the task after the steps that were dropped to save space"
+	}
+	for _, s := range steps {
+		row := stepSummary{s.Number, s.Time, s.What, []stepChangeJSON{}, nil}
+		for _, c := range s.visibleChanges() {
+			row.Changes = append(row.Changes, stepChangeJSON{c.Path, changeWord(c.Before.Kind != kindAbsent, c.After.Kind != kindAbsent)})
+		}
+		for _, c := range s.Git {
+			row.Git = append(row.Git, c.GitDir)
+		}
+		rows = append(rows, row)
+	}
+	return rows, err
+}

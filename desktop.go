@@ -125,6 +125,7 @@ type question struct {
 	Rule     string     `json:"rule"`
 	Deadline time.Time  `json:"deadline"`
 	Folder   storedPath `json:"folder"`
+	PID      int        `json:"pid"` // of the run's kule
 }
 
 func (q question) target() target { return target{q.Host, q.Port} }

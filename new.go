@@ -21,6 +21,7 @@ type newOptions struct {
 	name    string
 	exclude []string
 	keepEnv bool
+	givenUp func() error // if set, an error from it keeps the finished copy from becoming a task
 }
 
 func (o *newOptions) register(f *flagSet) {
@@ -78,7 +79,10 @@ func newTask(h *home, folder string, o newOptions, notes io.Writer) (*task, erro
 	}
 	defer done()
 	t := &task{home: h, id: randomID(), name: o.name, folder: folder, created: time.Now(), exclude: o.exclude, keepEnv: o.keepEnv}
-	if err = t.build(scratch, notes); err == nil {
+	if err = t.build(scratch, notes); err == nil && o.givenUp != nil {
+		err = o.givenUp()
+	}
+	if err == nil {
 		err = t.publish(scratch)
 	}
 	if isDiskFull(err) {

@@ -124,7 +124,7 @@ func (qs *questions) join(t target, d decision) *openQuestion {
 		return nil
 	}
 	q := &openQuestion{done: make(chan struct{}), question: question{randomID(), qs.task.id, t.host, t.port,
-		d.rule, time.Now().Add(qs.wait), storedPath(qs.task.folder)}}
+		d.rule, time.Now().Add(qs.wait), storedPath(qs.task.folder), os.Getpid()}}
 	unlock, err := postQuestion(qs.h, q.question)
 	if err != nil {
 		printNote(os.Stderr, fmt.Sprintf("cannot ask about %s: %v", t, err))

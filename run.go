@@ -77,6 +77,7 @@ type run struct {
 	servers  serverList
 	refusals refusals
 	timedOut bool
+	stopped  bool // by kule stop, or from the app
 	limit    string
 	cleanups []func()
 }
@@ -85,11 +86,14 @@ type run struct {
 type runResult struct {
 	code     int // the command's own, 128+signal, or exitTimedOut
 	timedOut bool
+	stopped  bool   // by kule stop, or from the app
 	limit    string // "memory" or "disk", if a limit ended it
 	refusals refusals
 	proxy    *proxy // closed; nil if the run had none
 	tty      *terminalRelay
 }
+
+const stoppedNote = "the run was stopped"
 
 var (
 	errTimedOut     = errors.New("timed out")
@@ -104,7 +108,7 @@ func runTask(ctx context.Context, spec runSpec) (runResult, error) {
 	if err != nil {
 		return runResult{}, err
 	}
-	return runResult{code, r.timedOut, r.limit, r.refusals, r.network.proxy, r.box.tty}, nil
+	return runResult{code, r.timedOut, r.stopped, r.limit, r.refusals, r.network.proxy, r.box.tty}, nil
 }
 
 func (r *run) runStages(ctx context.Context) (code int, err error) {
@@ -237,6 +241,9 @@ func (r *run) execute(ctx context.Context, signals <-chan os.Signal) (int, error
 	}
 	code, timedOut, err := r.await(ctx, r.box, signals, r.watch)
 	r.timedOut = timedOut
+	if r.stopped = !r.helper && r.servers.record.stopRequested(); r.stopped {
+		printNote(r.notes, stoppedNote)
+	}
 	if over, ok := context.Cause(ctx).(limitError); ok && err == nil {
 		fmt.Fprintln(r.notes, paint(r.notes, red, "limit:"), escape(over.text))
 		code, r.limit = exitKilled, string(over.kind)

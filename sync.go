@@ -416,3 +416,12 @@ func (u *updater) restoreDir(path string) error {
 	}
 	return u.overwrite(path, now, base)
 }
+
+// syncAll is syncTask where a conflict is a failure.
+func syncAll(t *task) (updateResult, error) {
+	result, err := syncTask(t)
+	if err == nil && len(result.conflicts) > 0 {
+		err = conflictError(t, "not everything was brought", result.conflicts)
+	}
+	return result, err
+}

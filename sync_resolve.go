@@ -239,3 +239,20 @@ func (u *updater) runInTask(dir string, argv []string) (said string, err error) 
 	text, _ := readSmallFile(out.Name(), 1<<20)
 	return shortenTo(strings.TrimSpace(string(text)), 2000), err
 }
+
+// resolveAll is resolveTask where a conflict that is left is a failure.
+func resolveAll(t *task, keep resolution, paths pathspec) (updateResult, error) {
+	result, err := resolveTask(t, keep, paths)
+	if err == nil && len(result.conflicts) > 0 {
+		err = heldError(conflictError(t, "not everything was resolved", result.conflicts))
+	}
+	return result, err
+}
+
+func (r updateResult) describeResolved(keep resolution) string {
+	if len(r.resolved) == 0 {
+		return ""
+	}
+	lead := map[resolution]string{keepFolder: "took the folder's version of ", keepTask: "kept the task's version of ", keepMarkers: "wrote conflict markers in "}
+	return lead[keep] + firstFew(r.resolved)
+}

@@ -236,3 +236,12 @@ func (u *updater) stageVersion(path string, want node) error {
 	}
 	return err
 }
+
+// rewindAll is rewindTask where a path that cannot be restored is a failure.
+func rewindAll(t *task, to int) (updateResult, int, error) {
+	result, to, err := rewindTask(t, to)
+	if err == nil && len(result.conflicts) > 0 {
+		err = fmt.Errorf("rewound to step %d, except for %s", to, nameConflicts(result.conflicts))
+	}
+	return result, to, err
+}

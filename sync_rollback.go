@@ -224,3 +224,12 @@ func (u *updater) noteCommitsThatHold(paths pathspec) {
 		}
 	}
 }
+
+// rollBackAll is rollbackTask where a conflict is a failure.
+func rollBackAll(t *task, o reviewOptions, expect string) (updateResult, error) {
+	result, err := rollbackTask(t, o, expect)
+	if err == nil && len(result.conflicts) > 0 {
+		err = fmt.Errorf("not rolled back: %s", nameConflicts(result.conflicts))
+	}
+	return result, err
+}

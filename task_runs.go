@@ -21,6 +21,7 @@ import (
 // A runInfo is what others can know of a run.
 type runInfo struct {
 	ID       string            `json:"id"`
+	PID      int               `json:"pid"` // of its kule, by which its questions and output name it
 	Label    string            `json:"label"`
 	Started  time.Time         `json:"started"`
 	Servers  []publishedServer `json:"servers"`
@@ -51,7 +52,7 @@ type runRecord struct {
 }
 
 func newRunRecord(t *task, info runInfo) (*runRecord, error) {
-	info.ID, info.Started = randomID(), time.Now()
+	info.ID, info.PID, info.Started = randomID(), os.Getpid(), time.Now()
 	info.path = filepath.Join(runsDir(t), info.ID+".json")
 	r := &runRecord{info: info}
 	if err := os.Mkdir(runsDir(t), 0o700); err != nil && !errors.Is(err, os.ErrExist) {

@@ -1,6 +1,37 @@
+// @ts-nocheck
 // What every view uses: calls to kule, and elements. Text only ever enters the page as text nodes.
 
 export const $ = (selector) => document.querySelector(selector);
+
+/**
+ * find gives the page's one element for a selector, as the kind of element that it is.
+ * @template {Element} T
+ * @param {string} selector
+ * @param {new () => T} kind
+ * @returns {T}
+ */
+export function find(selector, kind) {
+  const node = document.querySelector(selector);
+  if (node instanceof kind) return node;
+  throw new Error(`the page has no ${selector}`);
+}
+
+/**
+ * messageOf gives the text of whatever was thrown.
+ * @param {unknown} error
+ * @returns {string}
+ */
+export const messageOf = (error) => error instanceof Error ? error.message : String(error);
+
+/**
+ * showText shows text in an element, which is hidden while there is none.
+ * @param {string} selector
+ * @param {string} text
+ * @returns {void}
+ */
+export function showText(selector, text) {
+  Object.assign($(selector), {textContent: text, hidden: !text});
+}
 
 export function el(tag, attributes, ...children) {
   const node = document.createElement(tag);
@@ -25,24 +56,44 @@ export function takeToken() {
   return true;
 }
 
+export const appStopped = "kule app has stopped. Start it again in a terminal, and open the address that it prints.";
+
 export async function request(path, options) {
-  const response = await fetch(`/api/${path}`, {...options, headers: {Authorization: `Bearer ${sessionStorage.token}`}});
+  const response = await fetch(`/api/${path}`, {...options, headers: {Authorization: `Bearer ${sessionStorage.token}`}})
+    .catch((error) => Promise.reject(error.name === "AbortError" ? error : new Error(appStopped)));
   if (!response.ok) throw Object.assign(new Error((await response.text()).trim()), {status: response.status});
   return response;
 }
 
-export const call = async (path, body = {}) => (await request(path, {method: "POST", body: JSON.stringify(body)})).json();
+export const call = async (path, body = {}, signal = undefined) => (await request(path, {method: "POST", body: JSON.stringify(body), signal})).json();
+
+/**
+ * keepFresh calls load again and again while the page is in view, so that it follows changes made elsewhere. It pauses
+ * ten times as long as a call took.
+ * @param {() => Promise<unknown> | false} load
+ * @returns {void}
+ */
+export function keepFresh(load) {
+  const again = async () => {
+    const began = performance.now();
+    if (!document.hidden) await load();
+    setTimeout(again, Math.min(30_000, Math.max(1000, 10 * (performance.now() - began))));
+  };
+  setTimeout(again, 1000);
+}
 
 let toastTimer;
 
 // toast shows a message. A problem stays until it is dismissed, and so do notes, which may say where files were kept.
-export function toast(text, isProblem) {
+export function toast(text, isProblem = false) {
   clearTimeout(toastTimer);
   $("#toast p").textContent = text;
   $("#toast p").className = isProblem ? "problem" : "";
   $("#toast").hidden = !text;
   if (!isProblem && !text.includes("\n")) toastTimer = setTimeout(() => toast(""), 4000 + 30 * text.length);
 }
+
+addEventListener("hashchange", () => $("#toast .problem") && toast("")); // it was about the view that is gone
 
 let typing = false; // text has been typed since the last click, Escape or Tab
 let inRow = false;
@@ -122,6 +173,31 @@ export async function confirmed(taskID, title, text, verb) {
   return dialog.returnValue === "yes";
 }
 addEventListener("hashchange", () => $("#confirm").close());
+
+/**
+ * showBusy says what is under way, and for how long, until work is done. Meanwhile the buttons that change a task are off.
+ * @template T
+ * @param {string} doing
+ * @param {Promise<T>} work
+ * @returns {Promise<T>}
+ */
+export async function showBusy(doing, work) {
+  const began = Date.now(), line = el("p", {}, `${doing}…`);
+  const counting = setInterval(() => { line.textContent = `${doing}… ${Math.round((Date.now() - began) / 1000)} s`; }, 1000);
+  const update = () => {
+    $("#busy").hidden = !$("#busy p");
+    for (const buttons of document.querySelectorAll("fieldset.changes-task")) buttons.disabled = !$("#busy").hidden;
+  };
+  $("#busy").append(line);
+  update();
+  try {
+    return await work;
+  } finally {
+    clearInterval(counting);
+    line.remove();
+    update();
+  }
+}
 
 // keyed shows items in parent and leaves the unchanged ones in place, so that focus and a click under way survive.
 export function keyed(parent, items, render) {

@@ -1,33 +1,27 @@
-// The Live panel: the prompt box, output, connections, and the cards of questions.
+// @ts-nocheck
+// The Live panel: runs, their servers and connections, and the cards of questions.
 
 import {$, action, badge, call, el, endTyping, keyIsInRow, keyed, settleMilliseconds, toast} from "./base.js";
+import * as composer from "./composer.js";
+import * as output from "./output.js";
 
-const maxOutputEntries = 1000;
 const loneKeyMilliseconds = 700; // a letter may be the start of a word until this long after its release
-const isMac = navigator.platform.startsWith("Mac");
-const hasMod = (event) => isMac ? event.metaKey : event.ctrlKey;
 
 let taskID = "";
-let agents = [];
-let unshown = []; // output that has come since the last drawing
-let following = true; // the output's end stays in view, until the user scrolls away
-let startsOver = false; // a stream that is opened again repeats the output
+const seenServers = new Map(); // by task and port, so that one which has ended is still listed
 
 export function reset(id) {
-  startsOver = true;
+  output.reset(id !== taskID);
   if (id === taskID) return;
   taskID = id;
-  [unshown, following] = [[], true];
-  $("#output").replaceChildren();
-  $("#output-cut").hidden = true;
-  $("#output-empty").hidden = false;
-  $("#continue").checked = false;
   showConnections([]);
-  if (id) loadAgents(id);
+  composer.reset(id);
 }
 
-export function showQuestions(questions) {
+export function showQuestions(questions, runs) {
+  const askedBy = (question) => runs.length > 1 ? runs.find((run) => run.pid === question.pid)?.label : undefined;
   keyed($("#questions"), questions, questionCard);
+  [...$("#questions").children].forEach((card, i) => { card.querySelector(".whose").textContent = askedBy(questions[i]) ?? ""; });
   [...$("#questions").children].forEach((card, place) => {
     if (card.place !== place) Object.assign(card, {place, settled: performance.now() + settleMilliseconds});
   });
@@ -43,7 +37,8 @@ function questionCard(question) {
   const card = el("article", {class: "question row"},
     el("div", {class: "titles"},
       el("h2", {}, `Connect to ${host}:${question.port}?`),
-      el("p", {}, "Refused in ", el("time", {datetime: question.deadline, "aria-live": "off"}), ` · ${question.rule}`)),
+      el("p", {}, "Refused in ", el("time", {datetime: question.deadline, "aria-live": "off"}), ` · ${question.rule}`),
+      el("p", {class: "whose"})),
     el("div", {class: "row"},
       button("approve", "Approve", "Y", "primary"),
       button("remember", "Approve and remember", "R", false),
@@ -75,8 +70,8 @@ addEventListener("keydown", (event) => {
   dropLoneKey();
   if (event.key === "Escape" && event.target === $("#prompt")) $("#output-scroll").focus();
   const answer = {y: "approve", r: "remember", n: "deny"}[event.key?.toLowerCase()];
-  const chord = hasMod(event) && event.shiftKey && answer !== "remember";
-  const plain = !event.ctrlKey && !event.metaKey && !event.target.matches("input, textarea, select");
+  const chord = composer.hasMod(event) && event.shiftKey && answer !== "remember";
+  const plain = !event.ctrlKey && !event.metaKey && !event.target.matches("input:not([type=checkbox], [type=radio]), textarea, select");
   const button = $(`.question [data-answer=${answer}]`);
   if (!button || !(chord || plain) || event.altKey || event.repeat || $("dialog[open]")) return;
   event.preventDefault();
@@ -98,37 +93,18 @@ addEventListener("keyup", () => {
 export function showRuns(runs) {
   keyed($("#runs"), runs.map(({id, label}) => ({id, label})), (run) => el("div", {class: "run row"},
     el("span", {class: "dot"}),
-    el("div", {class: "titles small"}, el("span", {}, `Running ${run.label}`)),
+    el("div", {class: "titles small"}, el("span", {title: run.label}, `Running ${run.label}`)),
     el("button", {onclick: action(() => call(`tasks/${taskID}/stop`, {run: run.id}))}, "Stop")));
-  const ports = [...new Set(runs.flatMap((run) => run.ports))];
-  $("#servers").hidden = !ports.length;
-  keyed($("#servers div"), ports, (port) => {
-    const href = `http://127.0.0.1:${Number(port)}`;
-    return el("a", {href, target: "_blank", rel: "noopener noreferrer"}, href);
+  for (const server of seenServers.values()) if (server.taskID === taskID) server.live = false;
+  for (const run of runs) for (const server of run.servers ?? []) seenServers.set(`${taskID} ${server.port}`, {...server, taskID, run: run.id, live: true});
+  const servers = [...seenServers.values()].filter((s) => s.taskID === taskID).map((s) => ({...s, runGoesOn: runs.some((run) => run.id === s.run)}));
+  $("#servers").hidden = !servers.length;
+  keyed($("#servers div"), servers, ({port, host, hostPort, live, runGoesOn}) => {
+    const href = `http://${host === "::1" ? "[::1]" : "127.0.0.1"}:${Number(hostPort)}`;
+    if (live) return el("p", {class: "small"}, el("a", {href, target: "_blank", rel: "noopener noreferrer"}, href), `port ${port} in the task`);
+    return el("p", {class: "small"}, `The server on port ${port} ${runGoesOn ? "has closed" : "ended with its run. A shell command can keep one running"}.`);
   });
 }
-
-// showOutput draws at its own pace, however fast output comes.
-export function showOutput(entries, cut) {
-  if (!unshown.length) setTimeout(drawOutput, entries.length > 100 ? 200 : 0);
-  unshown = unshown.concat(entries);
-  if (cut) $("#output-cut").hidden = false;
-}
-
-function drawOutput() {
-  if (!unshown.length) return;
-  const output = $("#output");
-  if (startsOver) output.replaceChildren();
-  output.append(...unshown.slice(-maxOutputEntries).map((entry) => el("div", {class: entry.kind}, entry.text)));
-  const extra = [...output.children].slice(0, -maxOutputEntries);
-  extra.forEach((node) => node.remove());
-  if (extra.length || unshown.length > maxOutputEntries) $("#output-cut").hidden = false;
-  $("#output-empty").hidden = true;
-  if (following) scrollToEnd();
-  [unshown, startsOver] = [[], false];
-}
-
-const scrollToEnd = () => $("#output-scroll").scrollTo(0, $("#output-scroll").scrollHeight);
 
 export function showConnections(connections) {
   $("#connections-empty").hidden = connections.length > 0;
@@ -139,44 +115,3 @@ export function showConnections(connections) {
       badge(c.outcome === "tunneled" ? "last pass" : "last deny", c.outcome)),
     el("p", {class: "small"}, c.detail)));
 }
-
-function pickAgent() {
-  const agent = agents.find((a) => a.name === $("#agent").value);
-  $("#prompt").placeholder = agent ? "Describe the job…" : "A shell command, such as npm test";
-  $("#agent-problem").textContent = [agent?.detail, agent?.hint].filter(Boolean).join("\n");
-  $("#agent-problem").hidden = !agent || agent.ready;
-  for (const label of document.querySelectorAll(".for-agent")) label.hidden = !agent;
-}
-
-async function loadAgents(id) {
-  const found = await call(`tasks/${id}/agents`).catch((error) => {
-    if (id === taskID && error.status === 400) toast(error.message, true);
-  });
-  if (id !== taskID) return;
-  agents = found ?? [];
-  $("#agent").replaceChildren(
-    ...agents.map((a) => el("option", {value: a.name}, a.ready ? a.name : `${a.name} (${a.installed ? "no key" : "not installed"})`)),
-    el("option", {value: ""}, "Shell command"));
-  $("#agent").value = (agents.find((a) => a.default && a.ready) ?? agents.find((a) => a.ready))?.name ?? "";
-  pickAgent();
-}
-
-$("#output-scroll").onscroll = ({target: view}) => { following = view.scrollHeight - view.scrollTop - view.clientHeight < 40; };
-new ResizeObserver(() => following && scrollToEnd()).observe($("#output-scroll"));
-$("#agent").onchange = pickAgent;
-$("#run kbd").textContent = isMac ? "⌘↵" : "Ctrl ↵";
-$("#prompt").onkeydown = (event) => {
-  if (event.key === "Enter" && hasMod(event) && !event.repeat) $("#composer").requestSubmit();
-};
-$("#composer").onsubmit = action(async () => {
-  const box = $("#prompt"), prompt = box.value;
-  box.focus(); // what is typed next is the next prompt
-  await call(`tasks/${taskID}/run`, {
-    prompt, agent: $("#agent").value, wait: $("#wait").value,
-    continue: $("#continue").checked, publish: $("#publish").checked,
-  });
-  // An agent that was not ready may still not be, and the prompt is then needed again.
-  if ($("#agent-problem").hidden && box.value.startsWith(prompt)) box.value = box.value.slice(prompt.length);
-  toast("");
-  scrollToEnd();
-});

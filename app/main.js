@@ -1,9 +1,13 @@
+// @ts-nocheck
 // The task list, the choice of view, and the stream of updates that feeds them.
 
-import {$, action, badge, call, confirmed, el, keyed, request, takeToken, titles, toast} from "./base.js";
+import {$, action, appStopped, badge, call, confirmed, el, keyed, request, showBusy, showText, takeToken, titles, toast} from "./base.js";
+import {loadAgents} from "./composer.js";
 import * as live from "./live.js";
+import * as output from "./output.js";
 import * as review from "./review.js";
 import {showSettings} from "./settings.js";
+import * as steps from "./steps.js";
 
 let tasks = null;
 let questions = [];
@@ -14,8 +18,8 @@ let wasRunning = false;
 const currentTask = () => tasks?.find((task) => task.id === taskID);
 const taskTitle = (task) => task.name || task.folder.split("/").pop();
 
-// The fragment is #settings, #TASK or #TASK/review. Any page can link here and calls are addressed by TASK,
-// so only an id is taken for one.
+// The fragment is #settings, #TASK, #TASK/review or #TASK/steps. Any page can link here and calls are addressed by
+// TASK, so only an id is taken for one.
 function route() {
   if (takeToken()) return location.reload();
   const [place, tab] = location.hash.slice(1).split("/");
@@ -25,15 +29,19 @@ function route() {
     taskID = id;
     wasRunning = false;
     review.reset(id);
+    steps.reset(id);
     watch();
   }
-  $("#live").hidden = tab === "review";
+  $("#live").hidden = tab === "review" || tab === "steps";
   $("#review").hidden = tab !== "review";
+  $("#steps").hidden = tab !== "steps";
   $("#tab-live").href = `#${id}`;
   $("#tab-review").href = `#${id}/review`;
+  $("#tab-steps").href = `#${id}/steps`;
   draw();
   if (place === "settings") showSettings();
-  else if (id && (isNew || tab === "review")) review.load();
+  else if (id && (isNew || tab === "review")) review.load(true);
+  if (id && tab === "steps") steps.load();
 }
 
 function draw() {
@@ -59,13 +67,18 @@ function draw() {
     link.ariaCurrent = here ? "page" : null;
   }
 
-  live.showQuestions(questions.filter((q) => q.task === taskID));
+  live.showQuestions(questions.filter((q) => q.task === taskID), task?.runs ?? []);
   if (!task) return;
   $("#task-title").textContent = taskTitle(task);
   $("#task-folder").textContent = `${task.folder} · task ${task.id}`;
   live.showRuns(task.runs);
-  if (wasRunning && !task.runs.length) review.freshen("A run has ended. Refresh to see its changes.");
+  if (wasRunning && !task.runs.length) runEnded();
   wasRunning = task.runs.length > 0;
+}
+
+function runEnded() {
+  review.load();
+  loadAgents();
 }
 
 function taskItem(task) {
@@ -80,7 +93,7 @@ async function watch() {
   stream?.abort();
   const {signal} = stream = new AbortController();
   live.reset(taskID);
-  let problem = "kule app has stopped. Start it again in a terminal, and open the address that it prints.";
+  let problem = appStopped;
   try {
     const response = await request(`watch?task=${encodeURIComponent(taskID)}`, {signal});
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -93,24 +106,23 @@ async function watch() {
     if (error.status) problem = error.message;
   }
   if (signal.aborted) return;
-  showProblem(problem);
+  showText("#offline", problem);
+  // Nothing is known to run or wait any more.
+  tasks &&= tasks.map((task) => ({...task, runs: []}));
+  [questions, wasRunning] = [[], false];
+  draw();
   setTimeout(() => signal.aborted || watch(), 2000);
-}
-
-function showProblem(text) {
-  $("#offline").textContent = text;
-  $("#offline").hidden = !text;
 }
 
 function apply(update) {
   if (update.state) {
     ({tasks, questions} = update.state);
-    showProblem(update.state.problem);
+    showText("#offline", update.state.problem);
     draw();
   }
-  if (update.output) live.showOutput(update.output, update.outputCut);
+  if (update.output) output.show(update.output, update.outputCut);
   // A run can start and end between two updates. Its closing note still comes.
-  if (update.output?.at(-1).kind === "note") review.freshen();
+  if (update.output?.at(-1).kind === "note") runEnded();
   if (update.connections) live.showConnections(update.connections);
 }
 
@@ -122,6 +134,16 @@ function reportFocus() {
   if (document.hasFocus() && !document.hidden) request("front", {signal: front.signal}).then((response) => response.text()).catch(() => {});
 }
 
+function showNewTask({task, notes}) {
+  if (!tasks.some((t) => t.id === task.id)) tasks.unshift(task);
+  $("dialog[open]")?.close();
+  history.pushState(null, "", `#${task.id}`);
+  route();
+  $("#prompt").focus();
+  toast(notes);
+}
+addEventListener("newtask", (event) => showNewTask(event.detail));
+
 $("#new-task").onclick = $("#first-task").onclick = action(async () => {
   $("#new-folder").value = currentTask()?.folder ?? await call("folder");
   $("#new-name").value = "";
@@ -129,22 +151,18 @@ $("#new-task").onclick = $("#first-task").onclick = action(async () => {
   $("#known-folders").replaceChildren(...[...new Set(tasks.map((t) => t.folder))].map((value) => el("option", {value})));
   $("#new-dialog").showModal();
 });
+let copying; // closing the dialog gives the call up, and kule then makes no task
 $("#new-cancel").onclick = () => $("#new-dialog").close();
+$("#new-dialog").onclose = () => copying?.abort();
 $("#new-dialog form").onsubmit = action(async () => {
-  $("#new-create").textContent = "Copying…";
+  Object.assign($("#new-create"), {textContent: "Copying…", disabled: true});
+  copying = new AbortController();
   try {
-    const {task, notes} = await call("tasks", {folder: $("#new-folder").value, name: $("#new-name").value});
-    if (!tasks.some((t) => t.id === task.id)) tasks.unshift(task);
-    $("#new-dialog").close();
-    history.pushState(null, "", `#${task.id}`);
-    route();
-    $("#prompt").focus();
-    toast(notes);
+    showNewTask(await call("tasks", {folder: $("#new-folder").value, name: $("#new-name").value}, copying.signal));
   } catch (error) {
-    $("#new-error").textContent = error.message;
-    $("#new-error").hidden = false;
+    showText("#new-error", error.message);
   }
-  $("#new-create").textContent = "Make task";
+  Object.assign($("#new-create"), {textContent: "Make task", disabled: false});
 });
 
 $("#sync").onclick = action(() => review.change(taskID, "sync"));
@@ -152,17 +170,19 @@ $("#show-copy").onclick = action(() => call(`tasks/${taskID}/open`));
 $("#delete-task").onclick = action(async () => {
   const task = currentTask();
   const title = `Delete ${taskTitle(task)}?`;
-  if (!await confirmed(task.id, title, "The task's copy and logs are deleted, and its commits can no longer be undone. Your folder stays as it is.", "Delete")) return;
-  let result = await call(`tasks/${task.id}/delete`);
+  await review.load();
+  const ignored = review.ignoredNote() && `\n\nIt holds ${review.ignoredNote()}. kule keeps those that no tool would make again for 30 days, and deletes the rest.`;
+  if (!await confirmed(task.id, title, `The task's copy and logs are deleted, and its commits can no longer be undone. Your folder stays as it is.${ignored}`, "Delete")) return;
+  let result = await showBusy("Deleting", call(`tasks/${task.id}/delete`));
   if (result.unsaved && await confirmed(task.id, "This work is not committed", result.unsaved, "Delete anyway")) {
-    result = await call(`tasks/${task.id}/delete`, {force: true, fingerprint: result.fingerprint});
+    result = await showBusy("Deleting", call(`tasks/${task.id}/delete`, {force: true, fingerprint: result.fingerprint}));
   }
-  toast(result.message);
+  if (result.message) toast(result.message);
 });
 $("#toast button").onclick = () => toast("");
 
 takeToken();
-addEventListener("focus", () => review.freshen());
+addEventListener("focus", () => review.load());
 addEventListener("hashchange", route);
 for (const event of ["focus", "blur", "visibilitychange"]) addEventListener(event, reportFocus);
 route();
