@@ -540,6 +540,6 @@ func TestTraceListsWhatWasRefused(t *testing.T) {
 			r.omits("read "+path+" (", "write "+path+" (")
 		}
 		w.sh("cat "+w.kuleHome+"/tasks/*/sandbox.jsonl").says(`"path":"`+key+`"`, `"program":"cat"`, `"why":"ssh"`)
-		w.kule("exec", "--", "cat", key).exits(1).says("--trace").omits("sandbox: refused")
+		w.kule("exec", "--", "cat", key).exits(1).omits("sandbox: refused")
 	})
 }

@@ -14,6 +14,7 @@ reading order. SECURITY.md pairs each part of a promise with its test.
 	run           one command in a task, with its own sandbox and proxy
 	plan          all that one run may touch, as a value
 	grant         one path in a plan, with its access and who asked for it
+	inherit       start with a directory of the user's, and keep what is written there in the task
 	policy        the rules that give each connection and change a verdict: pass, ask or deny
 	placeholder   the text that a task sees instead of a secret
 	manifest      what the folder and the copy last had in common; one entry of it is a base

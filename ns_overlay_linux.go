@@ -41,7 +41,9 @@ func (r *taskRoot) mountInherited(g grant) error {
 			break
 		}
 	}
-	unix.Mknodat(r.host, "."+overlayFailure(r.plan.InheritDir, g.Host), unix.S_IFREG|0o600, 0)
+	if !isDiskFull(err) {
+		unix.Mknodat(r.host, "."+overlayFailure(r.plan.InheritDir, g.Host), unix.S_IFREG|0o600, 0)
+	}
 	if g.Optional {
 		g.Access = accessRead
 		return r.mountGrant(g)

@@ -5,7 +5,9 @@ package main
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -78,6 +80,22 @@ func TestWeakerIsolationCopiesSharedHistory(t *testing.T) {
 	w.box(`git cat-file -s HEAD:big; chmod 666 $(cat .git/objects/info/alternates)/pack/*.pack || true`).prints("3000000\n")
 	w.box("git cat-file -s HEAD:big", "--new").prints("3000000\n")
 	w.sh(links).prints("1.444\n")
+}
+
+func TestCargoAndJavaWorkInWeakerIsolation(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	w.withoutNamespaces()
+	sysroot, err := exec.Command(needTool(t, "rustc"), "--print", "sysroot").Output()
+	must(t, err)
+	w.setenv("PATH", strings.TrimSpace(string(sysroot))+"/bin:"+systemPath)
+	w.write(w.home+"/.cargo/config.toml", "[term]\nverbose = false\n")
+	w.sh("cargo init -q --name app --vcs none").ok()
+	w.box("cargo run -q").prints("Hello, world!\n")
+	w.write("Files.java", `class Files { public static void main(String[] a) throws Exception {
+		java.io.File.createTempFile("made", ""); System.out.print(new java.io.File(System.getProperty("user.home"), "made").createNewFile()); }}`)
+	w.box(needTool(t, "java") + " Files.java").prints("true")
 }
 
 func TestWeakerIsolationLetsToolsLookAboveTheCopy(t *testing.T) {
