@@ -74,7 +74,7 @@ type turnPrinter struct {
 
 func (p *turnPrinter) show(kind activityKind, text string) {
 	if kind == activityText {
-		fmt.Print(escapeText(strings.ReplaceAll(text, "\r\n", "\n")))
+		fmt.Fprint(stdout, escapeText(strings.ReplaceAll(text, "\r\n", "\n")))
 		p.log.write(kind, text)
 		p.midLine = p.midLine && text == "" || text != "" && !strings.HasSuffix(text, "\n")
 		if p.lastText.Len() < maxEventSize {
@@ -86,7 +86,7 @@ func (p *turnPrinter) show(kind activityKind, text string) {
 	p.log.add(kind, text)
 	if kind == activityTool {
 		p.lastText.Reset()
-		fmt.Println(paint(os.Stdout, dim, "→ "+escape(text)))
+		fmt.Fprintln(stdout, paint(stdout, dim, "→ "+escape(text)))
 	} else {
 		printNote(os.Stderr, text)
 	}
@@ -100,8 +100,8 @@ func (p *turnPrinter) endLine() {
 
 // runHeadless gives the agent its prompt and shows its turn as it happens.
 func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityLog) (runResult, *turn, error) {
-	var prompt, stdout, stderr agentOutput
-	for _, pipe := range []*agentOutput{&prompt, &stdout, &stderr} {
+	var prompt, output, errOutput agentOutput
+	for _, pipe := range []*agentOutput{&prompt, &output, &errOutput} {
 		var err error
 		if pipe.from, pipe.to, err = os.Pipe(); err != nil {
 			return runResult{}, nil, err
@@ -109,7 +109,7 @@ func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityL
 		defer pipe.from.Close()
 		defer pipe.to.Close()
 	}
-	spec.stdio = [3]*os.File{prompt.from, stdout.to, stderr.to}
+	spec.stdio = [3]*os.File{prompt.from, output.to, errOutput.to}
 	go func() {
 		// Some agents wait for the end of their input even when the prompt is an argument.
 		if !slices.ContainsFunc(r.agent.headless, func(word string) bool { return strings.Contains(word, "{prompt}") }) {
@@ -126,16 +126,16 @@ func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityL
 	t := &turn{show: printer.show}
 	var complaints tailBuffer
 	var reading sync.WaitGroup
-	reading.Go(func() { t.read(io.TeeReader(&stdout, rawOut), r.agent.stream) })
-	reading.Go(func() { io.Copy(io.MultiWriter(&complaints, rawErr), &stderr) })
+	reading.Go(func() { t.read(io.TeeReader(&output, rawOut), r.agent.stream) })
+	reading.Go(func() { io.Copy(io.MultiWriter(&complaints, rawErr), &errOutput) })
 
 	if !r.resume && pathExists(r.conversationPath()) {
 		log.add(activityNote, "A new conversation starts here.")
 	}
 	log.add(activityPrompt, r.prompt)
 	result, err := runTask(ctx, spec)
-	stdout.end()
-	stderr.end()
+	output.end()
+	errOutput.end()
 	reading.Wait()
 	printer.endLine()
 	t.lastText = strings.TrimSpace(printer.lastText.String())

@@ -46,7 +46,7 @@ func appCommand(h *home, port uint16, open bool) error {
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer stop()
 	app := newApp(ctx, h, listener.Addr().String())
-	fmt.Println(app.address())
+	fmt.Fprintln(stdout, app.address())
 	if open {
 		page, err := app.writeLaunchPage()
 		if err != nil {

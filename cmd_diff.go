@@ -40,7 +40,7 @@ func diffCommand(t *task, o diffOptions) error {
 }
 
 func (o diffOptions) page(t *task, write func(*differ) error, showing func() error) error {
-	style := diffStyle{escaped: isTerminal(os.Stdout), coloured: wantsColour(os.Stdout), stat: o.stat}
+	style := diffStyle{escaped: isTerminal(stdout), coloured: wantsColour(stdout), stat: o.stat}
 	return paged(t, func(w io.Writer) error { return writeWhole(w, t, style, write, showing) })
 }
 
@@ -99,8 +99,8 @@ func paged(t *task, write func(io.Writer) error) error {
 		pager = "less"
 	}
 	cmd, err := hostCommand(untrusted, "sh", "-c", pager)
-	if err != nil || pager == "" || !isTerminal(os.Stdout) {
-		return write(os.Stdout)
+	if err != nil || pager == "" || !isTerminal(stdout) {
+		return write(stdout)
 	}
 	cmd.Env = append(cmd.Env, "LESS="+cmp.Or(os.Getenv("LESS"), "FRX"))
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr

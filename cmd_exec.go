@@ -210,7 +210,7 @@ func explainRun(spec runSpec) error {
 	if err != nil {
 		return err
 	}
-	return p.explain(os.Stdout)
+	return p.explain(stdout)
 }
 
 // execAction runs shell, or without one the command after --.

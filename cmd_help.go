@@ -50,7 +50,7 @@ func helpCommands() []command {
 			man := f.Bool("man", false, "print the manual page, in roff")
 			return func(a arguments) error {
 				if *man {
-					return printManual(os.Stdout)
+					return printManual(stdout)
 				}
 				return showHelp(a)
 			}
@@ -68,7 +68,7 @@ func printVersion(a arguments) error {
 	if err := a.expect(0, 0); err != nil {
 		return err
 	}
-	_, err := fmt.Println("kule", versionString())
+	_, err := fmt.Fprintln(stdout, "kule", versionString())
 	return err
 }
 
@@ -78,9 +78,9 @@ func showHelp(a arguments) error {
 		if err != nil {
 			return err
 		}
-		return printCommandHelp(os.Stdout, c)
+		return printCommandHelp(stdout, c)
 	}
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	w := tabwriter.NewWriter(stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "kule: %s\n\nusage: kule COMMAND [ARGUMENTS]\n", tagline)
 	for _, group := range commandGroups {
 		fmt.Fprintf(w, "\n%s:\n", group.title)
@@ -264,7 +264,7 @@ func printCompletion(a arguments) error {
 		typed, partial := a.rest[:len(a.rest)-1], a.rest[len(a.rest)-1]
 		for _, word := range slices.Compact(slices.Sorted(slices.Values(suggestWords(typed, partial)))) {
 			if strings.HasPrefix(word, partial) {
-				fmt.Println(word)
+				fmt.Fprintln(stdout, word)
 			}
 		}
 		return nil
@@ -276,7 +276,7 @@ func printCompletion(a arguments) error {
 	if !ok {
 		return usageError(fmt.Sprintf("there is no completion for %q", a.words[0]))
 	}
-	_, err := os.Stdout.WriteString(script)
+	_, err := io.WriteString(stdout, script)
 	return err
 }
 

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 )
@@ -26,7 +25,7 @@ var isolationCommands = []command{{
 				if err := acceptWeaker(h, strings.ToLower(*accept)); err != nil {
 					return err
 				} else if !*asJSON {
-					fmt.Println("accept weaker isolation:", strings.ToLower(*accept))
+					fmt.Fprintln(stdout, "accept weaker isolation:", strings.ToLower(*accept))
 				}
 			}
 			return showIsolation(h, *selfTest, *asJSON)
@@ -46,7 +45,7 @@ func printApparmorProfile() error {
 		return err
 	}
 	profile, err := apparmorProfile(self)
-	fmt.Print(profile)
+	fmt.Fprint(stdout, profile)
 	return err
 }
 
@@ -73,36 +72,36 @@ func showIsolation(h *home, selfTest, asJSON bool) error {
 		return err
 	}
 	report.Isolation = cmp.Or(report.Isolation, "none")
-	return errors.Join(err, printJSON(os.Stdout, report))
+	return errors.Join(err, printJSON(stdout, report))
 }
 
 func printIsolation(report isolationReport) {
 	if report.Isolation == "" {
-		fmt.Println("isolation: none, so kule runs no command here")
+		fmt.Fprintln(stdout, "isolation: none, so kule runs no command here")
 	} else {
-		fmt.Println("isolation:", report.Isolation)
+		fmt.Fprintln(stdout, "isolation:", report.Isolation)
 	}
 	for _, layer := range report.Layers {
-		state := paint(os.Stdout, green, "yes    ")
+		state := paint(stdout, green, "yes    ")
 		if !layer.Present {
-			state = paint(os.Stdout, red, "missing")
+			state = paint(stdout, red, "missing")
 		}
-		fmt.Printf("  %-13s %s  %s\n", layer.Name, state, escape(layer.Detail))
+		fmt.Fprintf(stdout, "  %-13s %s  %s\n", layer.Name, state, escape(layer.Detail))
 		for _, gap := range layer.Exposes {
-			fmt.Printf("      exposes: %s\n", escape(gap))
+			fmt.Fprintf(stdout, "      exposes: %s\n", escape(gap))
 		}
 		for _, fix := range layer.Fixes {
-			fmt.Printf("      fix: %s\n", fix)
+			fmt.Fprintf(stdout, "      fix: %s\n", fix)
 		}
 	}
 	if report.SelfTest != nil {
-		fmt.Println("self-test:")
+		fmt.Fprintln(stdout, "self-test:")
 	}
 	for _, result := range report.SelfTest {
 		if result.Problem == "" {
-			fmt.Printf("  %s %s\n", paint(os.Stdout, green, "ok    "), result.Claim)
+			fmt.Fprintf(stdout, "  %s %s\n", paint(stdout, green, "ok    "), result.Claim)
 		} else {
-			fmt.Printf("  %s %s: %s\n", paint(os.Stdout, red, "FAILED"), result.Claim, result.Problem)
+			fmt.Fprintf(stdout, "  %s %s: %s\n", paint(stdout, red, "FAILED"), result.Claim, result.Problem)
 		}
 	}
 }

@@ -39,7 +39,7 @@ func choosePolicy(h *home, a arguments) error {
 	name := strings.ToLower(a.words[0])
 	err := h.updateSettings(func(s *settings) { s.Policy = name })
 	if err == nil {
-		fmt.Println("policy:", name)
+		fmt.Fprintln(stdout, "policy:", name)
 	}
 	return err
 }
@@ -65,7 +65,7 @@ func showPolicy(h *home, _ arguments) error {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("# policy: %s\n", texts.builtin.file)
+	fmt.Fprintf(stdout, "# policy: %s\n", texts.builtin.file)
 	for _, part := range []struct {
 		title string
 		data  []byte
@@ -77,7 +77,7 @@ func showPolicy(h *home, _ arguments) error {
 		{"Built in. Caches that a task starts with, if the folder uses them. \"In part\" is what the folder names, or the task could download.", knownCacheRules()},
 	} {
 		if len(part.data) > 0 {
-			fmt.Printf("\n## %s\n%s\n", escape(part.title), escapeText(strings.Join(textLines(part.data), "\n")))
+			fmt.Fprintf(stdout, "\n## %s\n%s\n", escape(part.title), escapeText(strings.Join(textLines(part.data), "\n")))
 		}
 	}
 	return nil
@@ -124,7 +124,7 @@ func checkEffect(h *home, a arguments) error {
 	if err != nil {
 		return err
 	}
-	fmt.Println(escape(describeDecision(p.judge(e))))
+	fmt.Fprintln(stdout, escape(describeDecision(p.judge(e))))
 	return nil
 }
 
@@ -154,7 +154,7 @@ func checkReach(h *home, path string, write bool) error {
 		printLine("deny: the sandbox keeps it closed (%s)", reach.why)
 	}
 	if options := host.optionToOpen(reach, path); options != "" {
-		printHint(os.Stdout, options)
+		printHint(stdout, options)
 	}
 	return nil
 }
@@ -228,7 +228,7 @@ func answerCommand(h *home, a arguments) error {
 	}
 	q, err := answerQuestion(h, a.words[0], given)
 	if err == nil {
-		fmt.Println(describeAnswer(q, given))
+		fmt.Fprintln(stdout, describeAnswer(q, given))
 	}
 	return err
 }
@@ -246,7 +246,7 @@ var logCommands = []command{{
 }}
 
 func logCommand(t *task, asJSON bool) error {
-	out := bufio.NewWriter(os.Stdout)
+	out := bufio.NewWriter(stdout)
 	count := 0
 	// Record by record, so that a long log is never held whole.
 	before := "["

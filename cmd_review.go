@@ -111,23 +111,23 @@ func statusCommand(t *task, o reviewOptions, asJSON bool) error {
 		return err
 	}
 	if asJSON {
-		return printJSON(os.Stdout, r.asJSON())
+		return printJSON(stdout, r.asJSON())
 	}
-	fmt.Printf("task %s · %s\n", paint(os.Stdout, bold, t.title()), escape(t.folder))
+	fmt.Fprintf(stdout, "task %s · %s\n", paint(stdout, bold, t.title()), escape(t.folder))
 	for _, run := range describeRuns(t) {
 		printLine("%s", run)
 	}
-	printReview(os.Stdout, r, listing{})
+	printReview(stdout, r, listing{})
 	if r.behind != "" {
 		printLine("the task is behind the folder, which has %s; kule sync %s catches up", r.behind, t.label())
 	}
 	if files := t.homeFiles(); len(files) > 0 {
-		fmt.Println("in the task's own home, never applied:")
+		fmt.Fprintln(stdout, "in the task's own home, never applied:")
 		for _, path := range files[:min(len(files), briefReport)] {
-			fmt.Println("  ~/" + escape(path))
+			fmt.Fprintln(stdout, "  ~/"+escape(path))
 		}
 		if len(files) > briefReport {
-			fmt.Println("  and more in " + escape(t.homeDir()))
+			fmt.Fprintln(stdout, "  and more in "+escape(t.homeDir()))
 		}
 	}
 	return nil
@@ -142,18 +142,18 @@ func commitCommand(t *task, o commitOptions, asJSON bool) error {
 	held := exitCodeOf(err, 0) == exitHeld
 	switch {
 	case asJSON && held:
-		return errors.Join(err, r.recordShown(true), printJSON(os.Stdout, r.asJSON()))
+		return errors.Join(err, r.recordShown(true), printJSON(stdout, r.asJSON()))
 	case asJSON:
-		return errors.Join(err, printJSON(os.Stdout, r.asJSON()))
+		return errors.Join(err, printJSON(stdout, r.asJSON()))
 	case held:
-		showReview(os.Stdout, r.changeSet)
+		showReview(stdout, r.changeSet)
 	default:
-		printReview(os.Stdout, r.changeSet, listing{brief: true, approved: err == nil && o.approve})
+		printReview(stdout, r.changeSet, listing{brief: true, approved: err == nil && o.approve})
 	}
 	switch {
 	case err != nil:
 	case !r.applied:
-		fmt.Println("nothing to commit")
+		fmt.Fprintln(stdout, "nothing to commit")
 	case o.branch != "":
 		printLine("committed to the new branch %s; kule undo %s removes it", o.branch, t.label())
 	default:
@@ -217,10 +217,10 @@ func printLines(lines []reviewLine) {
 	lines = slices.CompactFunc(lines, func(a, b reviewLine) bool { return a.text == b.text && a.change == b.change })
 	for _, l := range lines[:min(len(lines), most)] {
 		tint, mark := l.mark()
-		fmt.Printf("  %s %s\n", paint(os.Stdout, tint, mark), escape(l.text))
+		fmt.Fprintf(stdout, "  %s %s\n", paint(stdout, tint, mark), escape(l.text))
 	}
 	if len(lines) > most {
-		fmt.Printf("  and %d more\n", len(lines)-most)
+		fmt.Fprintf(stdout, "  and %d more\n", len(lines)-most)
 	}
 }
 
@@ -233,9 +233,9 @@ func syncCommand(t *task) error {
 func printUpdate(result updateResult, err error, verb, nothing string) {
 	printNotes(os.Stderr, result.notes)
 	if summary := result.summary(); summary != "" {
-		fmt.Println(verb, summary)
+		fmt.Fprintln(stdout, verb, summary)
 	} else if err == nil {
-		fmt.Println(nothing)
+		fmt.Fprintln(stdout, nothing)
 	}
 }
 

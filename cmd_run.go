@@ -52,7 +52,7 @@ exit code is 0 if the agent finished its turn and 1 if it failed; 124 timed out,
 		profiles := f.Bool("profiles", false, "print the built-in profiles")
 		return func(a arguments) error {
 			if *profiles && len(a.words) == 0 {
-				_, err := fmt.Print(builtinAgents())
+				_, err := fmt.Fprint(stdout, builtinAgents())
 				return err
 			}
 			return inHome(0, 0, func(h *home, _ arguments) error { return printAgents(h, *asJSON) })(a)
@@ -73,21 +73,21 @@ func printAgents(h *home, asJSON bool) error {
 		printNote(os.Stderr, "cannot tell what the MCP servers need: "+err.Error())
 	}
 	if asJSON {
-		return printJSON(os.Stdout, rows)
+		return printJSON(stdout, rows)
 	}
 	width := len(slices.MaxFunc(rows, func(a, b agentStatus) int { return len(a.Name) - len(b.Name) }).Name)
 	for _, row := range rows {
-		state := paint(os.Stdout, green, "ready") + " · " + escape(row.Detail)
+		state := paint(stdout, green, "ready") + " · " + escape(row.Detail)
 		if !row.Ready {
-			state = paint(os.Stdout, yellow, "cannot start") + " · " + escape(row.Detail)
+			state = paint(stdout, yellow, "cannot start") + " · " + escape(row.Detail)
 		}
 		if row.Default {
 			state += " · default"
 		}
-		fmt.Printf("%-*s  %s\n", width, row.Name, state)
+		fmt.Fprintf(stdout, "%-*s  %s\n", width, row.Name, state)
 		for hint := range strings.Lines(row.Hint) {
-			fmt.Printf("%*s  ", width, "")
-			printHint(os.Stdout, strings.TrimSuffix(hint, "\n"))
+			fmt.Fprintf(stdout, "%*s  ", width, "")
+			printHint(stdout, strings.TrimSuffix(hint, "\n"))
 		}
 		for _, s := range row.Servers {
 			if len(s.Needs) == 0 {

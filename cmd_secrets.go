@@ -157,7 +157,7 @@ func printKeyPlace(h *home, place keyPlace) {
 	if place == inKeyFile {
 		printLine("no Secret Service was found, so the key is in %s (mode 0600)", place.describe(h))
 	} else {
-		fmt.Println("the key is in", place.describe(h))
+		fmt.Fprintln(stdout, "the key is in", place.describe(h))
 	}
 }
 

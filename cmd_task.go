@@ -39,9 +39,9 @@ var taskCommands = []command{{
 				}
 			}
 			if err == nil && *asJSON {
-				return printJSON(os.Stdout, summarizeTask(t, false))
+				return printJSON(stdout, summarizeTask(t, false))
 			} else if err == nil {
-				t.announce(os.Stdout)
+				t.announce(stdout)
 			}
 			return err
 		})
@@ -71,7 +71,7 @@ var taskCommands = []command{{
 	example: `ls "$(kule path)"`,
 	declare: func(*flagSet) action {
 		return onTask(func(t *task) error {
-			_, err := fmt.Println(t.copyDir())
+			_, err := fmt.Fprintln(stdout, t.copyDir())
 			return err
 		})
 	},
@@ -312,7 +312,7 @@ func removeCleanTasks(h *home, here bool) error {
 func removeAndSay(t *task, o removeOptions) error {
 	notes, err := removeTask(t, o)
 	if err == nil {
-		fmt.Println("removed", t.title())
+		fmt.Fprintln(stdout, "removed", t.title())
 	}
 	printNotes(os.Stderr, notes)
 	return err

@@ -54,6 +54,8 @@ var dangerousNames = []struct{ why, names, files string }{
 		"program.go sandbox.go supervisor.go seatbelt*.go isolation_selftest.go home.go app_runs.go desktop.go secrets_key.go tree_darwin.go"},
 	{"starting a program of the user's", "hostCommand", "hostgit.go registry_tools.go desktop.go cmd_diff.go"},
 	{"changing the folder", "workspace.newTransaction", "commit*.go"},
+	{"output that is not checked", "os.Stdout", "term_stdout.go cmd_exec.go cmd_run.go cmd_policy.go cmd_diff.go"},
+	{"output that is not checked", "fmt.Print fmt.Printf fmt.Println", ""},
 }
 
 func familyOf(file string) string {
@@ -230,11 +232,11 @@ func TestDangerousNamesStayInTheirFiles(t *testing.T) {
 				continue
 			}
 			if !matchesAny(row.files, r.from.Filename) {
-				t.Errorf("%s uses %s (%s), which is only for %s", r.from, r.name, row.why, row.files)
+				t.Errorf("%s uses %s (%s), which is only for [%s]", r.from, r.name, row.why, row.files)
 			}
 			unused = slices.DeleteFunc(unused, func(word string) bool { return word == r.name || matchesAny(word, r.from.Filename) })
 		}
-		if len(unused) > 0 {
+		if len(unused) > 0 && row.files != "" {
 			t.Errorf("%s: nothing uses %v, so take it out of the table", row.why, unused)
 		}
 	}

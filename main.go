@@ -49,10 +49,10 @@ func dispatch(args []string) int {
 	if err == nil {
 		err = c.run(args[1:])
 	}
-	if err == nil {
-		return 0
-	}
-	if code, ok := err.(exitCode); ok {
+	code, silent := err.(exitCode)
+	if failed := stdout.failure.Load(); failed != nil && (err == nil || silent) {
+		err = *failed
+	} else if err == nil || silent {
 		return int(code)
 	}
 	printError(os.Stderr, err)
@@ -86,7 +86,7 @@ func (c command) run(args []string) error {
 	do := c.declare(f)
 	a, err := f.parse(args, c.dashes)
 	if errors.Is(err, flag.ErrHelp) {
-		return printCommandHelp(os.Stdout, c)
+		return printCommandHelp(stdout, c)
 	}
 	if err == nil {
 		a.command, a.takesRest = c.name, c.dashes

@@ -65,18 +65,20 @@ func shorten(s string) string {
 }
 
 // printLine prints one escaped line of a command's result.
-func printLine(format string, args ...any) { fmt.Println(escape(fmt.Sprintf(format, args...))) }
+func printLine(format string, args ...any) {
+	fmt.Fprintln(stdout, escape(fmt.Sprintf(format, args...)))
+}
 
 // printList prints items as JSON, or else in columns of escaped cells, or says that there are none.
 func printList[T any](items []T, asJSON bool, none string, row func(T) []string, heading ...string) error {
 	if asJSON {
-		return printJSON(os.Stdout, append([]T{}, items...))
+		return printJSON(stdout, append([]T{}, items...))
 	}
 	if len(items) == 0 {
-		fmt.Println(none)
+		fmt.Fprintln(stdout, none)
 		return nil
 	}
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	w := tabwriter.NewWriter(stdout, 0, 0, 2, ' ', 0)
 	if heading != nil {
 		fmt.Fprintln(w, strings.Join(heading, "\t"))
 	}
@@ -110,7 +112,7 @@ func shellJoin(words []string) string {
 }
 
 func isTerminal(w io.Writer) bool {
-	f, ok := w.(*os.File)
+	f, ok := w.(interface{ Fd() uintptr })
 	if !ok {
 		return false
 	}
