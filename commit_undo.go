@@ -91,6 +91,11 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 	}
 	defer backups.close()
 	result.made = made.Time
+	for i := range made.Entries {
+		s := &made.Entries[i]
+		s.Before.migrateSum(strconv.Itoa(i), backups)
+		s.After.migrateSum(string(s.Path), p.trees[inFolder])
+	}
 	conflicts, err := tx.planUndo(made, backups, &result)
 	if err != nil {
 		return result, fmt.Errorf("nothing was undone: %w", err)

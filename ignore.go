@@ -16,6 +16,8 @@ type ignorePattern struct {
 	anywhere bool // it has one part, for a name at any depth
 	negated  bool
 	dirOnly  bool
+	// A name that matches starts and ends with these, which rules most patterns out quickly.
+	start, end string
 }
 
 // endOfPath is a part that no path has. After both pattern and path, it makes the one match all of the other.
@@ -45,16 +47,24 @@ func parseIgnorePattern(line string) (p ignorePattern, ok bool) {
 	if p.parts[len(p.parts)-1] == "**" {
 		p.parts = append(p.parts, "*")
 	}
+	name := p.parts[len(p.parts)-1]
+	p.start, p.end = name[:strings.IndexAny(name+"*", `*?[\`)], name[strings.LastIndexAny(name, `*?]\`)+1:]
 	p.parts = append(p.parts, endOfPath)
 	return p, line != ""
 }
 
 // matches takes a path's parts, with endOfPath.
-func (p ignorePattern) matches(parts []string, isDir bool) bool {
+func (p *ignorePattern) matches(parts []string, isDir bool) bool {
 	if p.anywhere {
 		parts = parts[len(parts)-2:]
 	}
 	return (isDir || !p.dirOnly) && p.parts.matches(parts)
+}
+
+// mayMatch compares the outermost bytes first, since that needs no call.
+func mayMatch(name, start, end string) bool {
+	return len(name) >= max(len(start), len(end)) && (start == "" || name[0] == start[0]) && (end == "" || name[len(name)-1] == end[len(end)-1]) &&
+		strings.HasPrefix(name, start) && strings.HasSuffix(name, end)
 }
 
 func endsInEscape(s string) bool { return (len(s)-len(strings.TrimRight(s, `\`)))%2 == 1 }
@@ -130,8 +140,9 @@ type ignoreList struct {
 func (l *ignoreList) matches(abs string, isDir bool) bool {
 	for ; l != nil; l = l.next {
 		parts := append(strings.Split(l.fold(strings.TrimPrefix(abs[len(l.dir):], "/")), "/"), endOfPath)
-		for _, p := range slices.Backward(l.patterns) {
-			if p.matches(parts, isDir) {
+		name := parts[len(parts)-2]
+		for i := len(l.patterns) - 1; i >= 0; i-- {
+			if p := &l.patterns[i]; mayMatch(name, p.start, p.end) && p.matches(parts, isDir) {
 				return !p.negated
 			}
 		}

@@ -62,7 +62,8 @@ func (e *entry) isMasked() bool { return e != nil && e.copyVersion != nil && e.c
 
 type manifest struct {
 	manifestHead
-	dirs map[string][]*entry // each directory's entries, by name; the top is ""
+	dirs        map[string][]*entry // each directory's entries, by name; the top is ""
+	format1Sums []string            // the paths whose sums need migrateSum
 }
 
 type manifestHead struct {
@@ -244,7 +245,9 @@ func decodeManifest(data []byte) (*manifest, error) {
 		entries := make([]*entry, len(block))
 		for i := range block {
 			entries[i] = &block[i]
-			r.entry(entries[i])
+			if r.entry(entries[i]); block[i].node.hasFormat1Sum() {
+				m.format1Sums = append(m.format1Sums, joinRel(dir, block[i].name))
+			}
 			r.bad = r.bad || i > 0 && block[i-1].name >= block[i].name
 		}
 		m.dirs[dir] = entries

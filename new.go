@@ -175,7 +175,7 @@ func (m *manifest) rememberLarge(top treeDir, taskDir string) error {
 			}
 			workers.do(&wg, func() {
 				path := joinRel(dir, e.name)
-				if info, _ := top.stat(path); top.cloneOnly(path, clones, folderKey(path)) || info.isHugeAndSparse() {
+				if top.cloneOnly(path, clones, folderKey(path)) {
 					return
 				}
 				if sum, err := top.sum(path, kindFile); err == nil {

@@ -128,11 +128,8 @@ func (p *workspace) fixContents(r *draft) {
 }
 
 // canGoByStamp is false where a task could write through a memory map and leave the stamp as it is.
-// A huge sparse file goes by its stamp even then, since it could take hours to read.
 func (p *workspace) canGoByStamp(path string) bool {
-	top := p.trees[inCopy]
-	info, _ := top.stat(path)
-	return info.isHugeAndSparse() || !p.distrust[inCopy] && !p.open.mayBeMapped(top, path)
+	return !p.distrust[inCopy] && !p.open.mayBeMapped(p.trees[inCopy], path)
 }
 
 func (p *workspace) compareWithFolder(r *draft, d difference) {

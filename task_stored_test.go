@@ -3,7 +3,12 @@
 package main
 
 import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -46,4 +51,40 @@ func TestHomeOfFormat1OpensWhole(t *testing.T) {
 	w.sh(view).prints("PORT=1\nAPI_KEY=" + key + "\none\n")
 	w.approve("--include-ignored").ok()
 	w.sh(view).prints("PORT=2\nAPI_KEY=" + key + "\nthree\ntwo\none\nA  staged\n?? loose\n")
+}
+
+// Format 1 took the sum of a huge file over every byte.
+func TestFormat1SumsOfHugeFilesAreMigrated(t *testing.T) {
+	t.Parallel()
+	w := newUserWorld(t)
+	w.sh("echo old >image; truncate -s 1025M image").ok()
+	k := w.startTask()
+	k.edit("echo new 1<>image")
+	w.kule("commit").ok()
+
+	stored := filepath.Dir(k.copy)
+	m, err := readManifest(stored + "/manifest")
+	must(t, err)
+	commit := stored + "/commits/" + m.lastCommit()
+	var made journal
+	must(t, readJSON(commit+"/commit.json", &made))
+	for file, n := range map[string]*node{commit + "/0": &made.Entries[0].Before.node, k.copy + "/image": &made.Entries[0].After.node} {
+		f, err := os.Open(file)
+		must(t, err)
+		h := sha256.New()
+		_, err = io.Copy(h, f)
+		must(t, errors.Join(err, f.Close()))
+		n.Sum = digest(h.Sum(nil))
+	}
+	m.get("image").node = made.Entries[0].After.node
+	w.write(stored+"/manifest", string(m.encode()))
+	text, err := json.Marshal(made)
+	must(t, err)
+	w.write(commit+"/commit.json", string(text))
+
+	k.edit("touch image")
+	k.wantChanges()
+	w.kule("undo").ok().says("the task's again")
+	w.sh("head -c 4 image").prints("old\n")
+	k.wantChanges("modified image pass")
 }

@@ -4,7 +4,6 @@ package main
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -199,27 +198,6 @@ func (d treeDir) read(path string, kind nodeKind, limit int64) ([]byte, error) {
 		return nil, fmt.Errorf("it is larger than %s", humanSize(limit))
 	}
 	return io.ReadAll(io.LimitReader(f, info.Size))
-}
-
-// sum hashes a file's bytes or a link's target. Other kinds have no sum.
-func (d treeDir) sum(path string, kind nodeKind) (digest, error) {
-	switch kind {
-	case kindLink:
-		target, err := d.read(path, kind, 0)
-		return sha256.Sum256(target), err
-	case kindFile:
-		f, info, err := d.open(path)
-		if err != nil {
-			return digest{}, err
-		}
-		defer f.Close()
-		buf := copyBuffers.Get().(*copyBuffer)
-		defer copyBuffers.Put(buf)
-		h := sha256.New()
-		_, err = io.CopyBuffer(h, io.LimitReader(f, info.Size), buf[:])
-		return digest(h.Sum(nil)), err
-	}
-	return digest{}, nil
 }
 
 // inspect is stat with the sum.

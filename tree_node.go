@@ -109,9 +109,6 @@ type nodeInfo struct {
 
 func (info nodeInfo) mtime() int64 { return info.times[1].Nano() }
 
-// isHugeAndSparse finds a file such as a disk image, whose holes could take hours to read.
-func (info nodeInfo) isHugeAndSparse() bool { return info.sparse && info.Size > 1<<30 }
-
 func infoOfStat(st *unix.Stat_t) nodeInfo {
 	info := nodeInfo{
 		node:    node{Kind: kindSpecial, Mode: uint16(st.Mode & 0o777)},

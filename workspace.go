@@ -73,6 +73,13 @@ func (p *workspace) load() (err error) {
 	for s, top := range p.trees {
 		p.distrust[s] = top.missesMappedWrites()
 	}
+	for _, path := range p.manifest.format1Sums {
+		e := p.manifest.get(path)
+		if e.node.migrateSum(path, p.trees[:]...); e.copyVersion != nil {
+			e.copyVersion.migrateSum(path, p.trees[:]...)
+		}
+		p.unsaved.Store(true)
+	}
 	return nil
 }
 

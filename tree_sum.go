@@ -1,0 +1,81 @@
+// The sum of a file or link.
+
+package main
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"io"
+
+	"golang.org/x/sys/unix"
+)
+
+// A file larger than hugeFile, such as a disk image, can have holes that would take hours to read. Its sum is
+// taken over the blocks that are not all zeros, with their offsets, and starts with hugeSumMark.
+const (
+	hugeFile    = 1 << 30
+	hugeSumMark = "huge"
+)
+
+// sum hashes a file's bytes or a link's target. Other kinds have no sum.
+func (d treeDir) sum(path string, kind nodeKind) (digest, error) {
+	switch kind {
+	case kindLink:
+		target, err := d.read(path, kind, 0)
+		return sha256.Sum256(target), err
+	case kindFile:
+		return d.sumFile(path, true)
+	}
+	return digest{}, nil
+}
+
+func (d treeDir) sumFile(path string, skipZeros bool) (digest, error) {
+	f, info, err := d.open(path)
+	if err != nil {
+		return digest{}, err
+	}
+	defer f.Close()
+	buf := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(buf)
+	h, block := sha256.New(), int64(len(buf))
+	if info.Size <= hugeFile || !skipZeros {
+		_, err = io.CopyBuffer(h, io.LimitReader(f, info.Size), buf[:])
+		return digest(h.Sum(nil)), err
+	}
+	zeros := make([]byte, block)
+	for at := int64(0); at < info.Size; at += block {
+		if data, err := unix.Seek(int(f.Fd()), at, unix.SEEK_DATA); err == unix.ENXIO || data >= info.Size {
+			break
+		} else if err == nil {
+			at = data - data%block
+		}
+		n, err := f.ReadAt(buf[:min(block, info.Size-at)], at)
+		if err != nil {
+			return digest{}, err
+		} else if !bytes.Equal(buf[:n], zeros[:n]) {
+			h.Write(binary.LittleEndian.AppendUint64(nil, uint64(at)))
+			h.Write(buf[:n])
+		}
+	}
+	return digest(h.Sum([]byte(hugeSumMark))), nil
+}
+
+// hasFormat1Sum finds a huge file's sum as format 1 stored it: over every byte.
+func (n node) hasFormat1Sum() bool {
+	return n.Size > hugeFile && n.Sum.known() && !bytes.HasPrefix(n.Sum[:], []byte(hugeSumMark))
+}
+
+// migrateSum replaces such a sum from the first tree that has those bytes at path. If none has, it then matches no file.
+func (n *node) migrateSum(path string, trees ...treeDir) {
+	if !n.hasFormat1Sum() {
+		return
+	}
+	for _, top := range trees {
+		if sum, err := top.sumFile(path, false); err == nil && sum == n.Sum {
+			n.Sum, _ = top.sum(path, kindFile)
+			return
+		}
+	}
+	copy(n.Sum[:], hugeSumMark)
+}
