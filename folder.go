@@ -103,7 +103,8 @@ func (r *folderRules) repoThatWants(path string) (dir string, ok bool) {
 // runByGit reports whether the repository around a path takes it for a hook or for settings.
 func (r *folderRules) runByGit(path string) bool {
 	s, abs := r.scopeOf(path)
-	return s.repo != nil && slices.ContainsFunc(s.repo.obeyed, func(p string) bool { return within(foldCase(abs), p) })
+	abs = foldCase(abs)
+	return s.repo != nil && slices.ContainsFunc(s.repo.obeyed, func(p string) bool { return within(abs, p) })
 }
 
 func (r *folderRules) scopeOf(path string) (s *ignoreScope, abs string) {

@@ -16,8 +16,7 @@ type ignorePattern struct {
 	anywhere bool // it has one part, for a name at any depth
 	negated  bool
 	dirOnly  bool
-	// A name that matches starts and ends with these, which rules most patterns out quickly.
-	start, end string
+	first    byte // of every name that matches, or 0
 }
 
 // endOfPath is a part that no path has. After both pattern and path, it makes the one match all of the other.
@@ -47,8 +46,9 @@ func parseIgnorePattern(line string) (p ignorePattern, ok bool) {
 	if p.parts[len(p.parts)-1] == "**" {
 		p.parts = append(p.parts, "*")
 	}
-	name := p.parts[len(p.parts)-1]
-	p.start, p.end = name[:strings.IndexAny(name+"*", `*?[\`)], name[strings.LastIndexAny(name, `*?]\`)+1:]
+	if name := p.parts[len(p.parts)-1]; name != "" && !isWildcard(name[0]) {
+		p.first = name[0]
+	}
 	p.parts = append(p.parts, endOfPath)
 	return p, line != ""
 }
@@ -61,10 +61,16 @@ func (p *ignorePattern) matches(parts []string, isDir bool) bool {
 	return (isDir || !p.dirOnly) && p.parts.matches(parts)
 }
 
-// mayMatch compares the outermost bytes first, since that needs no call.
-func mayMatch(name, start, end string) bool {
-	return len(name) >= max(len(start), len(end)) && (start == "" || name[0] == start[0]) && (end == "" || name[len(name)-1] == end[len(end)-1]) &&
-		strings.HasPrefix(name, start) && strings.HasSuffix(name, end)
+// key is what a name must be or end in to match: the name itself, "/" and an extension, or "" for any.
+func (p *ignorePattern) key() string {
+	name := p.parts[len(p.parts)-2]
+	last := strings.LastIndexAny(name, `*?]\`)
+	if last < 0 {
+		return name
+	} else if ext := path.Ext(name[last+1:]); ext != "" {
+		return "/" + ext
+	}
+	return ""
 }
 
 func endsInEscape(s string) bool { return (len(s)-len(strings.TrimRight(s, `\`)))%2 == 1 }
@@ -133,6 +139,7 @@ func cutBracket(text string) (set, rest string) {
 type ignoreList struct {
 	dir      string // absolute
 	patterns []ignorePattern
+	byKey    map[string][]int // their indexes, so that a name is tried only on those that can match it
 	anyCase  bool
 	next     *ignoreList
 }
@@ -140,14 +147,27 @@ type ignoreList struct {
 func (l *ignoreList) matches(abs string, isDir bool) bool {
 	for ; l != nil; l = l.next {
 		parts := append(strings.Split(l.fold(strings.TrimPrefix(abs[len(l.dir):], "/")), "/"), endOfPath)
-		name := parts[len(parts)-2]
-		for i := len(l.patterns) - 1; i >= 0; i-- {
-			if p := &l.patterns[i]; mayMatch(name, p.start, p.end) && p.matches(parts, isDir) {
-				return !p.negated
+		name, last := parts[len(parts)-2], -1
+		for _, key := range [...]string{name, "/" + path.Ext(name), ""} {
+			for _, i := range l.byKey[key] {
+				if p := &l.patterns[i]; i > last && (p.first == 0 || name != "" && p.first == name[0]) && p.matches(parts, isDir) {
+					last = i
+				}
 			}
+		}
+		if last >= 0 {
+			return !l.patterns[last].negated
 		}
 	}
 	return false
+}
+
+func (l *ignoreList) add(p ignorePattern) {
+	if l.byKey == nil {
+		l.byKey = map[string][]int{}
+	}
+	l.byKey[p.key()] = append(l.byKey[p.key()], len(l.patterns))
+	l.patterns = append(l.patterns, p)
 }
 
 // fold changes only ASCII letters, as git does.
@@ -171,7 +191,7 @@ func (l *ignoreList) with(dir string, data []byte) *ignoreList {
 	// not hide a directory called Icon.
 	for line := range strings.SplitSeq(list.fold(strings.TrimPrefix(string(data), "\ufeff")), "\n") {
 		if p, ok := parseIgnorePattern(strings.TrimSuffix(line, "\r")); ok {
-			list.patterns = append(list.patterns, p)
+			list.add(p)
 		}
 	}
 	return list
@@ -189,7 +209,7 @@ func parseExcludes(patterns []string) (*ignoreList, error) {
 		if !ok {
 			return nil, withHint(fmt.Errorf("--exclude %q is not a pattern", text), "write it as a line of .gitignore, such as '*.log' or /build")
 		}
-		list.patterns = append(list.patterns, p)
+		list.add(p)
 	}
 	return list, nil
 }

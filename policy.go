@@ -312,9 +312,11 @@ func (p pathPattern) matches(parts []string) bool {
 }
 
 func matchPart(glob, name string) bool {
-	if !strings.ContainsAny(glob, `*?[\`) {
-		return glob == name
+	if g, n := len(glob)-1, len(name)-1; g >= 0 && n >= 0 && (glob[0] != name[0] && !isWildcard(glob[0]) || glob[g] != name[n] && !isWildcard(glob[g])) {
+		return false // nearly always, and quicker
 	}
 	ok, _ := path.Match(glob, name) // checked when the rule was parsed
 	return ok
 }
+
+func isWildcard(c byte) bool { return c == '*' || c == '?' || c == '[' || c == ']' || c == '\\' }

@@ -3,9 +3,11 @@
 package main
 
 import (
+	"bufio"
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -177,5 +179,28 @@ func TestAJoinedShellHasATerminalAndJobControl(t *testing.T) {
 	term.await("last2")
 	if after := term.modes(); after != before {
 		t.Errorf("the terminal is %s, not %s", after, before)
+	}
+}
+
+func TestLongWorkShowsItsProgressOnlyOnATerminal(t *testing.T) {
+	t.Setenv("TERM", "xterm")
+	master, slave, err := openPty()
+	must(t, err)
+	screen, tty := os.NewFile(uintptr(master), "master"), os.NewFile(uintptr(slave), "tty")
+	defer screen.Close()
+	defer tty.Close()
+	var files atomic.Int64
+	files.Store(120)
+	var piped strings.Builder
+	stopPiped, stop := showProgress(&piped, "copying", &files), showProgress(tty, "copying", &files)
+	lines := bufio.NewReader(screen)
+	if line, _ := lines.ReadString('K'); line != "\rcopying: 120 files\x1b[K" {
+		t.Errorf("the terminal shows %q", line)
+	}
+	stop()
+	stopPiped()
+	tty.WriteString("\n")
+	if rest, _ := lines.ReadString('\n'); !strings.HasSuffix(rest, "\r\x1b[K\r\n") || piped.Len() > 0 {
+		t.Errorf("the terminal is left with %q, and a pipe with %q", rest, piped.String())
 	}
 }
