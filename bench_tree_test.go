@@ -54,6 +54,19 @@ func BenchmarkNew(b *testing.B) {
 	b.ReportMetric(t[1]/t[0], "×cp")
 }
 
+// BenchmarkNewGrowth gives the time for 200,000 files as a multiple of that for 20,000, beside the same for cp.
+func BenchmarkNewGrowth(b *testing.B) {
+	var commands []func(int)
+	for _, files := range []int{20_000, 200_000} {
+		w := newWorld(b)
+		fillWithSources(w, files, 20)
+		commands = append(commands, func(int) { w.kule("new").ok() }, func(round int) { w.sh(fmt.Sprint("cp -a . ~/plain", round)).ok() })
+	}
+	t := timeInTurn(3, func() { syscall.Sync() }, commands...)
+	b.ReportMetric(t[2]/t[0], "×time")
+	b.ReportMetric(t[3]/t[1], "×time-of-cp")
+}
+
 const tenEdits = "for i in 0 1 2 3 4 5 6 7 8 9; do echo changed >> p0/m0/d0/f$i.txt; done"
 
 func BenchmarkStatus(b *testing.B) {

@@ -5,6 +5,7 @@ package main
 import (
 	"slices"
 	"strings"
+	"sync"
 )
 
 // generatedDirs hold nothing that the user or a task wrote by hand, so a tool can make them again.
@@ -19,6 +20,13 @@ var generatedDirs = []struct{ names, manifests string }{
 	{".cache .gradle .next .nuxt .turbo .parcel-cache .pnpm-store", ""},
 }
 
+var generatedNames = sync.OnceValue(func() (names []string) {
+	for _, dir := range generatedDirs {
+		names = append(names, strings.Fields(dir.names)...)
+	}
+	return names
+})
+
 // generatedDirAround gives the outermost such directory that holds a relative path, or "".
 func generatedDirAround(file string) string {
 	for start := 0; ; {
@@ -26,10 +34,8 @@ func generatedDirAround(file string) string {
 		if end < 0 {
 			return ""
 		}
-		for _, dir := range generatedDirs {
-			if slices.Contains(strings.Fields(dir.names), file[start:start+end]) {
-				return file[:start+end]
-			}
+		if slices.Contains(generatedNames(), file[start:start+end]) {
+			return file[:start+end]
 		}
 		start += end + 1
 	}

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -189,15 +188,17 @@ func (d treeDir) read(path string, kind nodeKind, limit int64) ([]byte, error) {
 		})
 		return buf[:max(n, 0)], err
 	}
-	f, info, err := d.open(path)
+	fd, info, err := d.openFile(path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer unix.Close(fd)
 	if info.Size > limit {
 		return nil, fmt.Errorf("it is larger than %s", humanSize(limit))
 	}
-	return io.ReadAll(io.LimitReader(f, info.Size))
+	data := make([]byte, info.Size)
+	n, err := readFullAt(fd, data, 0)
+	return data[:n], err
 }
 
 // inspect is stat with the sum.
