@@ -50,6 +50,7 @@ func knownCaches() []knownCache {
 		{name: "go", places: "$GOMODCACHE $GOPATH/pkg/mod ~/go/pkg/mod", variable: "GOMODCACHE", files: "go.mod go.sum go.work go.work.sum", pick: pickGo},
 		{name: "go-build", places: "$GOCACHE ~/.cache/go-build", variable: "GOCACHE", files: "go.mod", offer: true},
 		{name: "cargo", places: "$CARGO_HOME/registry ~/.cargo/registry", files: "Cargo.toml Cargo.lock", pick: pickCargo},
+		{name: "cargo-git", places: "$CARGO_HOME/git ~/.cargo/git", files: "Cargo.lock", pick: pickCargoGit},
 		{name: "pip", places: "$PIP_CACHE_DIR ~/.cache/pip", files: pythonFiles, pick: pickPip},
 		{name: "uv", places: "$UV_CACHE_DIR ~/.cache/uv", files: pythonFiles, pick: pickUv},
 		{name: "poetry", places: "$POETRY_CACHE_DIR/artifacts ~/.cache/pypoetry/artifacts", files: "poetry.lock", pick: pickPoetry},
@@ -99,7 +100,7 @@ func integrityHex(integrity string) (algorithm, sum string) {
 }
 
 // pickNpm takes contents by the sums in the lock file, and what the index says came from a registry that the task may read.
-// A scoped package there may be private to another project's token, so the folder must name it.
+// Another project's token may have fetched that, so the folder must name it, unless the registry has marked it as public.
 func pickNpm(p *picker) {
 	content := func(integrity string) (paths []string) {
 		if algorithm, sum := integrityHex(integrity); sum != "" {
@@ -112,23 +113,33 @@ func pickNpm(p *picker) {
 	}
 	p.walk("index-v5", maxIndexFiles, func(file string) {
 		data := p.read(file)
-		var entry struct{ Key, Integrity string }
+		var entry struct {
+			Key, Integrity string
+			Metadata       struct{ ResHeaders map[string]string }
+		}
 		json.Unmarshal(data[bytes.LastIndexByte(data, '\t')+1:], &entry) // the last line counts
 		u, err := url.Parse(strings.TrimPrefix(entry.Key, "make-fetch-happen:request-cache:"))
-		if err != nil || u.User != nil || u.RawQuery != "" || !p.mayRead(u.String()) {
+		if err != nil || u.User != nil || u.RawQuery != "" || holdsLogin(data) || !p.mayRead(u.String()) {
 			return
 		}
-		name, _, isTarball := strings.Cut(u.Path, "/-/")
+		name, _, _ := strings.Cut(u.Path, "/-/")
 		_, scoped, isScoped := strings.Cut(name, "/@")
 		if name = path.Base(name); isScoped {
 			name = "@" + scoped
 		}
-		if files := append(content(entry.Integrity), file); p.names(entry.Integrity) || p.names(name) && (!isTarball || isScoped) {
+		if files := append(content(entry.Integrity), file); p.names(entry.Integrity) || p.names(name) {
 			p.add(files...)
-		} else if !isScoped {
+		} else if !isScoped && strings.Contains(entry.Metadata.ResHeaders["cache-control"], "public") {
 			p.addPublic(files...)
 		}
 	})
+}
+
+// holdsLogin reports whether a stored HTTP response may hold a token. npm, pip and uv keep the request's headers that
+// the response's Vary names, and pip keeps Set-Cookie.
+func holdsLogin(entry []byte) bool {
+	entry = bytes.ToLower(entry)
+	return bytes.Contains(entry, []byte("authorization")) || bytes.Contains(entry, []byte("cookie"))
 }
 
 // pickPnpm takes the packages whose sums the lock file has, each with the files whose sums its index entry has.
@@ -207,7 +218,7 @@ func pickBun(p *picker) {
 	}
 }
 
-// pickGo takes the modules whose sums go.sum has, the toolchain that go.mod names, and what a checksum database knows.
+// pickGo takes the modules whose sums go.sum has, the toolchain that go.mod names, and what the task's checksum database knows.
 // It leaves the lists of versions, which Go must ask the registry for.
 func pickGo(p *picker) {
 	download := func(module, version string) []string {
@@ -223,7 +234,10 @@ func pickGo(p *picker) {
 		if files := download(module, version); onlyMod {
 			p.add(files[:2]...)
 		} else if string(bytes.TrimSpace(p.read(files[2]))) == sum {
-			p.add(append(files, module+"@"+version)...)
+			// Go marks a directory that it has not finished unpacking.
+			if p.add(files...); !pathExists(p.dir + "/" + strings.TrimSuffix(files[0], ".mod") + ".partial") {
+				p.add(module + "@" + version)
+			}
 		}
 	}
 	for _, dir := range p.glob("golang.org/toolchain@v0.0.1-go*.*") {
@@ -233,6 +247,9 @@ func pickGo(p *picker) {
 		}
 	}
 	for _, lookups := range p.glob("cache/download/sumdb/*/lookup") {
+		if !p.mayRead("https://" + path.Base(path.Dir(lookups))) {
+			continue
+		}
 		p.walk(lookups, maxPublicEntries, func(file string) {
 			module, version, _ := strings.Cut(strings.TrimPrefix(file, lookups+"/"), "@")
 			p.addPublic(download(module, version)...)
@@ -252,12 +269,43 @@ func escapeModule(name string) string {
 	return b.String()
 }
 
+// pickCargo reads names such as cache/REGISTRY/NAME-VERSION.crate. A crate of the folder's own may have the name and version
+// of a private one, so Cargo.lock must have that one's sum.
 func pickCargo(p *picker) {
 	p.add(p.glob("index/index.crates.io-*")...)
-	p.addNamed("src/*/*", path.Base)
-	p.addNamed("cache/*/*.crate", func(file string) string { return strings.TrimSuffix(path.Base(file), ".crate") })
-	for _, crate := range p.glob("cache/index.crates.io-*/*.crate") {
-		p.addPublic(crate)
+	for _, file := range p.glob("cache/*/*.crate") {
+		registry, crate := path.Base(path.Dir(file)), strings.TrimSuffix(path.Base(file), ".crate")
+		isPublic := strings.HasPrefix(registry, "index.crates.io-")
+		if p.names(crate) && (isPublic || p.names(fmt.Sprintf("%x", sha256.Sum256(p.read(file))))) {
+			p.add(file, "src/"+registry+"/"+crate)
+			if !isPublic {
+				p.add("index/"+registry+"/config.json", "index/"+registry+"/.cache/"+crateIndexPath(crate))
+			}
+		} else if isPublic {
+			p.addPublic(file)
+		}
+	}
+}
+
+// crateIndexPath gives the place in a registry's index of NAME-VERSION. A name has no dot, and a version starts with a number and one.
+func crateIndexPath(crate string) string {
+	name, _, _ := strings.Cut(strings.ToLower(crate), ".")
+	switch name = name[:max(0, strings.LastIndexByte(name, '-'))]; {
+	case len(name) > 3:
+		return name[:2] + "/" + name[2:4] + "/" + name
+	case len(name) == 3:
+		return "3/" + name[:1] + "/" + name
+	}
+	return fmt.Sprint(len(name), "/", name)
+}
+
+// pickCargoGit reads names such as checkouts/REPOSITORY/START-OF-COMMIT, and takes those whose commit Cargo.lock has.
+func pickCargoGit(p *picker) {
+	commits := slices.DeleteFunc(slices.Clone(p.words), func(word string) bool { return len(word) != 40 })
+	for _, dir := range p.glob("checkouts/*/???????*") {
+		if slices.ContainsFunc(commits, func(commit string) bool { return strings.HasPrefix(commit, path.Base(dir)) }) {
+			p.add(dir, "db/"+path.Base(path.Dir(dir)))
+		}
 	}
 }
 
@@ -268,19 +316,23 @@ func pickPip(p *picker) {
 	for _, dir := range []string{"http-v2", "http"} { // before pip 23.3, a body lies in its entry
 		p.walk(dir, maxIndexFiles, func(file string) {
 			if cached[path.Base(file)] = cmp.Or(cached[path.Base(file)], file); path.Ext(file) == ".body" {
-				if entry := strings.TrimSuffix(file, ".body"); bytes.Contains(bytes.ToLower(p.read(entry)), []byte("x-pypi-file-project")) {
+				entry := strings.TrimSuffix(file, ".body")
+				if head := p.read(entry); bytes.Contains(bytes.ToLower(head), []byte("x-pypi-file-project")) && !holdsLogin(head) {
 					p.add(entry, file)
 				}
 			}
 		})
 	}
 	take := func(address string) (entry string) {
-		if entry = cached[fmt.Sprintf("%x", sha256.Sum224([]byte(address)))]; entry != "" {
+		if entry = cached[fmt.Sprintf("%x", sha256.Sum224([]byte(address)))]; entry != "" && !holdsLogin(p.read(entry)) {
 			p.add(entry, entry+".body")
 		}
 		return entry
 	}
 	for _, index := range append(p.indexes, "https://pypi.org/simple") {
+		if !p.mayRead(index) {
+			continue
+		}
 		for name := range p.named {
 			page := strings.TrimSuffix(index, "/") + "/" + name + "/"
 			if entry := take(page); entry != "" {
@@ -308,37 +360,71 @@ func linksIn(address string, page []byte) (links []string) {
 	return links
 }
 
-// pickUv reads names such as wheels-v5/REGISTRY/NAME/VERSION-TAGS, each a link to the unpacked wheel.
+// pickUv reads names such as wheels-v5/REGISTRY/NAME/VERSION-TAGS. Each is a link to the unpacked wheel, with its response in
+// a .http file and its metadata in a .msgpack file. REGISTRY is pypi, or index/SUM.
 func pickUv(p *picker) {
-	withoutMarks := strings.NewReplacer(".http", "", ".rkyv", "", ".lock", "").Replace
-	for _, pattern := range []string{"simple-v*/pypi/*", "simple-v*/index/*/*"} {
-		p.addNamed(pattern, func(file string) string { return withoutMarks(path.Base(file)) })
+	clean := func(files ...string) []string {
+		return slices.DeleteFunc(files, func(file string) bool { return holdsLogin(p.read(file)) })
 	}
-	wheel := func(file string) string { return path.Base(path.Dir(file)) + "-" + withoutMarks(path.Base(file)) }
-	p.addNamed("wheels-v*/index/*/*/*[^k]", wheel) // not the .lock files, whose locks a hard link would share
-	for _, file := range p.glob("wheels-v*/pypi/*/*.http") {
-		if p.names(path.Base(path.Dir(file))) {
-			p.add(file, withoutMarks(file))
-		} else {
-			p.addPublic(file, withoutMarks(file))
+	pages := p.glob("simple-v*")
+	for _, file := range slices.Concat(p.glob("wheels-v*/pypi/*/*.http"), p.glob("wheels-v*/index/*/*/*.http")) {
+		wheel, name := strings.TrimSuffix(file, ".http"), path.Base(path.Dir(file))
+		_, inRegistry, _ := strings.Cut(path.Dir(file), "/")
+		isPublic := strings.HasPrefix(inRegistry, "pypi/")
+		if p.names(name+"-"+path.Base(wheel)) || isPublic && p.names(name) {
+			p.add(clean(file, wheel, wheel+".msgpack")...)
+			for _, dir := range pages {
+				p.add(clean(dir + "/" + inRegistry + ".rkyv")...)
+			}
+		} else if isPublic {
+			p.addPublic(clean(file, wheel)...)
 		}
 	}
+	p.addNamed("simple-v*/pypi/*.rkyv", func(file string) string { return strings.TrimSuffix(path.Base(file), ".rkyv") })
 }
 
 func pickPoetry(p *picker) { p.addNamed("*/*/*/*/*", path.Base) }
 
-// pickMaven takes an artifact whose files all came from Maven Central, or whose name and version a pom.xml has.
+// pickMaven reads names such as GROUP/ARTIFACT/VERSION. It takes Maven's own plugins, what a pom.xml names, and what those name
+// in turn. That an artifact came from "central" does not make it public, since any repository can have that id.
 func pickMaven(p *picker) {
-	public := p.mayRead("https://repo.maven.apache.org")
+	left := map[string][]string{} // directories, by their artifact
 	p.walk(".", 1<<20, func(file string) {
 		if dir, name := splitRel(file); name == "_remote.repositories" {
-			origins := p.read(file)
-			central := bytes.Count(origins, []byte(">central="))
-			if public && central > 0 && central == bytes.Count(origins, []byte(">")) || p.names(path.Base(dir)) && p.names(path.Base(path.Dir(dir))) {
-				p.add(dir)
-			}
+			left[path.Base(path.Dir(dir))] = append(left[path.Base(path.Dir(dir))], dir)
 		}
 	})
+	isCentral := func(dir string) bool { return bytes.Contains(p.read(dir+"/_remote.repositories"), []byte(">central=")) }
+	poms := [][]string{p.words}
+	take := func(artifact string, wanted func(group, dir string) bool) {
+		left[artifact] = slices.DeleteFunc(left[artifact], func(dir string) bool {
+			if !wanted(strings.ReplaceAll(path.Dir(path.Dir(dir)), "/", "."), dir) {
+				return false
+			}
+			p.add(dir)
+			poms = append(poms, splitListWords(string(p.read(dir+"/"+artifact+"-"+path.Base(dir)+".pom"))))
+			return true
+		})
+	}
+	for artifact := range left {
+		take(artifact, func(group, dir string) bool {
+			return strings.HasPrefix(group+".", "org.apache.maven.") && isCentral(dir)
+		})
+	}
+	for ; len(poms) > 0; poms = poms[1:] {
+		words := poms[0]
+		for i, word := range words {
+			if word != "artifactId" || i+1 == len(words) {
+				continue
+			}
+			beside := words[max(0, i-3):min(i+5, len(words))]
+			take(words[i+1], func(group, dir string) bool {
+				isGroup := slices.Contains(beside, group) || slices.Contains(beside, "project.groupId") && slices.Contains(words, group)
+				// Another file often sets the version.
+				return isGroup && (slices.Contains(words, path.Base(dir)) || p.names(path.Base(dir)) || isCentral(dir))
+			})
+		}
+	}
 }
 
 // pickGradle takes what the folder names as GROUP:NAME:VERSION, and the files that its index, a binary file, lists before

@@ -43,8 +43,10 @@ func (p *picker) readWords(files []string) {
 	p.named = map[string]bool{}
 	var name string
 	for i, word := range p.words {
-		file := path.Base(word)
-		forms := []string{word, file, strings.TrimSuffix(file, path.Ext(file))}
+		forms := []string{word}
+		if file := path.Base(word); word[0] != '@' { // @SCOPE/NAME does not name NAME
+			forms = append(forms, file, strings.TrimSuffix(file, path.Ext(file)))
+		}
 		if end := strings.IndexAny(word[1:], "@=~!"); end >= 0 { // NAME@VERSION, NAME==VERSION
 			name = word[:1+end]
 			forms = append(forms, name)
@@ -127,7 +129,9 @@ func (p *picker) walk(dir string, limit int, visit func(file string)) {
 // goes on past it: an entry that is missing only has to be downloaded.
 func (p *picker) give(to treeDir, sharer *treeSharer) error {
 	from, err := openTree(p.dir)
-	if err != nil {
+	if isMissing(err) { // the user has cleaned it
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer from.close()

@@ -20,6 +20,9 @@ const toolchainVariables = `GOROOT JAVA_HOME DOTNET_ROOT ANDROID_HOME CONDA_PREF
 // toolchainSecrets are where a toolchain's directory may keep a login.
 const toolchainSecrets = `credentials credentials.toml .npmrc etc/npmrc .netrc .env pip.conf .condarc .git/config var/postgres var/mysql`
 
+// toolchainVersions are where a version manager keeps installations, each of which may have such a login.
+const toolchainVersions = `versions/* versions/*/envs/* installs/*/* tools/image/node/*`
+
 // toolchainCaches are where a toolchain's directory may hold the packages of the user's other projects: Go's, cargo's and conda's.
 const toolchainCaches = `pkg/mod packages/pkg/mod installs/*/*/packages/pkg/mod registry git/db git/checkouts
 	installs/rust/*/registry installs/rust/*/git pkgs conda-bld envs/*`
@@ -85,16 +88,27 @@ func (s *survey) addToolchain(dir, why string) (string, bool) {
 	real, ok := s.add(dir, accessRead, why)
 	if ok && !slices.Contains(s.prefixes, real) {
 		s.prefixes = append(s.prefixes, real)
-		for name := range strings.FieldsSeq(toolchainSecrets) {
-			if unix.Access(real+"/"+name, unix.F_OK) != nil { // much the quickest way to find that it is missing
-				continue
-			}
-			if secret, err := filepath.EvalSymlinks(real + "/" + name); err == nil && within(secret, real) {
-				s.closed = append(s.closed, grant{Host: secret, Why: "credentials"})
+		s.closeLogins(real)
+		for pattern := range strings.FieldsSeq(toolchainVersions) {
+			versions, _ := fs.Glob(os.DirFS(real), pattern)
+			for _, version := range versions {
+				s.closeLogins(real + "/" + version)
 			}
 		}
 	}
 	return real, ok
+}
+
+// closeLogins closes the credential files of one installation or virtualenv.
+func (s *survey) closeLogins(dir string) {
+	for name := range strings.FieldsSeq(toolchainSecrets) {
+		if unix.Access(dir+"/"+name, unix.F_OK) != nil { // much the quickest way to find that it is missing
+			continue
+		}
+		if secret, err := filepath.EvalSymlinks(dir + "/" + name); err == nil && within(secret, dir) {
+			s.closed = append(s.closed, grant{Host: secret, Why: "credentials"})
+		}
+	}
 }
 
 func (s *survey) addPathEntry(entry string) {

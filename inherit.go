@@ -136,8 +136,13 @@ func (s *survey) inheritCaches() {
 		}
 		s.isDone, uses[c.name] = append(s.isDone, fact), true
 		for _, place := range s.placesOf(c, setting) {
-			if real, _, ok := s.follow(place); ok && !s.tooBroad(real) && s.checkOpenable(real, accessWrite) == nil {
-				s.inheritCache(c, place, real)
+			// The task keeps what it was given and has added, after the user has removed their own.
+			real, exists := s.followAsFarAsExists(place)
+			had := "picked-" + folderKey(real)
+			if (exists || slices.Contains(s.done, had)) && !s.tooBroad(real) && s.checkOpenable(real, accessWrite) == nil {
+				if s.inheritCache(c, place, real); s.picks[real].pick != nil {
+					s.isDone = append(s.isDone, had)
+				}
 				break
 			}
 		}
@@ -146,6 +151,31 @@ func (s *survey) inheritCaches() {
 		s.nameStoreToPnpm(uses["pnpm"])
 		if uses["pip"] {
 			s.inheritVirtualenvs()
+			s.env = append(s.env, "UV_LINK_MODE=copy") // or uv warns that no hard link reaches from its cache to the copy
+		}
+	}
+}
+
+// followAsFarAsExists resolves the links in a path whose end may be missing.
+func (s *survey) followAsFarAsExists(path string) (real string, exists bool) {
+	if real, _, exists = s.follow(path); real == "" {
+		real, _ = s.followAsFarAsExists(filepath.Dir(path))
+		real = filepath.Join(real, filepath.Base(path))
+	}
+	return real, exists
+}
+
+// keepOutDenied applies each deny fs.inherit that names only a part of what is inherited: a toolchain's is read-only, and any other hidden.
+func (s *survey) keepOutDenied() {
+	for _, g := range s.grants {
+		for _, path := range s.denied {
+			switch real, _, ok := s.follow(path); {
+			case !ok || real != path || !g.Access.inherits() || !within(path, g.Host):
+			case g.Optional:
+				s.grants = append(s.grants, grant{Host: path, Path: path, Access: accessRead, Why: "toolchain, not inherited"})
+			default:
+				s.hidden = append(s.hidden, grant{Host: path, Why: "not-inherited"})
+			}
 		}
 	}
 }
@@ -165,6 +195,8 @@ func (s *survey) inheritCache(c knownCache, place, real string) {
 	case named || withinAny(real, s.named):
 		if c.variable != "" && place != usual && s.visible(place) {
 			s.env = append(s.env, c.variable+"="+place)
+		} else if c.variable == "" && place != usual && slices.Contains(s.byName, real) { // the task's tool looks there
+			s.addInherited(g, true)
 		}
 		return
 	case c.offer:
@@ -217,13 +249,10 @@ func (s *survey) placesOf(c knownCache, settings func() map[string]string) (plac
 
 // cacheSettings reads those that move a cache: Go's, npm's, and pnpm's record of the store that the folder was installed from.
 func (s *survey) cacheSettings() map[string]string {
-	config, _ := os.UserConfigDir()
-	settings := map[string]string{}
-	for _, file := range [][2]string{{cmp.Or(os.Getenv("GOENV"), config+"/go/env")}, {userNpmrcPath(), "npm_config_"}} {
-		values, _ := readNpmrc(file[0])
-		for key := range values {
-			settings[file[1]+key] = values.get(key)
-		}
+	settings := readGoEnv()
+	npmrc, _ := readNpmrc(userNpmrcPath())
+	for key := range npmrc {
+		settings["npm_config_"+key] = npmrc.get(key)
 	}
 	data, _ := readSmallFile(s.folder+"/node_modules/.modules.yaml", maxListFile)
 	if _, rest, found := strings.Cut(string(data), "storeDir"); found {
@@ -254,6 +283,7 @@ func (s *survey) inheritVirtualenvs() {
 			for _, name := range found {
 				if real, _, ok := s.follow(place + "/" + name); ok && s.canOverlay(real) && !s.isClosedToInheriting(real) {
 					s.addInherited(grant{Host: real, Path: place + "/" + name, Access: accessInherit, Why: "the folder's virtualenv"}, true)
+					s.closeLogins(real)
 				}
 			}
 		}

@@ -13,6 +13,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -192,5 +193,10 @@ func copyInherited(file string, home treeDir, path string) error {
 func (r *run) mayRead(address string) bool {
 	t, ok := addressTarget(address)
 	rules, err := r.network.policy()
-	return ok && err == nil && rules.judgeConnection(t).verdict == pass
+	if !ok || err != nil {
+		return false
+	}
+	u, _ := url.Parse(withoutCredentials(address))
+	d := rules.judgeConnection(t)
+	return d.verdict == pass && d.allows(request{"GET", pathSegments(u.EscapedPath()), true})
 }

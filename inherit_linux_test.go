@@ -3,10 +3,12 @@
 package main
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"net/http"
 	"os"
+	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -28,8 +30,11 @@ func TestPackageManagersInstallOfflineFromTheUsersCache(t *testing.T) {
 			host := tool + ".inherited.test"
 			files := npmPackage(host, "@corp/needed")
 			maps.Copy(files, npmPackage(host, "@corp/trade-secret"))
-			newSite(t, host).https(443, (&testRegistry{files: files}).ServeHTTP)
-			w.write(w.home+"/.npmrc", "registry=https://"+host+"/\ncafile="+internet.caFile+"\n")
+			newSite(t, host).https(443, func(res http.ResponseWriter, req *http.Request) {
+				res.Header().Set("Vary", "Authorization") // npm then stores the token with the response
+				(&testRegistry{files: files}).ServeHTTP(res, req)
+			})
+			w.write(w.home+"/.npmrc", "registry=https://"+host+"/\ncafile="+internet.caFile+"\n//"+host+"/:_authToken=trade-secret\n")
 			w.setenv("NODE_EXTRA_CA_CERTS", internet.caFile)
 			w.write("package.json", `{"name":"app","dependencies":{"@corp/needed":"1.0.0"}}`)
 			w.write(w.home+"/other/package.json", `{"name":"other","dependencies":{"@corp/trade-secret":"1.0.0"}}`)
@@ -94,6 +99,36 @@ func TestPipAndUvDownloadNothingThatTheUserHas(t *testing.T) {
 	}
 }
 
+func TestCargoBuildsOfflineWithThePrivateCratesThatItsLockFileNames(t *testing.T) {
+	t.Parallel()
+	fullOnly(t)
+	w := newWorld(t)
+	w.trustInternet()
+	sysroot, err := exec.Command(needTool(t, "rustc"), "--print", "sysroot").Output()
+	must(t, err)
+	w.setenv("PATH", strings.TrimSpace(string(sysroot))+"/bin:"+systemPath)
+	w.setenv("CARGO_HTTP_CAINFO", internet.caFile)
+	const host = "cargo.inherited.test"
+	manifest := func(name string) string { return "[package]\nname = '" + name + "'\nversion = '1.0.0'\n" }
+	registry := &testRegistry{files: map[string]string{"/config.json": `{"dl":"https://` + host + `"}`}}
+	for name, dir := range map[string]string{"needed": w.folder, "secret": w.home + "/other"} {
+		crate, repo := tarballOf(name+"-1.0.0/Cargo.toml", manifest(name), name+"-1.0.0/src/lib.rs", ""), w.home+"/"+name+"-git"
+		registry.files["/"+name+"/1.0.0/download"] = crate
+		registry.files["/"+name[:2]+"/"+name[2:4]+"/"+name] = fmt.Sprintf(`{"name":%q,"vers":"1.0.0","deps":[],"cksum":"%x","features":{}}`, name, sha256.Sum256([]byte(crate)))
+		w.write(repo+"/Cargo.toml", manifest(name+"-git"))
+		w.write(repo+"/src/lib.rs", "")
+		// The folder's own crate has the name and version of the other project's private one.
+		own := map[string]string{"needed": "secret", "secret": "other"}[name]
+		w.write(dir+"/Cargo.toml", manifest(own)+"[dependencies]\n"+name+" = { version = '1', registry = 'corp' }\n"+name+"-git.git = 'file://"+repo+"'\n")
+		w.write(dir+"/.cargo/config.toml", "registries.corp.index = 'sparse+https://"+host+"/'\n")
+		w.write(dir+"/src/lib.rs", "")
+	}
+	newSite(t, host).https(443, registry.ServeHTTP)
+	w.sh("for dir in ~/*-git; do cd $dir; git init -q; git add .; git commit -qm 1; done; for dir in ~/other ~/project; do cd $dir; cargo fetch; done").ok()
+	w.sh("find ~/.cargo -name '*secret*'").ok().says("secret")
+	w.box("cargo check -q --offline; find ~/.cargo -name '*secret*'", "--no-network").prints("")
+}
+
 func TestWithoutAnOverlayNothingOfTheUsersIsWritten(t *testing.T) {
 	t.Parallel()
 	prepare := func(t *testing.T) *world {
@@ -127,6 +162,16 @@ func TestWithoutAnOverlayNothingOfTheUsersIsWritten(t *testing.T) {
 		w.box("tool; ls ~/data", "--inherit", "~/data").prints("tool\n").says("data starts empty in this run")
 		check(w)
 	})
+}
+
+func TestWithoutOverlaysGlobalInstallsGoToTheTasksHome(t *testing.T) {
+	for _, overlays := range []bool{false, true} {
+		p := &plan{Isolation: fullIsolation, Home: "/home/me"}
+		(&survey{inheritance: inheritance{overlays: overlays}}).installInHome(p)
+		if prefix := p.getenv("npm_config_prefix"); (prefix == "") != overlays {
+			t.Errorf("overlays %v: npm's prefix is %q", overlays, prefix)
+		}
+	}
 }
 
 func TestWithoutAnOverlayADiskThatClonesGivesClones(t *testing.T) {

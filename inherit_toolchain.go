@@ -49,9 +49,9 @@ func isUsersDir(path string) bool {
 	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() && info.Mode()&0o200 != 0
 }
 
-// installInHome makes global installs go to the task's home if the run has no mounts, and so has read-only toolchains.
-func (p *plan) installInHome() {
-	if p.Isolation.mounts() {
+// installInHome makes global installs go to the task's home if the run has no overlays, and so has read-only toolchains.
+func (s *survey) installInHome(p *plan) {
+	if s.overlays {
 		return
 	}
 	p.setenv("npm_config_prefix=" + p.Home + "/.local")
@@ -64,8 +64,11 @@ func (p *plan) installInHome() {
 // paths which no earlier run can have replaced, in place of the program's.
 func (s *survey) pinAgent(program string) []string {
 	words := interpreterOf(program)
+	if len(words) > 2 && words[1] == "-S" && filepath.Base(words[0]) == "env" {
+		words = slices.Delete(words, 1, 2)
+	}
 	if len(words) > 1 && filepath.Base(words[0]) == "env" {
-		words = slices.DeleteFunc(words[1:], func(word string) bool { return word == "-S" })
+		words = words[1:]
 		words[0], _ = findHostProgram(words[0], s.folder, s.kuleHome)
 	}
 	if len(words) == 0 || !filepath.IsAbs(words[0]) {

@@ -112,7 +112,7 @@ func runTask(ctx context.Context, spec runSpec) (runResult, error) {
 }
 
 func (r *run) runStages(ctx context.Context) (code int, err error) {
-	for _, stage := range []func() error{r.prepare, r.makePlan, r.checkUnwritable, r.register, r.prepareInherited} {
+	for _, stage := range []func() error{r.prepare, r.makePlan, r.register, r.prepareInherited} {
 		if err := stage(); err != nil {
 			return 0, err
 		}
@@ -195,9 +195,9 @@ func (r *run) prepare() (err error) {
 
 func (r *run) awaitSandbox() error { return explainSandboxError(r.plan.Isolation, r.box.ready()) }
 
-func (r *run) checkUnwritable() error {
-	for _, path := range r.unwritable {
-		if !within(path, r.task.folder) && r.plan.reach(path, true, r.survey.hostPaths).allowed {
+func (spec runSpec) checkUnwritable(p *plan) error {
+	for _, path := range spec.unwritable {
+		if g, _ := p.grantAt(path); g.Access == accessWrite && !g.own() {
 			return withHint(fmt.Errorf("kule will not write to %s: %w", path, errTaskCanWrite), "choose a place that the task cannot change, such as the folder")
 		}
 	}

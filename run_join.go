@@ -1,7 +1,7 @@
 // --join: a further command in a run that is under way.
 //
-// The run's kule listens on a socket in kule's home, which no task can reach. It hands each connection to its
-// supervisor, which starts the command (supervisor_join.go) and from then on talks to the joining kule directly.
+// The run's kule listens on a socket in kule's home, which no task can reach. It sends the joining kule its plan, and hands
+// the connection to its supervisor, which starts the command (supervisor_join.go) and from then on talks to that kule directly.
 
 package main
 
@@ -41,6 +41,7 @@ func (r *run) acceptJoins(done <-chan struct{}) {
 	defer l.Close()
 	go serveEach(l, func(c net.Conn) {
 		if fd, err := takeSocket(c); err == nil {
+			(&messageConn{fd: fd}).send(message{kind: msgPlan, data: launch{Plan: r.plan}.encode()})
 			r.box.conn.send(message{kind: msgJoin, fds: []int{fd}})
 			unix.Close(fd)
 		}
@@ -104,8 +105,12 @@ func joinRun(spec runSpec, other runInfo) (runResult, error) {
 	}
 	box := newSandbox(&messageConn{fd: fd}, spec.stdio, 0)
 	defer box.close()
+	runsPlan := <-box.events
 	if box.ready() != nil {
 		return runResult{}, errors.New("cannot join the run: it has ended")
+	}
+	if err := spec.checkUnwritable(decodeLaunch(runsPlan.data).Plan); err != nil {
+		return runResult{}, err
 	}
 	command := &plan{Argv: spec.argv, Dir: spec.dir, Env: spec.extra.env}
 	if term := os.Getenv("TERM"); term != "" {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 )
@@ -60,6 +61,7 @@ func (r *run) makePlan() error {
 	if !r.helper {
 		s.inheritToolchains()
 		s.inheritCaches()
+		s.keepOutDenied()
 	}
 	if err := s.keepClosed(); err != nil {
 		return err
@@ -76,7 +78,7 @@ func (r *run) makePlan() error {
 	if !r.helper {
 		s.keepPathVariables(p)
 		s.addMiseTrust(p)
-		p.installInHome()
+		s.installInHome(p)
 	}
 	p.add(s.proposal)
 	p.setenv("KULE_TASK=" + r.task.id)
@@ -98,9 +100,10 @@ func (r *run) makePlan() error {
 	if err != nil {
 		return err
 	}
-	return p.setGrants(s.hostPaths, proposal{
+	err = p.setGrants(s.hostPaths, proposal{
 		grants: slices.Concat(r.layout.grants, history, s.grants, extra.grants),
 		links:  slices.Concat(s.links, extra.links),
 		hidden: hidden,
 	})
+	return cmp.Or(err, r.checkUnwritable(p))
 }
