@@ -19,7 +19,7 @@ func computersMemory() int64 {
 	return sumSizes(info, "AnonPages:", "Shmem:") - sumSizes(info, "SwapFree:")
 }
 
-// memory counts the run's own pages, swapped or not, and its /dev/shm. Cached files do not count.
+// memory counts the run's own pages, swapped or not, and the files in its tmpfs directories. Cached files do not count.
 // Up to enough it may count shared pages several times, which is much quicker.
 func (r *run) memory(enough int64) int64 {
 	used := r.countMemory(false)
@@ -31,11 +31,14 @@ func (r *run) memory(enough int64) int64 {
 }
 
 func (r *run) countMemory(exactly bool) (used int64) {
-	var shm unix.Statfs_t
-	if r.plan.Isolation.mounts() {
-		unix.Statfs(fmt.Sprintf("/proc/%d/root/dev/shm", r.box.supervisor), &shm)
+	var tmpfs []string
+	var inTmpfs int64
+	for _, g := range r.plan.Grants {
+		var st unix.Statfs_t
+		if g.Access == accessScratch && unix.Statfs(fmt.Sprintf("/proc/%d/root%s", r.box.supervisor, g.Path), &st) == nil && st.Type == unix.TMPFS_MAGIC {
+			tmpfs, inTmpfs = append(tmpfs, g.Path), inTmpfs+int64(st.Blocks-st.Bfree)*st.Bsize
+		}
 	}
-	inShm := int64(shm.Blocks-shm.Bfree) * shm.Bsize
 	pids := r.processes()
 	for _, pid := range pids {
 		read := func(name string) []byte {
@@ -49,14 +52,14 @@ func (r *run) countMemory(exactly bool) (used int64) {
 		} else if exactly {
 			if shares := read("smaps_rollup"); len(shares) > 0 {
 				size = sumSizes(shares, "Pss_Anon:", "Pss_Shmem:", "SwapPss:")
-				if inShm > 0 && sumSizes(shares, "Pss_Shmem:") > 0 {
-					size -= mappedFromShm(read("smaps"))
+				if inTmpfs > 0 && sumSizes(shares, "Pss_Shmem:") > 0 {
+					size -= mappedFrom(tmpfs, read("smaps"))
 				}
 			}
 		}
 		used += size
 	}
-	return used + inShm
+	return used + inTmpfs
 }
 
 // isSameMemory finds a child between vfork and exec, which /proc shows with all of its parent's pages.
@@ -66,13 +69,14 @@ func isSameMemory(a, b int) bool {
 	return errno == 0 && order == 0
 }
 
-// mappedFromShm gives a process's share of the files in /dev/shm, which are counted once as files.
-func mappedFromShm(smaps []byte) (size int64) {
-	isShm := false
+// mappedFrom gives a process's share of the files in dirs, which are counted once as files.
+func mappedFrom(dirs []string, smaps []byte) (size int64) {
+	counts := false
 	for line := range strings.Lines(string(smaps)) {
 		if name, _, _ := strings.Cut(line, " "); !strings.HasSuffix(name, ":") { // a mapping's first line
-			isShm = strings.Contains(line, "s ") && strings.Contains(line, " /dev/shm/")
-		} else if isShm {
+			_, file, _ := strings.Cut(line, " /")
+			counts = strings.Contains(line, "s ") && withinAny("/"+file, dirs)
+		} else if counts {
 			size += sumSizes([]byte(line), "Pss:")
 		}
 	}
