@@ -155,6 +155,9 @@ func remember(h *home, r rememberedRule, everywhere bool) error {
 	if err != nil {
 		return err
 	}
+	if err := checkRulesPaths(h, folder, r.Line); err != nil {
+		return fmt.Errorf("the rule was not stored: %w", err)
+	}
 	if !everywhere {
 		r.Folder = storedPath(folder)
 	}
@@ -175,6 +178,24 @@ func remember(h *home, r rememberedRule, everywhere bool) error {
 		printNote(os.Stderr, "a policy file still denies it here ("+d.rule+")")
 	case d.isNarrow() && !d.isReadOnly() && len(d.only) != len(r.Only), d.isReadOnly() && !r.ReadOnly:
 		printNote(os.Stderr, "with all of its rules here, the host is "+strings.Replace(describeRequests(d), "only ", "open only for ", 1))
+	}
+	return nil
+}
+
+// checkRulesPaths refuses a line that opens a path which is never opened, since every run would then fail.
+func checkRulesPaths(h *home, folder, line string) error {
+	host, err := findHostPaths(&task{home: h, folder: folder})
+	rules, _ := parseRules("", []byte(line), byUser)
+	for _, request := range accessRequests(&policy{granted: rules}, runOptions{}) {
+		path, a := host.userPath(request.operand, folder), accessWrite
+		if request.kind == fsRead {
+			a = accessRead
+		}
+		if real, _, _ := host.follow(path); err == nil && request.kind != envPass && real != "" && !within(path, folder) {
+			if err := host.checkOpenable(real, a); err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+		}
 	}
 	return nil
 }
