@@ -106,7 +106,7 @@ func (settings gitSettings) obeyedPaths(top, gitDir string) (paths []string) {
 }
 
 // gitPathKeys name the files that a run gets copies of.
-const gitPathKeys = "core.excludesfile core.attributesfile core.hookspath commit.template"
+const gitPathKeys = "core.excludesfile core.attributesfile core.hookspath commit.template diff.orderfile blame.ignorerevsfile mailmap.file"
 
 func (s gitSetting) namesFileOutside(folder string) bool {
 	return slices.Contains(strings.Fields(gitPathKeys), s.key) && leavesFolder(s.value, folder)
