@@ -31,12 +31,11 @@ func (r *run) memory(enough int64) int64 {
 }
 
 func (r *run) countMemory(exactly bool) (used int64) {
-	var tmpfs []string
-	var inTmpfs int64
-	for _, g := range r.plan.Grants {
+	tmpfs, inTmpfs := r.plan.scratchDirs(), int64(0)
+	for _, dir := range tmpfs {
 		var st unix.Statfs_t
-		if g.Access == accessScratch && unix.Statfs(fmt.Sprintf("/proc/%d/root%s", r.box.supervisor, g.Path), &st) == nil && st.Type == unix.TMPFS_MAGIC {
-			tmpfs, inTmpfs = append(tmpfs, g.Path), inTmpfs+int64(st.Blocks-st.Bfree)*st.Bsize
+		if unix.Statfs(fmt.Sprintf("/proc/%d/root%s", r.box.supervisor, dir), &st) == nil && st.Type == unix.TMPFS_MAGIC {
+			inTmpfs += int64(st.Blocks-st.Bfree) * st.Bsize
 		}
 	}
 	pids := r.processes()
