@@ -79,7 +79,7 @@ func (s *settingsSurvey) resolveImport(by settingEntry, written string) string {
 	switch reached, _, _ := s.host.follow(path); {
 	case within(reached, s.host.folder):
 		return "" // the task has its own
-	case err != nil, isLoginFile(filepath.Base(real)):
+	case err != nil, isLoginFile(filepath.Base(real)), slices.Contains(credentialTexts(real), ""):
 		err = errors.New("an import may not lead to a place that holds credentials")
 	case len(s.imports) >= maxImports:
 		err = fmt.Errorf("there are more than %d imports", maxImports)

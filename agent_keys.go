@@ -267,7 +267,8 @@ func codexGateways(state string) gatewaySettings {
 	found, path := gatewaySettings{}, state+"/config.toml"
 	data, _ := readSmallFile(path, maxSettingFile)
 	config := map[string]string{}
-	for _, v := range tomlStrings(data) {
+	_, values := parseSettings(path, data)
+	for _, v := range values {
 		config[strings.Join(v.keys, ".")] = v.text
 	}
 	address := config["openai_base_url"]

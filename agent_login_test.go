@@ -65,25 +65,3 @@ func TestARenewedLoginIsPickedUpDuringARun(t *testing.T) {
 	}
 	run.finish().ok().omits(old, renewed)
 }
-
-func TestTOMLStringsAreFoundInEveryForm(t *testing.T) {
-	t.Parallel()
-	const text = "\ufeffa = 'one' # c\r\nb.\"c d\" = \"t\\\"wo\"\n[[x . y]] # c\nlist = [\n 'p', # c\n [\"q\"],\n]\nlong = \"\"\"\n[not]\nk = 1\"\"\"\n" +
-		"broken\nt = { u = true, v = { w = '' } }\nnone = []\nlast = 5"
-	const want = `[{[a] one} {[b c d] t\"wo} {[x y list] p} {[x y list] q} {[x y long] ` + "\n[not]\nk = 1" + `} {[x y t u] true} {[x y t v w] } {[x y last] 5}]`
-	if got := fmt.Sprint(tomlStrings([]byte(text))); got != want {
-		t.Errorf("got %s", got)
-	}
-}
-
-func FuzzAgentSettings(f *testing.F) {
-	f.Add([]byte("[mcp_servers.a]\ncommand = 'x'\nenv = { A_TOKEN = \"b\" }\n@~/a\\ b `@c`"))
-	f.Add([]byte(`{"mcp": {"a": {"command": ["x"], "headers": {"Authorization": "Bearer b"}}}}`))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		maskServers("config.toml", data)
-		maskServers("settings.json", data)
-		if got := replaceImports(data, func(written string) string { return written }); string(got) != asLines(textLines(data)) {
-			t.Errorf("finding imports changed the text to %q", got)
-		}
-	})
-}

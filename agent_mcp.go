@@ -8,156 +8,142 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
-// An mcpServer has the fields of all four agents.
 type mcpServer struct {
-	Command                   mcpCommand
-	Args                      []string
-	URL, HTTPURL              string
-	Env, Environment, Headers map[string]string
-	Enabled                   *bool
-
-	name, file string
+	name, file, url string
+	command         []string // with its arguments
+	arguments       int      // how many of those came from args
+	disabled        bool
+	secrets         []mcpSecret // those that are masked in its settings
+	variables       []mcpSecret // those that its settings name
+	codexVariables  []string    // its env_vars
 }
 
-// An mcpCommand is a program, or in opencode's settings a program and its arguments.
-type mcpCommand []string
-
-func (c *mcpCommand) UnmarshalJSON(data []byte) error {
-	if *c = (mcpCommand{""}); json.Unmarshal(data, &(*c)[0]) != nil {
-		json.Unmarshal(data, (*[]string)(c))
-	}
-	return nil
+type mcpSecret struct {
+	name   string // for kule secrets
+	header string // if it goes into one
+	inURL  string // the setting that has it within an address, where no placeholder works
 }
 
-// parseServers gives the servers in one file of settings, by name.
-func parseServers(file string, data []byte) (servers []mcpServer) {
-	var parsed struct{ McpServers, Mcp map[string]*mcpServer }
-	if filepath.Ext(file) == ".toml" {
-		parsed.Mcp = parseCodexServers(data)
-	} else {
-		json.Unmarshal(plainJSON(data), &parsed) // the agent itself reports a file that is broken
-	}
-	for _, name := range sortedKeysOfBoth(parsed.McpServers, parsed.Mcp) {
-		if s := cmp.Or(parsed.McpServers[name], parsed.Mcp[name]); s != nil {
-			s.name, s.file, s.URL = name, file, cmp.Or(s.URL, s.HTTPURL)
-			if s.Command = append(s.Command, s.Args...); len(s.Command) > 0 || s.URL != "" {
-				servers = append(servers, *s)
-			}
-		}
-	}
-	return servers
-}
-
-// parseCodexServers writes a variable that Codex is to read as ${NAME}, as the other agents do.
-func parseCodexServers(data []byte) map[string]*mcpServer {
-	servers := map[string]*mcpServer{}
-	for _, v := range tomlStrings(data) {
-		if len(v.keys) < 3 || v.keys[0] != "mcp_servers" {
+// parseServers reads the servers in the settings of any of the four agents, and masks the whole file.
+func parseServers(file string, data []byte) (servers []*mcpServer, masked []byte) {
+	text, values := parseSettings(file, data)
+	spans, named := findSecrets(text, true), map[string]string{}
+	for _, v := range values {
+		if len(v.keys) < 3 || !slices.Contains([]string{"mcpServers", "mcp", "mcp_servers"}, v.keys[0]) {
 			continue
 		}
-		s := cmp.Or(servers[v.keys[1]], &mcpServer{Env: map[string]string{}, Headers: map[string]string{}})
-		servers[v.keys[1]] = s
-		switch last := v.keys[len(v.keys)-1]; v.keys[2] {
-		case "command":
-			s.Command = mcpCommand{v.text}
-		case "args":
-			s.Args = append(s.Args, v.text)
-		case "url":
-			s.URL = v.text
-		case "enabled":
-			s.Enabled = new(v.text != "false")
-		case "env":
-			s.Env[last] = v.text
-		case "env_vars":
-			s.Env[v.text] = "${" + v.text + "}"
-		case "http_headers":
-			s.Headers[last] = v.text
-		case "env_http_headers":
-			s.Headers[last] = "${" + v.text + "}"
-		case "bearer_token_env_var":
-			s.Headers["Authorization"] = "Bearer ${" + v.text + "}"
+		i := slices.IndexFunc(servers, func(s *mcpServer) bool { return s.name == v.keys[1] })
+		if i < 0 {
+			i, servers = len(servers), append(servers, &mcpServer{name: v.keys[1], file: file})
 		}
-	}
-	return servers
-}
-
-// An mcpSecret is a value in a server's variables or headers that the task must not see.
-type mcpSecret struct {
-	name           string // for kule secrets
-	header         string // "" for a variable
-	written, shown string // the whole value, and what the task gets in its place
-}
-
-// secrets names a variable's secret after the variable, and a header's after the server and the header.
-func (s mcpServer) secrets() (found []mcpSecret) {
-	isSecret := func(key, value string) bool {
-		pair := fmt.Sprintf("%q: %q", key, value)
-		return !strings.Contains(value, "://") && maskWords(pair, true) != pair // of a URL, only the password is masked
-	}
-	for _, key := range sortedKeysOfBoth(s.Env, s.Environment) {
-		if value := cmp.Or(s.Env[key], s.Environment[key]); isSecret(key, value) {
-			found = append(found, mcpSecret{key, "", value, newPlaceholder(key)})
+		s, inValue := servers[i], func(span maskedSpan) bool { return v.start <= span.start && span.end <= v.end }
+		secret, namesVariable := s.read(v)
+		if namesVariable {
+			spans = slices.DeleteFunc(spans, inValue)
+			continue
 		}
-	}
-	for _, header := range slices.Sorted(maps.Keys(s.Headers)) {
-		value := s.Headers[header]
-		scheme, token, _ := strings.Cut(value, " ")
-		if !isAuthScheme(scheme) {
-			token = value
-		}
-		name := strings.Map(func(r rune) rune {
-			if !isAlphanumeric(r) {
-				return '_'
-			}
-			return r
-		}, strings.ToUpper("MCP_"+s.name+"_"+header))
-		if isSecret(header, token) || hasSecretShape(token) && !strings.ContainsAny(token, "${") {
-			found = append(found, mcpSecret{name, header, value, strings.TrimSuffix(value, token) + newPlaceholder(name)})
-		}
-	}
-	return found
-}
-
-// maskServers replaces the secrets of the servers in a file of settings. maskSetting must follow, for all else.
-func maskServers(file string, data []byte) []byte {
-	for _, s := range parseServers(file, data) {
-		for _, secret := range s.secrets() {
-			for _, quote := range []string{`"`, "'"} {
-				data = bytes.ReplaceAll(data, []byte(quote+secret.written+quote), []byte(quote+secret.shown+quote))
+		spans = addRandomWords(spans, text, v)
+		for i, span := range spans {
+			if inValue(span) {
+				spans[i].name = s.nameSecret(secret, span.name, text[span.start:span.end], named)
+				s.secrets = append(s.secrets, mcpSecret{spans[i].name, secret.header, secret.inURL})
 			}
 		}
 	}
-	return data
+	slices.SortFunc(spans, func(a, b maskedSpan) int { return a.start - b.start })
+	slices.SortFunc(servers, func(a, b *mcpServer) int { return strings.Compare(a.name, b.name) })
+	return slices.DeleteFunc(servers, func(s *mcpServer) bool { return s.disabled || s.command == nil && s.url == "" }), []byte(maskSpans(text, spans))
 }
 
-// userServers gives the MCP servers that a run of the agent on folder starts.
-func (a *agent) userServers(home, folder string) (servers []mcpServer) {
+// read takes one of the server's values. It gives what a secret in it is for, and whether the value is only a variable's name.
+func (s *mcpServer) read(v settingValue) (secret mcpSecret, namesVariable bool) {
+	field, key := v.keys[2], v.keys[len(v.keys)-1]
+	namesVariable = strings.Contains(field, "env_") && isVariableName(v.text) && !hasSecretShape(v.text) // in Codex's settings
+	switch field {
+	case "command":
+		s.command = slices.Insert(s.command, len(s.command)-s.arguments, v.text)
+	case "args":
+		s.command, s.arguments = append(s.command, v.text), s.arguments+1
+	case "url", "httpUrl":
+		s.url = v.text
+	case "enabled":
+		s.disabled = v.text == "false"
+	case "env", "environment":
+		secret.name = key
+	case "headers", "http_headers", "env_http_headers":
+		secret.header = key
+	case "bearer_token_env_var":
+		secret.header = "Authorization"
+	}
+	if namesVariable && field == "env_vars" {
+		s.codexVariables = append(s.codexVariables, v.text)
+	}
+	if name := either(namesVariable, v.text, variableIn(v.text)); name != "" && (namesVariable || secret != mcpSecret{}) {
+		s.variables = append(s.variables, mcpSecret{name: name, header: secret.header})
+	}
+	if strings.Contains(v.text, "://") && secret.header == "" {
+		secret.inURL = key
+	}
+	return secret, namesVariable
+}
+
+// valueWords captures the words of a value, and passes over an escape, a host's name, a path, a variable and a version.
+var valueWords = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\\u....|\\.|://[\w.:-]*(?:[/?]|$)|(?:^|[ =])[/~.][^\s\\]*|\$\{?\w+|[@#][\w.:-]+|(\w(?:[\w+/-]|\\/)*)`)
+})
+
+// addRandomWords adds the words of a server's value that look like a token, since servers take one under any name or none.
+func addRandomWords(spans []maskedSpan, text string, v settingValue) []maskedSpan {
+	for _, at := range valueWords().FindAllStringSubmatchIndex(text[v.start:v.end], -1) {
+		word := maskedSpan{start: v.start + at[2], end: v.start + at[3]}
+		if at[2] < 0 || !v.quoted || slices.ContainsFunc(spans, func(s maskedSpan) bool { return s.start < word.end && word.start < s.end }) {
+			continue
+		} else if w := text[word.start:word.end]; hasSecretShape(w) && (hasDigit(w) || len(v.keys) > 3) { // an argument may be a long name
+			spans = append(spans, word)
+		}
+	}
+	return spans
+}
+
+// nameSecret names a variable's secret after the variable, and any other after the server. key is the word before the
+// value, and named has the value of each name so far, since two values may not share one.
+func (s *mcpServer) nameSecret(secret mcpSecret, key, value string, named map[string]string) string {
+	name := cmp.Or(secret.name, either(secret.header == "" && key == strings.ToUpper(key), key, ""))
+	full := strings.Map(func(r rune) rune {
+		if !isAlphanumeric(r) {
+			return '_'
+		}
+		return r
+	}, strings.ToUpper("MCP_"+s.name+"_"+cmp.Or(secret.header, name, "token")))
+	for n := 1; !isVariableName(name) || cmp.Or(named[name], value) != value; n++ {
+		name = either(n == 1, full, fmt.Sprint(full, "_", n))
+	}
+	named[name] = value
+	return name
+}
+
+// userServers gives the MCP servers that a run of the agent on folder starts, and for Claude Code the file that names them.
+func (a *agent) userServers(home, folder, copyPath string) (servers []*mcpServer, claudeJSON []byte) {
 	if a.login == nil {
-		return nil
+		return nil, nil
+	} else if a.login.name == "claude" {
+		return a.claudeServers(home, folder, copyPath)
 	}
 	for _, name := range a.login.serverFiles {
 		file := filepath.Join(a.state.path(home), name)
 		data, _ := readSmallFile(file, maxSettingFile)
-		servers = append(servers, parseServers(file, data)...)
+		found, _ := parseServers(file, data)
+		servers = append(servers, found...)
 	}
-	if a.login.name == "claude" {
-		file, all, own := a.claudeServers(home, folder)
-		servers = parseServers(file, plainJSONOf(claudeProject{McpServers: own.McpServers}))
-		for _, s := range parseServers(file, plainJSONOf(all)) {
-			if own.McpServers[s.name] == nil {
-				servers = append(servers, s)
-			}
-		}
-		servers = slices.DeleteFunc(servers, func(s mcpServer) bool { return slices.Contains(own.Disabled, s.name) })
-	}
-	return slices.DeleteFunc(servers, func(s mcpServer) bool { return s.Enabled != nil && !*s.Enabled })
+	return servers, nil
 }
 
 // A claudeProject is all that kule takes from ~/.claude.json, at its top and for the folder. The rest holds the
@@ -167,34 +153,33 @@ type claudeProject struct {
 	Disabled   []string                   `json:"disabledMcpServers,omitempty"`
 }
 
-func (a *agent) claudeServers(home, folder string) (file string, all, own claudeProject) {
-	if file = home + "/.claude.json"; os.Getenv(a.state.variable) != "" || a.state != a.login.place {
+type claudeFile struct {
+	claudeProject
+	Projects map[string]claudeProject `json:"projects"`
+}
+
+// claudeServers gives those for everywhere and for folder, and the same masked as a .claude.json for the copy.
+func (a *agent) claudeServers(home, folder, copyPath string) (servers []*mcpServer, preset []byte) {
+	file := home + "/.claude.json"
+	if os.Getenv(a.state.variable) != "" || a.state != a.login.place {
 		file = a.state.path(home) + "/.claude.json"
 	}
-	var parsed struct {
-		claudeProject
-		Projects map[string]claudeProject
-	}
+	var user claudeFile
 	data, _ := readSmallFile(file, 16*maxSettingFile)
 	text, _ := decodeText(data)
-	json.Unmarshal([]byte(text), &parsed)
-	return file, parsed.claudeProject, parsed.Projects[folder]
-}
-
-// claudeServerPreset gives the user's servers, masked, as a .claude.json for a task whose copy is at copyPath.
-func (a *agent) claudeServerPreset(home, folder, copyPath string) []byte {
-	mask := func(p claudeProject) (masked claudeProject) {
-		json.Unmarshal([]byte(maskWords(string(maskServers("", plainJSONOf(p))), true)), &masked)
-		return masked
+	json.Unmarshal([]byte(text), &user)
+	own := user.Projects[folder]
+	for name := range own.McpServers {
+		delete(user.McpServers, name)
 	}
-	_, all, own := a.claudeServers(home, folder)
-	return plainJSONOf(struct {
-		claudeProject
-		Projects map[string]claudeProject `json:"projects"`
-	}{mask(all), map[string]claudeProject{copyPath: mask(own)}})
+	servers, data = parseServers(file, plainJSONOf([]claudeProject{user.claudeProject, own}))
+	var masked [2]claudeProject
+	json.Unmarshal(data, &masked)
+	return slices.DeleteFunc(servers, func(s *mcpServer) bool { return slices.Contains(own.Disabled, s.name) }),
+		plainJSONOf(claudeFile{masked[0], map[string]claudeProject{copyPath: masked[1]}})
 }
 
-// plainJSONOf writes & < and > as they are, so that a value in it can be found by its text.
+// plainJSONOf writes & < and > as they are, since they end a word when it is masked.
 func plainJSONOf[T any](v T) []byte {
 	var b bytes.Buffer
 	printJSON(&b, v)

@@ -4,7 +4,6 @@ package main
 
 import (
 	"encoding/json"
-	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -27,28 +26,22 @@ type serverCheck struct {
 
 // serverPrograms gives the servers' programs that are named by a full path. Settings that lie in the folder name
 // none, since a task may have written them.
-func serverPrograms(servers []mcpServer, folder string) (programs []string) {
+func serverPrograms(servers []*mcpServer, folder string) (programs []string) {
 	for _, s := range servers {
-		if len(s.Command) > 0 && filepath.IsAbs(s.Command[0]) && !leadsInto(s.file, []string{folder}) {
-			programs = append(programs, s.Command[0])
+		if len(s.command) > 0 && filepath.IsAbs(s.command[0]) && !leadsInto(s.file, []string{folder}) {
+			programs = append(programs, s.command[0])
 		}
 	}
 	return programs
 }
 
 // codexServerArgs makes Codex hand the proxy variables on to its servers, which otherwise get only a few others.
-func codexServerArgs(servers []mcpServer) (args []string) {
+func codexServerArgs(servers []*mcpServer) (args []string) {
 	for _, s := range servers {
-		if filepath.Ext(s.file) != ".toml" || len(s.Command) == 0 || !isPlainName(strings.ReplaceAll(s.name, "_", "-"), 256) {
+		if filepath.Ext(s.file) != ".toml" || len(s.command) == 0 || !isPlainName(strings.ReplaceAll(s.name, "_", "-"), 256) {
 			continue
 		}
-		names := slices.Concat(proxyVariables, []string{"NO_PROXY", "no_proxy", "NODE_USE_ENV_PROXY"})
-		for _, name := range slices.Sorted(maps.Keys(s.Env)) {
-			if s.Env[name] == "${"+name+"}" { // the user's own list, which this one replaces
-				names = append(names, name)
-			}
-		}
-		list, _ := json.Marshal(names)
+		list, _ := json.Marshal(slices.Concat(proxyVariables, []string{"NO_PROXY", "no_proxy", "NODE_USE_ENV_PROXY"}, s.codexVariables))
 		args = append(args, "-c", "mcp_servers."+s.name+".env_vars="+string(list))
 	}
 	return args
@@ -58,7 +51,7 @@ func codexServerArgs(servers []mcpServer) (args []string) {
 func (a *agent) checkServers(spec runSpec) (rows []serverStatus, err error) {
 	home, _ := userHome()
 	h, folder := spec.task.home, spec.task.folder
-	servers := a.userServers(home, folder)
+	servers, _ := a.userServers(home, folder, "")
 	if len(servers) == 0 {
 		return nil, nil
 	}
@@ -81,8 +74,8 @@ func (a *agent) checkServers(spec runSpec) (rows []serverStatus, err error) {
 }
 
 // hostNeeds also gives a remote server's host as a word of a command, or else HOST.
-func (c serverCheck) hostNeeds(s mcpServer) (needs []string, host string) {
-	address, err := url.Parse(s.URL)
+func (c serverCheck) hostNeeds(s *mcpServer) (needs []string, host string) {
+	address, err := url.Parse(s.url)
 	if err != nil {
 		return nil, "HOST"
 	}
@@ -98,8 +91,8 @@ func (c serverCheck) hostNeeds(s mcpServer) (needs []string, host string) {
 	return needs, shellQuote(strings.TrimSuffix(t.String(), ":443"))
 }
 
-func (c serverCheck) fileNeeds(a *agent, s mcpServer) (needs []string) {
-	for i, word := range s.Command {
+func (c serverCheck) fileNeeds(a *agent, s *mcpServer) (needs []string) {
+	for i, word := range s.command {
 		if i == 0 && !strings.ContainsAny(word, "/$") {
 			if _, err := lookPath(c.plan.getenv("PATH"), word, c.host.folder, func(string) bool { return true }); err != nil {
 				needs = append(needs, word+", which is not on PATH")
@@ -118,31 +111,24 @@ func (c serverCheck) fileNeeds(a *agent, s mcpServer) (needs []string) {
 	return needs
 }
 
-func (c serverCheck) secretNeeds(s mcpServer, host string) (needs []string) {
-	secrets := s.secrets()
-	for _, key := range sortedKeysOfBoth(s.Env, s.Environment) {
-		value := s.Env[key] + s.Environment[key]
-		secrets = append(secrets, mcpSecret{name: variableIn(value)})
-		if strings.Contains(value, "://") && maskWords(value, true) != value {
-			needs = append(needs, "the password in "+key+", which kule can put only into HTTPS requests")
-		}
-	}
-	for _, header := range slices.Sorted(maps.Keys(s.Headers)) {
-		secrets = append(secrets, mcpSecret{name: variableIn(s.Headers[header]), header: header})
-	}
-	for _, secret := range secrets {
-		if secret.name == "" || c.secrets.find(secret.name, storedPath(c.host.folder)) >= 0 || secret.written == "" && c.plan.getenv(secret.name) != "" {
+func (c serverCheck) secretNeeds(s *mcpServer, host string) (needs []string) {
+	for i, secret := range slices.Concat(s.secrets, s.variables) {
+		isVariable := i >= len(s.secrets)
+		if secret.inURL != "" {
+			needs = append(needs, "the secret in "+secret.inURL+", which kule can put only into an HTTPS header")
+			continue
+		} else if c.secrets.find(secret.name, storedPath(c.host.folder)) >= 0 || isVariable && c.plan.getenv(secret.name) != "" {
 			continue
 		}
 		need := "a secret: kule secrets add " + shellQuote(secret.name) + " --host " + host
 		if secret.header != "" && !isStandardCredentialHeader(normalHeaderName(secret.header)) {
 			need += " --header " + shellQuote(secret.header)
-		} else if secret.header == "" && secret.written == "" && !isSecretKey(secret.name, "") {
+		} else if secret.header == "" && isVariable && !isSecretKey(secret.name, "") {
 			need = "a variable: " + addRuleCommand(envPass, secret.name)
 		}
 		needs = append(needs, need)
 	}
-	return needs
+	return slices.Compact(needs)
 }
 
 // variableIn gives the variable that a value names as ${NAME}, $NAME or {env:NAME}, unless it has a default.

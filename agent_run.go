@@ -85,7 +85,7 @@ func (r *agentRun) addTo(spec *runSpec) error {
 	spec.extra.programs, spec.extra.secrets = []string{r.program}, r.access.secrets // a profile may name a program that is not on PATH
 	spec.extra.rules = r.access.rules(a)
 	home, _ := userHome() // the run reports it
-	servers := a.userServers(home, r.task.folder)
+	servers, claudeJSON := a.userServers(home, r.task.folder, spec.layout.copy)
 	spec.extra.programs = append(spec.extra.programs, serverPrograms(servers, r.task.folder)...)
 	r.access.args = append(r.access.args, codexServerArgs(servers)...)
 	r.state = r.task.agentDir(a.name) + "/state"
@@ -106,7 +106,7 @@ func (r *agentRun) addTo(spec *runSpec) error {
 	if expires := r.access.login.expires; !expires.IsZero() && time.Until(expires) < time.Hour {
 		printNote(os.Stderr, fmt.Sprintf("%s's login expires in %s; when %s renews it outside kule, this run goes on with the new one", a.name, humanAge(time.Until(expires)), a.command[0]))
 	}
-	if err := r.addState(spec); err != nil {
+	if err := r.addState(spec, claudeJSON); err != nil {
 		return fmt.Errorf("cannot give %s its settings: %w", a.name, err)
 	}
 	return nil
@@ -166,7 +166,7 @@ func (r *agentRun) addCommand(spec *runSpec) error {
 }
 
 // addState gives the agent, and no other run, its state directory with the user's settings in it.
-func (r *agentRun) addState(spec *runSpec) error {
+func (r *agentRun) addState(spec *runSpec, claudeJSON []byte) error {
 	t, a, extra := r.task, r.agent, &spec.extra
 	hostState := t.agentDir(a.name) + "/state"
 	own := func(from, path string, access access, why string) {
@@ -219,17 +219,17 @@ func (r *agentRun) addState(spec *runSpec) error {
 	if err := back.apply(t, removeDisplaced); err != nil {
 		return err
 	}
-	if err := r.writePresets(found, spec.layout.copy); err != nil {
+	if err := r.writePresets(found, claudeJSON); err != nil {
 		return err
 	}
 	return back.record(t)
 }
 
 // writePresets makes afresh the files that are no settings, because the agent must be able to write to them.
-func (r *agentRun) writePresets(found *settingsSurvey, copyPath string) error {
+func (r *agentRun) writePresets(found *settingsSurvey, claudeJSON []byte) error {
 	a, files := r.agent, map[string][]byte{} // a file without data is only removed
-	if a.login != nil && a.login.name == "claude" {
-		files[".claude.json"] = []byte(found.relocator(r.state).Replace(string(a.claudeServerPreset(found.host.home, r.task.folder, copyPath))))
+	if claudeJSON != nil {
+		files[".claude.json"] = []byte(found.relocator(r.state).Replace(string(claudeJSON)))
 	} else if a.login != nil && a.login.placeholderFile != "" {
 		files[a.login.placeholderFile] = r.access.login.file
 	}

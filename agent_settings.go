@@ -358,11 +358,12 @@ func (s *settingsSurvey) copyEntry(e settingEntry, to string, relocator *strings
 		return os.Mkdir(to, 0o700)
 	}
 	data, err := readSmallFile(e.real, maxSettingFile)
-	if slices.Contains(s.serverFiles, e.path) {
-		data = maskServers(e.path, data)
-	}
-	if err == nil {
-		data, err = maskSetting(e.path, s.pointAtImports(e.path, data))
+	switch {
+	case err != nil:
+	case slices.Contains(s.serverFiles, e.path):
+		_, data = parseServers(e.path, data)
+	default:
+		data, err = maskSetting(either(isSecretName(e.real), e.real, e.path), s.pointAtImports(e.path, data)) // a link may have any name
 	}
 	if err != nil {
 		s.leaveOut(e.path, err)
@@ -395,27 +396,4 @@ func mergeJSON(base, over []byte) ([]byte, error) {
 		merged[name] = value
 	}
 	return json.MarshalIndent(merged, "", "  ")
-}
-
-// plainJSON drops the byte order mark, the comments and the last commas that agents allow in their settings.
-func plainJSON(data []byte) (plain []byte) {
-	for rest, _ := decodeText(data); rest != ""; {
-		switch {
-		case strings.HasPrefix(rest, "//"):
-			_, rest, _ = strings.Cut(rest, "\n")
-		case strings.HasPrefix(rest, "/*"):
-			_, rest, _ = strings.Cut(rest[2:], "*/")
-		case rest[0] == '"':
-			n := 2 + quoteEnd(rest[1:], `"`, escapes|spansLines)
-			plain, rest = append(plain, rest[:n]...), rest[n:]
-		case rest[0] == '}' || rest[0] == ']':
-			if before, ok := bytes.CutSuffix(bytes.TrimRight(plain, " \t\r\n"), []byte(",")); ok {
-				plain = before
-			}
-			fallthrough
-		default:
-			plain, rest = append(plain, rest[0]), rest[1:]
-		}
-	}
-	return plain
 }

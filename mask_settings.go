@@ -16,6 +16,8 @@ func maskSetting(name string, data []byte) ([]byte, error) {
 	case isMaskable(name):
 		masked, _, err := maskFile(name, data)
 		return masked, err
+	case slices.Contains(credentialTexts(name), ""):
+		return nil, errors.New("it holds credentials")
 	case bytes.HasPrefix(data, []byte("-----BEGIN")) && bytes.Contains(data, []byte("PRIVATE KEY-----")):
 		return nil, errors.New("it holds a private key")
 	}
@@ -32,11 +34,29 @@ func maskSetting(name string, data []byte) ([]byte, error) {
 	return []byte(maskWords(string(data), strict)), nil
 }
 
-// maskWords judges each word by its shape, and as the key of what follows it. In code and prose, which
-// are not strict, a value must also look like a password, or `token = next()` would lose its meaning.
-func maskWords(text string, strict bool) string {
+func maskWords(text string, strict bool) string { return maskSpans(text, findSecrets(text, strict)) }
+
+// A maskedSpan is where a secret lies in a text, and the name that its placeholder is made from.
+type maskedSpan struct {
+	start, end int
+	name       string
+}
+
+// maskSpans takes spans that are in order and do not overlap.
+func maskSpans(text string, spans []maskedSpan) string {
 	var out strings.Builder
-	written, stringEnd := 0, -1
+	written := 0
+	for _, s := range spans {
+		out.WriteString(text[written:s.start] + newPlaceholder(s.name))
+		written = s.end
+	}
+	return out.String() + text[written:]
+}
+
+// findSecrets judges each word by its shape, and as the key of what follows it. In code and prose, which
+// are not strict, a value must also look like a password, or `token = next()` would lose its meaning.
+func findSecrets(text string, strict bool) (spans []maskedSpan) {
+	stringEnd := -1
 	for start := 0; start < len(text); start++ {
 		if text[start] == '\\' && strict {
 			start++ // an escape starts no word
@@ -58,15 +78,13 @@ func maskWords(text string, strict bool) string {
 			scope = text[start:stringEnd]
 		}
 		if from, secret, name := secretAt(scope, end-start, strict); secret != "" {
-			out.WriteString(text[written:start+from] + newPlaceholder(name))
 			end = start + from + len(secret)
-			written = end
+			spans = append(spans, maskedSpan{start + from, end, name})
 			stringEnd = max(stringEnd, end) // the value's closing quote opens nothing
 		}
 		start = end - 1
 	}
-	out.WriteString(text[written:])
-	return out.String()
+	return spans
 }
 
 func isWordByte(c byte) bool {
@@ -108,7 +126,11 @@ func secretAt(text string, n int, strict bool) (from int, secret, name string) {
 			}
 		}
 	}
-	if value, rest := assignedValue(word, text[n:]); value != "" && isSecretSetting(word, value, strict) {
+	value, rest := assignedValue(word, text[n:])
+	if scheme, token, _ := strings.Cut(value, " "); isAuthScheme(scheme) {
+		value, rest = token, rest[len(value)-len(token):]
+	}
+	if value != "" && isSecretSetting(word, value, strict) {
 		return len(text) - len(rest), value, word
 	}
 	return 0, "", ""
@@ -121,6 +143,8 @@ func assignedValue(key, after string) (value, rest string) {
 	rest = trimBlanks(rest)
 	flag := strings.HasPrefix(key, "--")
 	switch {
+	case strings.HasPrefix(rest, ":-"): // as in ${KEY:-value}
+		rest = rest[2:]
 	case strings.HasPrefix(rest, ":"), strings.HasPrefix(rest, "="):
 		rest = trimBlanks(rest[1:])
 	case flag && strings.HasPrefix(rest, ","):
@@ -173,10 +197,9 @@ func hasDigit(s string) bool { return strings.ContainsAny(s, "0123456789") }
 func isAuthScheme(word string) bool { return word == "Bearer" || word == "Basic" }
 
 func isSecretSetting(key, value string, strict bool) bool {
-	scheme, _, _ := strings.Cut(value, " ")
 	reference := strings.Contains(value, "${") || strings.Contains(value, "$(") || strings.HasPrefix(value, "{") || strings.HasPrefix(value, "--") ||
 		strings.HasPrefix(value, "$") && (len(value) <= 2 || isVariableName(value[1:]))
-	if isHarmlessValue(value) || reference || isAuthScheme(scheme) {
+	if isHarmlessValue(value) || reference {
 		return false
 	}
 	passwordLike := len(value) >= 8 && hasDigit(value) && !strings.Contains(value, " ")
