@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -37,6 +38,10 @@ func (t *task) readPathspec(words []string) (spec pathspec, err error) {
 			item.literal = len(strings.TrimSuffix(item.path, pattern))
 		}
 		spec = append(spec, item)
+	}
+	if len(spec) > 0 && !slices.ContainsFunc(spec, func(item pathspecItem) bool { return !item.excludes }) {
+		here, _ := t.relativePath(t.pathBase(), ".") // exclusions alone leave the rest of this directory
+		spec = append(spec, literalPaths(here)...)
 	}
 	return spec, nil
 }

@@ -145,6 +145,7 @@ func commitCommand(t *task, o commitOptions, asJSON bool) error {
 		return errors.Join(err, r.recordShown(true), printJSON(stdout, r.asJSON()))
 	case asJSON:
 		return errors.Join(err, printJSON(stdout, r.asJSON()))
+	case o.branch != "" && err == nil && !r.applied: // the listing would name a branch that is not made
 	case held:
 		showReview(stdout, r.changeSet)
 	default:

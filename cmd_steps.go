@@ -70,6 +70,8 @@ func resolveCommand(t *task, keep resolution, paths pathspec) error {
 	printNotes(os.Stderr, result.notes)
 	if said := result.describeResolved(keep); said != "" {
 		printLine("%s", said)
+	} else if err == nil && result.unsettled != nil {
+		printLine("a conflict or its markers are still at %s; kule status %s says more", firstFew(result.unsettled), t.label())
 	} else if err == nil {
 		printLine("no conflict is left")
 	}

@@ -57,7 +57,6 @@ func commitTask(t *task, o commitOptions) (commitResult, error) {
 	}
 	if result.applied = result.applied && err == nil; result.applied {
 		result.notes = slices.Concat(result.notes, r.halfRenames, p.unsignedCommits(r))
-		p.saveSteps() // it only counts the space, and drops the oldest
 	}
 	return result, err
 }

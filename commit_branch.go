@@ -36,16 +36,16 @@ func (p *workspace) commitToBranch(r *changeSet, o commitOptions) (notes []strin
 	}
 	tx := p.newTransaction(randomID())
 	tx.Git = []gitMoves{{Refs: []refMove{{Name: branchRefs + o.branch, To: tip}}, Head: a.Head}}
-	tx.Branch = &branchCommit{Step: -1}
-	if p.stepIndex != nil && built.notes == nil && !r.partial && !a.leavesRefs {
-		tx.Branch.Step = p.stepIndex.Last
+	tx.Branch = &branchCommit{}
+	if built.notes == nil && !r.partial && !a.leavesRefs {
+		tx.Branch.Step = r.step
 	}
 	return built.notes, true, tx.run()
 }
 
 // A branchCommit marks the journal of a commit --branch.
 type branchCommit struct {
-	Step int `json:"step"` // the branch holds all of the task's work up to this step; -1 if it lacks some
+	Step int `json:"step"` // the branch holds all of the task's work up to this step; 0 if it lacks some
 }
 
 // commitTree makes a commit in the folder's repository, as the user. It runs no hook.

@@ -10,6 +10,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -114,6 +115,9 @@ func (d *differ) staged(r *changeSet) (err error) {
 		if c.texts != nil && !d.stat && err == nil {
 			d.line(yellow, strings.TrimPrefix("# ", d.prefix)+quoteGitPath(c.name)+" is "+c.detail+":")
 			err = d.write(filePair{c.name, c.name, textSide(c.texts[0]), textSide(c.texts[1]), 0})
+			if len(c.texts[1]) > maxDiffedFile {
+				d.remark("only its first %s are compared", humanSize(maxDiffedFile))
+			}
 		}
 	}
 	return err
@@ -131,22 +135,47 @@ func (d *differ) step(s step, paths pathspec) error {
 			return readSide(store.top, contentName(n), n, info.stamp)
 		}
 	}
-	for _, c := range s.visibleChanges() {
-		if path := string(c.Path); paths.has(path) {
-			old, oldErr := side(c.Before)
-			now, err := side(c.After)
-			if err = errors.Join(oldErr, err); err == nil {
-				err = d.write(filePair{path, path, old, now, 0})
-			}
-			if err := d.failed(path, err); err != nil {
-				return err
-			}
+	changes := slices.DeleteFunc(s.visibleChanges(), func(c stepChange) bool { return !paths.has(string(c.Path)) })
+	renames := exactRenamesIn(changes)
+	for _, c := range changes {
+		path := string(c.Path)
+		pair := filePair{oldPath: path, path: path}
+		if r, renamed := renames[path]; renamed && r.from == path {
+			continue
+		} else if renamed {
+			pair.oldPath, pair.similarity, c.Before = r.from, r.similarity, c.After
+		}
+		var oldErr, err error
+		pair.old, oldErr = side(c.Before)
+		pair.now, err = side(c.After)
+		if err = errors.Join(oldErr, err); err == nil {
+			err = d.write(pair)
+		}
+		if err := d.failed(path, err); err != nil {
+			return err
 		}
 	}
 	for _, c := range s.Git {
 		d.remark("%s: commits, branches or the index changed too", quoteGitPath(string(c.GitDir)))
 	}
 	return nil
+}
+
+// exactRenamesIn gives a step's renames by both of their paths.
+func exactRenamesIn(changes []stepChange) map[string]rename {
+	deleted, renames := map[node][]string{}, map[string]rename{}
+	for _, c := range changes {
+		if c.After.Kind == kindAbsent && c.Before.Size > 0 {
+			deleted[c.Before] = append(deleted[c.Before], string(c.Path))
+		}
+	}
+	for _, c := range changes {
+		if from := deleted[c.After]; c.Before.Kind == kindAbsent && len(from) > 0 {
+			r := rename{from[0], string(c.Path), 100}
+			renames[r.from], renames[r.to], deleted[c.After] = r, r, from[1:]
+		}
+	}
+	return renames
 }
 
 // diffOf gives one change's patch, with control characters escaped.

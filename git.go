@@ -227,9 +227,9 @@ func (g gitRunner) eachObject(names []string, visit func(name string, contents i
 	return err
 }
 
-// readTexts gives the contents of blobs by their ids. One that is too large to compare by lines is cut after one byte more.
+// readTexts gives the contents of blobs by their ids, and none for "". One that is too large to compare by lines is cut after one byte more.
 func (g gitRunner) readTexts(ids []string) (map[string]string, error) {
-	texts := map[string]string{}
+	texts, ids := map[string]string{}, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return id == "" })
 	return texts, g.eachObject(ids, func(id string, contents io.Reader) error {
 		data, err := io.ReadAll(io.LimitReader(contents, maxDiffedFile+1))
 		texts[id] = string(data)

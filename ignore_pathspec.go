@@ -65,17 +65,17 @@ func (item pathspecItem) matches(name string) bool {
 	return matches
 }
 
-// has takes exclusions alone to leave all the rest.
 func (spec pathspec) has(path string) bool {
-	included, anyIncludes := false, false
+	included := spec == nil
 	for _, item := range spec {
-		if item.excludes && item.matches(path) {
+		if !item.matches(path) {
+			continue
+		} else if item.excludes {
 			return false
-		} else if !item.excludes {
-			included, anyIncludes = included || item.matches(path), true
 		}
+		included = true
 	}
-	return included || !anyIncludes
+	return included
 }
 
 // named are the items that must each select something, since one that does not is likely misspelt.

@@ -126,6 +126,7 @@ func joinParts(parts []mergePart, lineEnd string, settle func(mergePart) []strin
 
 const (
 	taskMarker   = "<<<<<<< task"
+	middleMarker = "======="
 	folderMarker = ">>>>>>> folder"
 )
 
@@ -144,7 +145,7 @@ func mergeWithMarkers(base, task, folder string) string {
 		for lead+tail < min(len(a), len(b)) && a[len(a)-1-tail] == b[len(b)-1-tail] {
 			tail++
 		}
-		return slices.Concat(a[:lead], []string{taskMarker + lineEnd}, a[lead:len(a)-tail], []string{"=======" + lineEnd},
+		return slices.Concat(a[:lead], []string{taskMarker + lineEnd}, a[lead:len(a)-tail], []string{middleMarker + lineEnd},
 			b[lead:len(b)-tail], []string{folderMarker + lineEnd}, a[len(a)-tail:])
 	})
 }
@@ -157,4 +158,22 @@ func hasMarkers(text string) bool {
 		}
 	}
 	return false
+}
+
+// withTaskLines keeps only the task's lines of each conflict that mergeWithMarkers wrote.
+// It is false if the markers are out of order, or the text itself has a line like the middle one there.
+func withTaskLines(text string) (_ string, ok bool) {
+	var kept strings.Builder
+	markers, next := []string{taskMarker, middleMarker, folderMarker}, 0
+	for line := range strings.Lines(text) {
+		switch found := slices.Index(markers, strings.TrimRight(line, "\r\n")); {
+		case found == next:
+			next = (next + 1) % len(markers)
+		case found >= 0 && (next != 0 || markers[found] != middleMarker):
+			return "", false
+		case markers[next] != folderMarker:
+			kept.WriteString(line)
+		}
+	}
+	return kept.String(), next == 0
 }

@@ -81,7 +81,11 @@ func FuzzMerge(f *testing.F) {
 		if second, also := mergeText(base, b, a); clean != also || clean && first != second {
 			t.Errorf("the order of the sides matters: %q and %q", first, second)
 		}
-		mergeWithMarkers(base, a, b)
+		if marked := mergeWithMarkers(base, a, b); !hasMarkers(base + "\n" + a + "\n" + b) {
+			if kept, ok := withTaskLines(marked); ok && (hasMarkers(kept) || clean && kept != first) {
+				t.Errorf("the task's lines of %q are not %q", marked, kept)
+			}
+		}
 		joinParts(mergeParts(base, a, b, true), "\n", nil)
 	})
 }

@@ -41,7 +41,7 @@ func forkTask(from *task, step int, name string, notes io.Writer) (*task, error)
 	}
 	defer done()
 	t := &task{home: h, id: randomID(), name: name, folder: from.folder, created: time.Now(), exclude: from.exclude, keepEnv: from.keepEnv, building: scratch}
-	if err = p.scanAndRecord(); err == nil && step == latestStep {
+	if _, err = p.scanAndRecord(); err == nil && step == latestStep {
 		step = p.stepIndex.Last
 	} else if err == nil {
 		step, err = p.chooseStep(step)

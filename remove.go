@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,7 +40,7 @@ func removeTask(t *task, o removeOptions) (notes []string, err error) {
 	}
 	k := newKeeper(t)
 	defer k.close()
-	unlock, err := emptyTask(*t, o, k)
+	unlock, err := emptyTask(*t, o, k, &notes)
 	if err != nil && o.force && o.expect == "" { // it may be too damaged to look at, or the disk too full to keep anything
 		unlock, err = t.home.lock(folderKey(t.folder), unix.LOCK_EX)
 		if err != nil {
@@ -64,7 +65,7 @@ func removeTask(t *task, o removeOptions) (notes []string, err error) {
 }
 
 // emptyTask takes the folder's lock, refuses a task that must stay, and moves to k what may exist nowhere else.
-func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
+func emptyTask(t task, o removeOptions, k *keeper, notes *[]string) (unlock func(), err error) {
 	folder := t.folder
 	if !pathExists(folder) {
 		// An empty directory is reviewed in its place.
@@ -95,7 +96,7 @@ func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
 		return nil, fmt.Errorf("%s is gone, so the copy may be the last one; kule use %s in its new place attaches it there", folder, t.label())
 	case o.expect != "" && r.id() != o.expect:
 		return nil, errNotAsReviewed
-	case r.holdsWork() && !o.force && (r.holdsWorkThatStays() || !p.isOnBranch(last)):
+	case r.holdsWork() && !o.force && (r.holdsWorkThatStays() || !p.isOnBranch(last, r.step)):
 		return nil, unsavedWorkError{r}
 	case lastCopy && !o.force:
 		if err := t.moveHistoryIntoCopy(p.trees[inCopy], p.manifest); err != nil {
@@ -112,12 +113,16 @@ func emptyTask(t task, o removeOptions, k *keeper) (unlock func(), err error) {
 			return nil, err
 		}
 	}
+	dropped := slices.DeleteFunc(slices.Clone(r.taskIgnored), func(path string) bool { return p.trees[inCopy].kindAt(path) == kindAbsent })
+	for _, l := range r.taskIgnoredLines(dropped, t.pathTyper()) {
+		*notes = append(*notes, "not kept, since the task's own rules ignore it and a tool can make it again: "+l.text)
+	}
 	return p.close, nil
 }
 
-// isOnBranch reports whether a commit put all that the task has done on a branch, which the folder still holds.
-func (p *workspace) isOnBranch(made journal) bool {
-	if made.Branch == nil || p.stepIndex == nil || made.Branch.Step != p.stepIndex.Last {
+// isOnBranch reports whether a commit put all that the task has done up to a step on a branch, which the folder still holds.
+func (p *workspace) isOnBranch(made journal, step int) bool {
+	if made.Branch == nil || step == 0 || made.Branch.Step != step {
 		return false
 	}
 	holders, err := p.task.folderGit("").line("for-each-ref", "--count=1", "--contains", made.Git[0].Refs[0].To)

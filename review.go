@@ -84,6 +84,7 @@ type changeSet struct {
 	toBranch    bool
 	patch       string // of the arriving commits, if it was asked for
 	lastCommit  string // that undo would take back
+	step        int    // that holds these changes, if the review has recorded one
 }
 
 func (r *changeSet) find(path string) *fileChange {
@@ -97,6 +98,9 @@ func (r *changeSet) find(path string) *fileChange {
 func (r *changeSet) renamedFrom(c *fileChange) (from *fileChange, similarity int) {
 	if pair := r.renames[c.path]; pair.to == c.path && c.conflict == "" {
 		if from := r.find(pair.from); from != nil && from.conflict == "" {
+			if c.now.Sum.known() && c.now.Sum != from.base.on(inCopy).Sum { // it may have changed since they were paired
+				return from, min(pair.similarity, 99)
+			}
 			return from, pair.similarity
 		}
 	}

@@ -46,7 +46,7 @@ func (p *workspace) review(o reviewOptions) (*changeSet, error) {
 	}
 	ignored := p.ignoredAmong(found, tracked)
 	if o.step && p.rules.failure() == nil {
-		p.tryStep(found, ignored, step{})
+		r.step = p.tryStep(found, ignored, step{})
 	}
 	if o.includeIgnored {
 		clear(ignored)

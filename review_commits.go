@@ -86,10 +86,18 @@ func patchOfCommits(objects gitRunner, lines []refLine, without []string, format
 	return text.String() + patch, err
 }
 
+// contentsOf is blobOf for a link too.
+func contentsOf(side string) (id string, kind nodeKind) {
+	if id, isLink := strings.CutPrefix(side, gitLinkMode+" "); isLink {
+		return id, kindLink
+	}
+	return blobOf(side), kindFile
+}
+
 // stagedApart gives the staged contents that would arrive and are not those of the copy's file.
 func (p *workspace) stagedApart(a incomingGit) (apart []indexEdit) {
 	for _, e := range a.Staged {
-		id := blobOf(e.To)
+		id, kind := contentsOf(e.To)
 		if id == "" {
 			continue
 		}
@@ -102,7 +110,7 @@ func (p *workspace) stagedApart(a incomingGit) (apart []indexEdit) {
 			fmt.Fprintf(h, "blob %d\x00%s", len(data), data)
 			return fmt.Sprintf("%x", h.Sum(nil)) == id
 		}
-		data, err := p.trees[inCopy].read(path, kindFile, maxStoredFile)
+		data, err := p.trees[inCopy].read(path, kind, maxStoredFile)
 		if err != nil || !isStaged(data) && !isStaged(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))) {
 			apart = append(apart, e)
 		}
@@ -117,12 +125,13 @@ func (p *workspace) describeStaged(a incomingGit, patches bool) (lines []refLine
 	for _, e := range p.stagedApart(a) {
 		l := refLine{Name: storedPath(joinRel(string(a.Dir), string(e.Path))), Change: "staged", Detail: stagedApartDetail}
 		if patches {
-			ids := slices.DeleteFunc([]string{blobOf(e.From), blobOf(e.To)}, func(id string) bool { return id == "" })
-			texts, err := a.objects(p.task).readTexts(ids)
+			from, _ := contentsOf(e.From)
+			to, _ := contentsOf(e.To)
+			texts, err := a.objects(p.task).readTexts([]string{from, to})
 			if err != nil {
 				return nil, err
 			}
-			l.texts = &[2]string{texts[blobOf(e.From)], texts[blobOf(e.To)]}
+			l.texts = &[2]string{texts[from], texts[to]}
 		}
 		lines = append(lines, l)
 	}

@@ -30,11 +30,8 @@ func (p *workspace) checkMaskedValues(r *draft) {
 	for _, a := range r.incoming {
 		m.checkIncoming(r, a)
 	}
-	if len(m.originals) == 0 {
-		return
-	}
 	for _, c := range r.changes {
-		if c.conflict != "" || r.toBranch && c.base.isMasked() { // a branch never gets such a file
+		if c.conflict != "" || !m.looksAt(c.path) || r.toBranch && c.base.isMasked() { // a branch never gets such a file
 			continue
 		}
 		added, dropped, err := m.inspectChange(c)
@@ -71,6 +68,9 @@ func (p *workspace) newMaskCheck() *maskCheck {
 	}
 	return m
 }
+
+// looksAt spares reading a file in which no placeholder would count.
+func (m *maskCheck) looksAt(path string) bool { return len(m.originals) > 0 || isMaskable(path) }
 
 func (m *maskCheck) describe(placeholders []string) string {
 	var values []maskedValue
@@ -236,12 +236,11 @@ func (m *maskCheck) checkIncoming(r *draft, a incomingGit) {
 
 // countInEdits counts the placeholders on both sides of each edit, by the blob's id.
 func (m *maskCheck) countInEdits(a incomingGit, edits []indexEdit) (map[string]placeholderCount, error) {
-	if len(m.originals) == 0 {
-		return nil, nil
-	}
 	var ids []string
 	for _, e := range edits {
-		ids = append(ids, blobOf(e.From), blobOf(e.To))
+		if m.looksAt(string(e.Path)) {
+			ids = append(ids, blobOf(e.From), blobOf(e.To))
+		}
 	}
 	slices.Sort(ids)
 	ids = slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })

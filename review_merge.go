@@ -36,14 +36,10 @@ func (p *workspace) mergeFiles(r *draft) {
 // checkMarkers holds back the files in which resolve wrote markers that are still there.
 func (p *workspace) checkMarkers(r *draft) {
 	index, err := p.steps()
-	if err != nil {
-		index = &stepIndex{}
-		for _, c := range r.changes { // it could have been any of them
-			index.Marked = append(index.Marked, storedPath(c.path))
-		}
-	}
-	for _, path := range index.filesWithMarkers(p.trees[inCopy]) {
-		if c := r.find(path); c != nil && c.conflict == "" {
+	for _, c := range r.changes {
+		// With a damaged index, or under a new name, it could be any of them.
+		suspect := err != nil || slices.Contains(index.Marked, storedPath(c.path)) || c.base == nil && index.Marked != nil
+		if suspect && c.conflict == "" && fileHasMarkers(p.trees[inCopy], c.path) {
 			c.conflict = stillMarked
 		}
 	}

@@ -69,7 +69,7 @@ func printReview(w io.Writer, r *changeSet, how listing) {
 	}
 	if len(r.taskIgnored) > 0 {
 		fmt.Fprintf(&out, "%s that only the task's own rules ignore, left behind unless --include-ignored:\n", plural(len(r.taskIgnored), "new file"))
-		how.print(&out, r.taskIgnoredLines(typed), tint)
+		how.print(&out, r.taskIgnoredLines(r.taskIgnored, typed), tint)
 	}
 	if len(r.specials) > 0 {
 		fmt.Fprintf(&out, "never carried, as sockets, FIFOs or devices: %s\n", escape(firstFew(r.specials)))
@@ -141,9 +141,9 @@ func (c *fileChange) describeOthers() string {
 }
 
 // taskIgnoredLines give a line to each new directory that the task ignores whole, and one to its other ignored files in each directory.
-func (r *changeSet) taskIgnoredLines(typed func(string) string) (lines []reviewLine) {
+func (r *changeSet) taskIgnoredLines(paths []string, typed func(string) string) (lines []reviewLine) {
 	whole, loose := map[string]int{}, map[string][]string{}
-	for _, path := range r.taskIgnored {
+	for _, path := range paths {
 		top := path
 		for r.ignoredDirs[parentRel(top)] {
 			top = parentRel(top)

@@ -12,7 +12,8 @@ type updateResult struct {
 	lines             []reviewLine // one for each of them
 	held              int          // the task's own file changes
 	merged, resolved  []string
-	stepBefore        int // of a rewind, the step that it started from
+	unsettled         []string // the conflicts and files with markers that a resolve met, whether it was to settle them or not
+	stepBefore        int      // of a rewind, the step that it started from
 	conflicts         []conflict
 	notes             []string
 }

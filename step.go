@@ -14,6 +14,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -32,6 +33,8 @@ type step struct {
 	Changes   []stepChange `json:"changes"` // by path
 	Git       []repoChange `json:"git,omitempty"`
 	RewoundTo *int         `json:"rewoundTo,omitempty"`
+
+	wasIgnored map[string]ignoredBy // before a command of kule's, which may take the rule away but does not create the files
 }
 
 type stepChange struct {
@@ -52,14 +55,27 @@ func (s step) visibleChanges() []stepChange {
 }
 
 type stepIndex struct {
-	Oldest int                        `json:"oldest"` // the earliest state that can be restored; the steps up to it are dropped
-	Last   int                        `json:"last"`
-	Files  map[storedPath]steppedFile `json:"files"` // each path that any step has changed
-	Repos  map[storedPath]steppedRepo `json:"repos"`
-	Bytes  int64                      `json:"bytes"`            // at least what steps and undo take
-	Marked []storedPath               `json:"marked,omitempty"` // resolve has written conflict markers there
+	Oldest int                  `json:"oldest"` // the earliest state that can be restored; the steps up to it are dropped
+	Last   int                  `json:"last"`
+	Files  pathMap[steppedFile] `json:"files"` // each path that any step has changed
+	Repos  pathMap[steppedRepo] `json:"repos"`
+	Bytes  int64                `json:"bytes"`            // at least what steps and undo take
+	Marked []storedPath         `json:"marked,omitempty"` // resolve has written conflict markers there
 
-	unsaved bool
+	unsaved    bool
+	incomplete bool // the step just made lacks something that could not be read
+}
+
+// A pathMap quotes its keys as a storedPath does. encoding/json would do that only when it reads them.
+type pathMap[V any] map[storedPath]V
+
+func (m pathMap[V]) MarshalJSON() ([]byte, error) {
+	quoted := make(map[string]V, len(m))
+	for path, v := range m {
+		key, _ := path.MarshalText()
+		quoted[string(key)] = v
+	}
+	return json.Marshal(quoted)
 }
 
 type steppedFile struct {
@@ -74,6 +90,13 @@ type oldBase struct {
 	Node        node         `json:"node,omitzero"`
 	CopyVersion *copyVersion `json:"copyVersion,omitempty"`
 	Repo        *repoState   `json:"repo,omitempty"`
+}
+
+func oldBaseOf(e *entry, after int) oldBase {
+	if e == nil {
+		return oldBase{After: after}
+	}
+	return oldBase{After: after, Node: e.node, CopyVersion: e.copyVersion}
 }
 
 // baseAt gives the base that goes with a version from before a step, or nil if that is still today's.
@@ -98,7 +121,7 @@ func (t *task) commandsPath() string  { return t.dir() + "/commands" }
 func (t *task) changedPath() string   { return t.dir() + "/changed" }
 
 func (t *task) readStepIndex() (*stepIndex, error) {
-	index := &stepIndex{Files: map[storedPath]steppedFile{}, Repos: map[storedPath]steppedRepo{}}
+	index := &stepIndex{Files: pathMap[steppedFile]{}, Repos: pathMap[steppedRepo]{}}
 	if err := readJSON(t.stepIndexPath(), index); err != nil && !isMissing(err) {
 		return nil, err
 	} else if index.Files == nil || index.Repos == nil {
@@ -183,21 +206,27 @@ func (t *task) takeCommands() string {
 	return shortenTo(cmp.Or(strings.Join(commands, "; "), "edits in the copy"), maxStepTitle)
 }
 
-// scanAndRecord makes a step of whatever the task has changed since the last.
-func (p *workspace) scanAndRecord() error {
+// scanAndRecord makes a step of whatever the task has changed since the last, and gives what is ignored of that.
+func (p *workspace) scanAndRecord() (map[string]ignoredBy, error) {
 	found, err := p.scan(inCopy, true)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return p.recordStep(found, p.ignoredAmong(found, nil), step{})
+	ignored := p.ignoredAmong(found, nil)
+	return ignored, p.recordStep(found, ignored, step{})
 }
 
 // tryStep records a step where a failure, as on a full disk, must not stop the command.
-func (p *workspace) tryStep(found *scan, ignored map[string]ignoredBy, s step) {
+// It gives the step that holds the copy as it is, or 0 if none does.
+func (p *workspace) tryStep(found *scan, ignored map[string]ignoredBy, s step) (last int) {
 	if err := p.recordStep(found, ignored, s); err != nil {
 		p.stepIndex = nil // it may be ahead of what is stored
 		printNote(p.messages, strings.TrimSuffix("no step was recorded: "+err.Error()+"; "+hintOf(err), "; "))
+		return 0
+	} else if p.stepIndex.incomplete {
+		return 0
 	}
+	return p.stepIndex.Last
 }
 
 // recordStep adds s with all that has changed since the last step, if anything has. s.What defaults to what has run.
@@ -214,6 +243,7 @@ func (p *workspace) recordStep(found *scan, ignored map[string]ignoredBy, s step
 		if d.unreadable == nil && (ignored[d.path] == 0 || stepped || isEnvFile) {
 			covered = append(covered, d)
 		}
+		index.incomplete = index.incomplete || d.unreadable != nil
 		if ignored[d.path] == 0 && !d.isDir() {
 			changed = append(changed, d.path)
 		}
@@ -222,6 +252,7 @@ func (p *workspace) recordStep(found *scan, ignored map[string]ignoredBy, s step
 	if s.Changes, err = p.changesSinceStep(covered); err != nil {
 		return err
 	}
+	s.Changes = slices.DeleteFunc(s.Changes, func(c stepChange) bool { return s.wasIgnored[string(c.Path)] != 0 && c.Before.Kind == kindAbsent })
 	if s.Git, err = p.repoChangesSinceStep(found.gitDirs, ignored); err != nil {
 		return err
 	}
@@ -253,6 +284,7 @@ func (p *workspace) changesSinceStep(differences []difference) (changes []stepCh
 	}
 	slices.SortFunc(differences, func(a, b difference) int { return cmp.Compare(a.now.Size, b.now.Size) })
 	var fromBase []string
+	room := int64(maxKeptBytes) // for those; a rewind takes the rest from the folder
 	for _, d := range differences {
 		was, stepped := index.Files[storedPath(d.path)]
 		if !stepped {
@@ -265,13 +297,16 @@ func (p *workspace) changesSinceStep(differences []difference) (changes []stepCh
 		if now.Stamp != "" && now.Stamp == was.Stamp && !p.distrust[inCopy] {
 			continue
 		} else if now.Node, err = p.storeVersion(d); isLeftOut(err) {
-			continue // it has just gone, or cannot be read
+			index.incomplete = true // it has just gone, or cannot be read
+			continue
 		} else if err != nil {
 			return nil, err
 		}
 		if now.Node != was.Node {
 			changes = append(changes, stepChange{storedPath(d.path), was.Node, now.Node})
-			fromBase = append(fromBase, d.path)
+			if size := d.base.on(inCopy).Size; size <= room {
+				fromBase, room = append(fromBase, d.path), room-size
+			}
 		}
 		if now.Node != was.Node || now.Stamp != was.Stamp {
 			index.Files[storedPath(d.path)], index.unsaved = now, true
@@ -314,17 +349,33 @@ func (p *workspace) followFolder(replaced map[string]*entry, written map[string]
 			continue
 		}
 		if old, moved := replaced[path]; moved && old.on(inFolder) != p.manifest.get(path).on(inFolder) {
-			b := oldBase{After: index.Last, Node: old.on(inFolder)}
-			if old != nil {
-				b.CopyVersion = old.copyVersion
-			}
-			f.Bases = withBase(f.Bases, b)
+			f.Bases = withBase(f.Bases, oldBaseOf(old, index.Last))
 		}
 		if n, ok := written[path]; ok {
 			f.Node, f.Stamp = n, ""
 		}
 		index.Files[storedPath(path)], index.unsaved = f, true
 	}
+}
+
+// followCommit does to the old bases what a commit or undo has done to today's, which were those in before.
+// A rewind would otherwise take that for an edit of the user's. It also drops the oldest beyond the limit.
+func (p *workspace) followCommit(before map[string]*entry) {
+	index, err := p.steps()
+	if err != nil {
+		return
+	}
+	for path, was := range before {
+		bases, now := index.Files[storedPath(path)].Bases, p.manifest.get(path)
+		for i, b := range bases {
+			if b.Node == was.on(inFolder) {
+				bases[i], index.unsaved = oldBaseOf(now, b.After), true
+			} else if n, ok := p.contents().merge(was.on(inFolder), now.on(inFolder), b.Node); ok && b.CopyVersion == nil {
+				bases[i].Node, index.unsaved = n, true
+			}
+		}
+	}
+	p.saveSteps() // the commit or undo stands without it
 }
 
 // recordChanged may fail, since others read the list only for a remark.
@@ -344,9 +395,16 @@ func (t *task) changedPaths() []string {
 // filesWithMarkers are those in which resolve wrote conflict markers that are still there.
 func (index *stepIndex) filesWithMarkers(copy treeDir) (paths []string) {
 	for _, path := range index.Marked {
-		if data, err := copy.read(string(path), kindFile, 4*maxDiffedFile); err == nil && hasMarkers(string(data)) {
+		if fileHasMarkers(copy, string(path)) {
 			paths = append(paths, string(path))
 		}
 	}
 	return paths
+}
+
+const maxMarkedFile = 4 * maxDiffedFile
+
+func fileHasMarkers(top treeDir, path string) bool {
+	data, err := top.read(path, kindFile, maxMarkedFile)
+	return err == nil && hasMarkers(string(data))
 }

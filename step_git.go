@@ -62,18 +62,29 @@ func (p *workspace) repoChangesSinceStep(found []string, ignored map[string]igno
 		gitDirs = append(gitDirs, string(path))
 	}
 	slices.Sort(gitDirs)
-	for _, path := range slices.Compact(gitDirs) {
+	gitDirs = slices.DeleteFunc(slices.Compact(gitDirs), func(path string) bool {
 		dir, name := splitRel(path)
+		return name != ".git" || ignored[dir] != 0 || dir != "" && p.rules.ignored(dir, true)
+	})
+	// A submodule that the task has set up keeps its data in the .git around it.
+	held := map[string][]string{}
+	for _, path := range gitDirs {
+		if outer, _, inside := strings.Cut(p.copyGitDir(parentRel(path)), ".git/modules/"); inside {
+			held[outer+".git"] = append(held[outer+".git"], parentRel(path))
+		}
+	}
+	for _, path := range gitDirs {
+		dir := parentRel(path)
 		was, base := index.Repos[storedPath(path)], p.manifest.repo(dir)
 		now := was
 		now.Stamp = gitStamp(p.trees[inCopy], path, checkoutGitParts)
-		if name != ".git" || ignored[dir] != 0 || dir != "" && p.rules.ignored(dir, true) || now.Stamp.known() && now.Stamp == was.Stamp {
+		if held[path] == nil && now.Stamp.known() && now.Stamp == was.Stamp {
 			continue
 		}
-		asGiven := base == nil && p.trees[inCopy].kindAt(path) == kindAbsent || base != nil && was.Files.Kind == kindAbsent && p.isUntouched(*base)
+		asGiven := base == nil && p.trees[inCopy].kindAt(path) == kindAbsent || base != nil && held[path] == nil && was.Files.Kind == kindAbsent && p.isUntouched(*base)
 		if asGiven {
 			now.repoVersion = repoVersion{}
-		} else if now.State = p.sumOfRepo(dir); now.State != was.State {
+		} else if now.State = p.sumOfRepo(dir, held[path]...); now.State != was.State {
 			if now.Files, err = p.storeGitDir(path); err != nil {
 				return nil, fmt.Errorf("cannot keep %s: %w", path, err)
 			}
@@ -88,14 +99,18 @@ func (p *workspace) repoChangesSinceStep(found []string, ignored map[string]igno
 	return changes, nil
 }
 
-// sumOfRepo covers the refs, the index, the settings and an unfinished operation.
-func (p *workspace) sumOfRepo(dir string) digest {
+// sumOfRepo covers the refs, the index, the settings and an unfinished operation, also of the submodules.
+func (p *workspace) sumOfRepo(dir string, submodules ...string) digest {
+	var inner []digest
+	for _, dir := range submodules {
+		inner = append(inner, p.sumOfRepo(dir))
+	}
 	top, gitDir := p.trees[inCopy], joinRel(dir, ".git")
 	var state repoState
 	if top.kindAt(gitDir) != kindAbsent {
 		state, _ = p.copyState(&repoState{Dir: storedPath(dir)})
 	}
-	return sha256.Sum256(fmt.Append(nil, top.kindAt(gitDir), state.sum(), state.Unmerged, gitSettingSums(top, gitDir), unfinishedOperation(top, gitDir)))
+	return sha256.Sum256(fmt.Append(nil, top.kindAt(gitDir), state.sum(), state.Unmerged, gitSettingSums(top, gitDir), unfinishedOperation(top, gitDir), inner))
 }
 
 // storeGitDir gives the list of what is at a .git. What a running git removes meanwhile is left out.

@@ -18,18 +18,19 @@ import (
 type updater struct {
 	*workspace
 	updateResult
-	cloner    *cloner
-	scratch   string
-	stage     treeDir // the same, open
-	written   []string
-	spared    []string // left for a later sync, since a program is using them
-	arrived   []datedFile
-	aside     []asideFile
-	keeper    *keeper
-	keptKinds map[string]nodeKind // of what has gone to the keeper, and is yet to be replaced
-	force     bool                // the task's version gives way
-	viaGit    map[string]bool     // paths whose change the task has already taken in with git
-	diverged  []*repoMerge        // where both sides have made commits on one branch
+	cloner     *cloner
+	scratch    string
+	stage      treeDir // the same, open
+	written    []string
+	spared     []string // left for a later sync, since a program is using them
+	arrived    []datedFile
+	aside      []asideFile
+	keeper     *keeper
+	keptKinds  map[string]nodeKind // of what has gone to the keeper, and is yet to be replaced
+	force      bool                // the task's version gives way
+	viaGit     map[string]bool     // paths whose change the task has already taken in with git
+	movedBases bool                // and others whose base has followed such a change
+	diverged   []*repoMerge        // where both sides have made commits on one branch
 
 	// These are for the task's steps.
 	recorded    bool              // its work up to this command is in one
@@ -115,11 +116,19 @@ func (u *updater) setBase(path string, e entry) {
 	u.unsaved.Store(true)
 }
 
+// setBaseAndDirs also gives a base to the directories above the path that have none.
+func (u *updater) setBaseAndDirs(path string, e entry) {
+	if dir := parentRel(path); dir != "" && e.node.Kind != kindAbsent && u.manifest.get(dir).on(inFolder).Kind != kindDir {
+		u.setBaseAndDirs(dir, entry{node: node{Kind: kindDir, Mode: 0o755}})
+	}
+	u.setBase(path, e)
+}
+
 // recordOnce makes a step of the task's work, before the command changes the copy. It gives what is ignored of that.
 func (u *updater) recordOnce(ours *scan) map[string]ignoredBy {
 	ignored := u.ignoredAmong(ours, nil)
 	if !u.recorded && u.rules.failure() == nil {
-		u.recorded = true
+		u.recorded, u.step.wasIgnored = true, ignored
 		u.tryStep(ours, ignored, step{})
 	}
 	return ignored
@@ -148,6 +157,11 @@ func (u *updater) sync() error {
 	if err != nil {
 		return err
 	}
+	if u.movedBases {
+		if theirs, err = u.scan(inFolder, true); err != nil {
+			return err
+		}
+	}
 	var coming []difference
 	for _, d := range theirs.differences {
 		switch {
@@ -175,6 +189,15 @@ func (u *updater) sync() error {
 		}
 	}
 	return err
+}
+
+// syncAgain follows other work on the copy, and gives its conflicts apart from that work's.
+func (u *updater) syncAgain() (left []conflict, err error) {
+	earlier := u.conflicts
+	u.conflicts, u.force = nil, false
+	err = u.sync()
+	left, u.conflicts = u.conflicts, earlier
+	return left, err
 }
 
 // bringAll removes from the bottom up, and then makes from the top down.

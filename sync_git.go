@@ -279,7 +279,8 @@ func (u *updater) extendShallow(folderFile, path string, inTask gitRunner) ([]st
 	return ours, u.writeGitFile(path, []byte(asLines(ours)))
 }
 
-// noteMerged finds the files that the folder has changed by commits alone, all of which the task has.
+// noteMerged looks at the files that the folder's new commits change, all of which the task has.
+// Such a file needs no sync, unless there are uncommitted edits of the user's to bring or to take out.
 func (u *updater) noteMerged(folder gitRunner, m *repoMerge) error {
 	committed, err := folder.diffCommits(m.base.head(), m.from.head())
 	if err != nil {
@@ -290,9 +291,44 @@ func (u *updater) noteMerged(folder gitRunner, m *repoMerge) error {
 		return err
 	}
 	for _, e := range committed {
-		if path := joinRel(string(m.base.Dir), string(e.Path)); !uncommitted[path] {
+		path := joinRel(string(m.base.Dir), string(e.Path))
+		if slices.Contains(m.to.Unmerged, e.Path) {
+			continue // git has not got the change into the file
+		}
+		base, ok := u.baseWithCommit(folder, path, e)
+		differs := func() bool { theirs, _ := u.trees[inFolder].sum(path, kindFile); return theirs != base.Sum }
+		if ok && (uncommitted[path] || e.From != "" && differs()) {
+			u.setBaseAndDirs(path, entry{node: base})
+			u.movedBases = true
+		} else if !uncommitted[path] {
 			u.viaGit[path] = true
 		}
 	}
 	return nil
+}
+
+// baseWithCommit stores a file's base with a committed edit added, which is what both sides now have in common.
+// It is false where the sides agree anyway, or git holds other bytes than it checks out.
+func (u *updater) baseWithCommit(folder gitRunner, path string, e indexEdit) (_ node, ok bool) {
+	base, from, to := u.manifest.get(path), blobOf(e.From), blobOf(e.To)
+	ours, _ := u.trees[inCopy].stat(path)
+	if to == "" || ours.Kind != kindFile || base.isMasked() || !u.sidesDiffer(path) {
+		return node{}, false
+	}
+	texts, err := folder.readTexts([]string{from, to})
+	if err != nil || !isText([]byte(texts[to])) {
+		return node{}, false
+	}
+	store := func(side string) node {
+		n, _ := u.contents().addBytes([]byte(texts[blobOf(side)]))
+		if n.Mode = ours.Mode &^ 0o111; strings.HasPrefix(side, gitProgramMode) {
+			n.Mode |= ours.Mode & 0o444 >> 2
+		}
+		return n
+	}
+	if base == nil {
+		return store(e.To), from == ""
+	}
+	u.fetchBases([]string{path})
+	return u.contents().merge(store(e.From), store(e.To), base.on(inCopy))
 }

@@ -3,13 +3,9 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
 	"slices"
-	"strings"
 )
 
 // A resolution says which version a conflict gets.
@@ -23,8 +19,8 @@ const (
 
 // resolveTask settles the conflicts at paths, or all of them. The result's conflicts are those that it could not settle.
 func resolveTask(t *task, keep resolution, paths pathspec) (updateResult, error) {
-	return updateCopy(t, func(u *updater) error {
-		if err := u.scanAndRecord(); err != nil {
+	return updateCopy(t, func(u *updater) (err error) {
+		if u.step.wasIgnored, err = u.scanAndRecord(); err != nil {
 			return fmt.Errorf("nothing was resolved: %w", err)
 		}
 		u.recorded, u.step.What = true, "resolve --keep "+string(keep)
@@ -32,13 +28,7 @@ func resolveTask(t *task, keep resolution, paths pathspec) (updateResult, error)
 			return err
 		}
 		if diverged := u.diverged; paths == nil && len(diverged) > 0 {
-			for _, m := range diverged {
-				if err := u.rebase(m, keep); err != nil {
-					return err
-				}
-			}
-			u.conflicts, u.diverged = nil, nil
-			if err := u.sync(); err != nil {
+			if err := u.rebaseAll(diverged, keep); err != nil {
 				return err
 			}
 		}
@@ -46,15 +36,16 @@ func resolveTask(t *task, keep resolution, paths pathspec) (updateResult, error)
 	})
 }
 
-func (u *updater) resolveFiles(keep resolution, paths pathspec) error {
+func (u *updater) resolveFiles(keep resolution, paths pathspec) (err error) {
 	var chosen []string
 	marked := u.stepIndex.filesWithMarkers(u.trees[inCopy])
+	u.unsettled = slices.Clone(marked)
 	if keep != keepMarkers {
-		chosen = marked
+		chosen = slices.Clone(marked)
 	}
 	u.conflicts = slices.DeleteFunc(u.conflicts, func(c conflict) bool {
 		isFile := c.way == matchFiles || c.way == matchMasked || c.way == copyAgain && keep == keepFolder
-		if isFile {
+		if u.unsettled = append(u.unsettled, c.path); isFile {
 			chosen = append(chosen, c.path)
 		}
 		return isFile || paths != nil
@@ -63,8 +54,10 @@ func (u *updater) resolveFiles(keep resolution, paths pathspec) error {
 	for _, item := range paths.named() {
 		path := item.path
 		// A sync passes over an ignored file that both sides have changed.
-		if info, _ := u.folderInfo(path); info.Kind.isLeaf() && !u.unchanged(inFolder, path, u.manifest.get(path), info) {
+		if info, _ := u.folderInfo(path); info.Kind.isLeaf() && u.rules.ignored(path, false) && !u.unchanged(inFolder, path, u.manifest.get(path), info) {
 			chosen = append(chosen, path)
+		} else if u.diverged != nil && !slices.ContainsFunc(chosen, item.matches) {
+			return withHint(errors.New("both sides have made commits, which must be joined first"), "kule resolve "+u.task.label()+", without paths, does that")
 		} else if !slices.ContainsFunc(slices.Concat(chosen, marked, u.merged), item.matches) {
 			return withHint(fmt.Errorf("there is no conflict at %s", path), "kule status lists the conflicts")
 		}
@@ -73,22 +66,66 @@ func (u *updater) resolveFiles(keep resolution, paths pathspec) error {
 	if chosen = slices.Compact(chosen); len(chosen) == 0 {
 		return nil
 	}
-	u.resolved = chosen
+	settleEach := func(paths []string, way wayOut, settle func(path string) error) {
+		for _, path := range paths {
+			if !slices.Contains(chosen, path) {
+				continue
+			} else if err := settle(path); err != nil {
+				u.conflicts = append(u.conflicts, conflict{path, err.Error(), way})
+			}
+		}
+	}
 	switch keep {
 	case keepFolder:
-		return u.rollback(literalPaths(chosen...))
+		err = u.preferFolder(chosen)
 	case keepTask:
-		return u.preferTask(chosen)
+		settleEach(marked, removeMarkers, u.keepTaskLines)
+		err = u.preferTask(chosen)
+	default:
+		u.fetchBases(chosen)
+		settleEach(chosen, chooseSide, u.writeMarkers)
 	}
-	u.fetchBases(chosen)
-	u.resolved = slices.DeleteFunc(chosen, func(path string) bool {
-		err := u.writeMarkers(path)
-		if err != nil {
-			u.conflicts = append(u.conflicts, conflict{path, err.Error(), chooseSide})
+	if err == nil {
+		u.resolved = slices.DeleteFunc(chosen, func(path string) bool {
+			return slices.ContainsFunc(u.conflicts, func(c conflict) bool { return c.path == path })
+		})
+	}
+	return err
+}
+
+// preferFolder drops the task's changes at paths, and a file of its own that stands where they need a directory.
+func (u *updater) preferFolder(paths []string) error {
+	dropped := literalPaths(paths...)
+	for _, path := range paths {
+		for dir := parentRel(path); dir != ""; dir = parentRel(dir) {
+			if u.trees[inCopy].kindAt(dir).isLeaf() {
+				dropped = append(dropped, literalPaths(dir)...)
+			}
 		}
-		return err != nil
-	})
-	return nil
+	}
+	if err := u.rollback(dropped, false); err != nil {
+		return err
+	}
+	// The rest of the folder's version has room only now.
+	left, err := u.syncAgain()
+	u.conflicts = append(u.conflicts, slices.DeleteFunc(left, func(c conflict) bool { return !dropped.has(c.path) })...)
+	return err
+}
+
+// keepTaskLines takes the markers out of a file, and the folder's lines between them.
+func (u *updater) keepTaskLines(path string) error {
+	var v threeVersions
+	v.info[inCopy], _ = u.trees[inCopy].inspect(path)
+	data, err := u.trees[inCopy].read(path, kindFile, maxMarkedFile)
+	if err != nil {
+		return err
+	}
+	text, ok := withTaskLines(string(data))
+	if !ok {
+		return errors.New("its markers do not show which lines are the task's")
+	}
+	v.mode, u.written = v.info[inCopy].Mode, append(u.written, path)
+	return u.writeMerged(path, v.with(text))
 }
 
 // preferTask makes the folder's version the base, so that the task's counts as a change to it.
@@ -113,9 +150,6 @@ func (u *updater) preferTask(paths []string) error {
 		u.setBase(d.path, e)
 		u.written = append(u.written, d.path)
 	}
-	index := u.stepIndex
-	index.Marked, index.unsaved = slices.DeleteFunc(index.Marked, func(path storedPath) bool { return slices.Contains(paths, string(path)) }), true
-	u.unsaved.Store(true)
 	return nil
 }
 
@@ -142,102 +176,6 @@ func (u *updater) writeMarkers(path string) error {
 	u.setBase(path, entry{node: v.info[inFolder].node})
 	u.written = append(u.written, path)
 	return nil
-}
-
-// rebase puts the task's commits on the folder's. It runs in the sandbox with the user's git settings, as they would run it.
-func (u *updater) rebase(m *repoMerge, keep resolution) error {
-	dir, onto := string(m.base.Dir), folderBranch(m.from.Refs[headRef])
-	stale, err := u.dropCommittedEdits(m)
-	if err != nil {
-		return fmt.Errorf("cannot prepare the rebase: %w", err)
-	}
-	// In a rebase, "ours" is what the commits are put on.
-	argv := slices.Concat([]string{"git", "rebase", "--quiet", "--autostash", "--rebase-merges"},
-		map[resolution][]string{keepFolder: {"-Xours"}, keepTask: {"-Xtheirs"}}[keep])
-	if old := m.base.head(); old != "" && u.task.copyGit(dir).isAncestor(old, m.to.head()) {
-		argv = append(argv, "--onto", remoteRefs+onto, old) // also right if the user has amended that commit
-	} else {
-		argv = append(argv, remoteRefs+onto)
-	}
-	said, err := u.runInTask(dir, argv)
-	var now repoState
-	if err == nil {
-		now, err = u.copyState(&m.base)
-	}
-	finish := fmt.Sprintf("then kule resolve %s", u.task.label())
-	switch {
-	case isMidway(u.trees[inCopy], u.copyGitDir(dir)):
-		now, _ = u.copyState(&m.base)
-		return heldError(withHint(fmt.Errorf("the rebase onto %s has stopped in the task, at a conflict in %s", onto, namePaths(dir, now.Unmerged)),
-			fmt.Sprintf("edit those files in the task, git add them and git rebase --continue there; %s\nkule rewind %s takes the rebase back", finish, u.task.label())))
-	case err != nil:
-		return withHint(fmt.Errorf("cannot rebase onto %s: %w: %s", onto, err, said), "kule rewind "+u.task.label()+" takes back anything that it changed")
-	case len(now.Unmerged) > 0:
-		return heldError(withHint(fmt.Errorf("the task's commits are now on %s, but its uncommitted edits conflict in %s", onto, namePaths(dir, now.Unmerged)),
-			"edit those files in the task, git add them and git stash drop there; "+finish))
-	}
-	u.refs++
-	u.recordGit("modified", refTitle(dir, m.to.Refs[headRef])+": rebased onto the folder's "+shortRef(m.from.Refs[headRef]))
-	u.force = true
-	defer func() { u.force = false }()
-	return u.bringAll(stale)
-}
-
-func namePaths(dir string, paths []storedPath) string {
-	var names []string
-	for _, path := range paths {
-		names = append(names, joinRel(dir, string(path)))
-	}
-	return firstFew(names)
-}
-
-// dropCommittedEdits clears the way for a rebase. The copy may hold edits that the user has since committed, which git
-// would take for the task's. It gives the files that only the folder has changed, for the caller to bring afterwards.
-func (u *updater) dropCommittedEdits(m *repoMerge) (stale []difference, err error) {
-	dir := string(m.base.Dir)
-	committed, err := u.task.folderGit(dir).diffCommits(m.base.head(), m.from.head())
-	if err != nil {
-		return nil, err
-	}
-	paths := map[string]bool{}
-	for _, e := range committed {
-		path := joinRel(dir, string(e.Path))
-		if info, _ := u.trees[inCopy].stat(path); info.Kind.isLeaf() && u.unchanged(inCopy, path, u.manifest.get(path), info) {
-			paths[string(e.Path)], stale = true, append(stale, difference{path: path})
-		}
-	}
-	if len(paths) == 0 {
-		return nil, nil
-	}
-	git, list := u.task.copyGit(dir).writing(), strings.Join(slices.Collect(maps.Keys(paths)), "\x00")+"\x00"
-	if _, err := git.output(list, "update-index", "--add", "-z", "--stdin"); err != nil {
-		return nil, err
-	}
-	_, err = git.output(list, "restore", "--source=HEAD", "--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul")
-	return stale, err
-}
-
-// runInTask runs a command without the network, and gives the end of what it printed.
-func (u *updater) runInTask(dir string, argv []string) (said string, err error) {
-	nothing, err := os.Open(os.DevNull)
-	if err != nil {
-		return "", err
-	}
-	defer nothing.Close()
-	out, err := os.Create(u.scratch + "/output")
-	if err != nil {
-		return "", err
-	}
-	defer out.Close()
-	result, err := runTask(context.Background(), runSpec{task: u.task, dir: dir, argv: argv, stdio: [3]*os.File{nothing, out, out},
-		options: runOptions{network: noNetwork, quiet: true, timeout: copyPackTimeout}, extra: runExtras{proposal: proposal{env: []string{"GIT_EDITOR=true"}}}})
-	if err != nil {
-		return "", withExitCode(err, 0)
-	} else if result.code != 0 {
-		err = exitCode(result.code)
-	}
-	text, _ := readSmallFile(out.Name(), 1<<20)
-	return shortenTo(strings.TrimSpace(string(text)), 2000), err
 }
 
 // resolveAll is resolveTask where a conflict that is left is a failure.

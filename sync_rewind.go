@@ -15,7 +15,7 @@ const previousStep = -1
 // rewindTask gives the step that it went back to.
 func rewindTask(t *task, to int) (result updateResult, step int, err error) {
 	result, err = updateCopy(t, func(u *updater) (err error) {
-		if err = u.scanAndRecord(); err == nil {
+		if u.step.wasIgnored, err = u.scanAndRecord(); err == nil {
 			to, err = u.chooseStep(to)
 		}
 		if err != nil {
@@ -59,12 +59,10 @@ func (p *workspace) chooseStep(to int) (int, error) {
 
 // syncQuietly merges the folder's edits in again. A conflict that was there at the step is no failure.
 func (u *updater) syncQuietly() error {
-	failed := len(u.conflicts)
-	err := u.sync()
-	if again := u.conflicts[failed:]; len(again) > 0 {
-		u.cloner.note("the task conflicts with the folder at %s; kule resolve %s settles that", nameConflicts(again), u.task.label())
+	left, err := u.syncAgain()
+	if len(left) > 0 {
+		u.cloner.note("the task conflicts with the folder at %s; kule resolve %s settles that", nameConflicts(left), u.task.label())
 	}
-	u.conflicts = u.conflicts[:failed]
 	return err
 }
 
@@ -82,6 +80,13 @@ func (u *updater) restoreStep(to int) (needsSync bool, err error) {
 		}
 		for _, c := range s.Git {
 			repos[string(c.GitDir)], repoBases[string(c.GitDir)] = c.Before.Files, baseAt(u.stepIndex.Repos[c.GitDir].Bases, s.Number)
+		}
+	}
+	for path, b := range fileBases {
+		// The user has since made the same directory, and what it holds keeps its base.
+		if b != nil && b.Node.Kind == kindAbsent && files[path].Kind == kindAbsent && u.manifest.get(path).on(inFolder).Kind == kindDir {
+			delete(files, path)
+			delete(fileBases, path)
 		}
 	}
 	// What is about to be replaced must be on the disk, and an old version must never stand beside a newer base.
@@ -116,19 +121,9 @@ func (u *updater) restoreStep(to int) (needsSync bool, err error) {
 }
 
 func (u *updater) restoreBases(files, repos map[string]*oldBase) (restored bool) {
-	var restoreDir func(path string)
-	restoreDir = func(path string) {
-		if path != "" && u.manifest.get(path).on(inFolder).Kind != kindDir {
-			restoreDir(parentRel(path))
-			u.setBase(path, entry{node: node{Kind: kindDir, Mode: 0o755}})
-		}
-	}
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		if b := files[path]; b != nil {
-			if b.Node.Kind != kindAbsent {
-				restoreDir(parentRel(path))
-			}
-			u.setBase(path, entry{node: b.Node, copyVersion: b.CopyVersion})
+			u.setBaseAndDirs(path, entry{node: b.Node, copyVersion: b.CopyVersion})
 			restored = true
 		}
 	}

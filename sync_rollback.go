@@ -18,11 +18,12 @@ func rollbackTask(t *task, o reviewOptions, expect string) (updateResult, error)
 			}
 		}
 		u.step.What = strings.TrimSpace("rollback " + o.paths.String())
-		return u.rollback(o.paths)
+		return u.rollback(o.paths, true)
 	})
 }
 
-func (u *updater) rollback(paths pathspec) error {
+// rollback refuses a path that the user has typed, and at which there is no change.
+func (u *updater) rollback(paths pathspec, typed bool) error {
 	u.force = true
 	found, err := u.scan(inCopy, false)
 	if err != nil {
@@ -34,7 +35,7 @@ func (u *updater) rollback(paths pathspec) error {
 	}
 	staged := u.stagedAt(paths)
 	for _, item := range paths.named() {
-		if !slices.ContainsFunc(found.differences, func(d difference) bool { return item.matches(d.path) }) &&
+		if typed && !slices.ContainsFunc(found.differences, func(d difference) bool { return item.matches(d.path) }) &&
 			!slices.ContainsFunc(staged, func(e indexEdit) bool { return item.matches(string(e.Path)) }) {
 			u.noteCommitsThatHold(paths)
 			return noChangeAt(item.path)

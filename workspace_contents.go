@@ -85,6 +85,25 @@ func (s *contentStore) addBytes(data []byte) (node, error) {
 	return n, s.adopt(temporary, n, s.top.create(temporary, data, n.Mode))
 }
 
+// merge stores the merge of two text files that it has, if their edits do not touch.
+func (s *contentStore) merge(base, first, second node) (_ node, ok bool) {
+	var texts []string
+	for _, n := range []node{base, first, second} {
+		data, err := s.read(n)
+		if err != nil || n.Kind != kindFile || !isText(data) {
+			return node{}, false
+		}
+		texts = append(texts, string(data))
+	}
+	text, clean := mergeText(texts[0], texts[1], texts[2])
+	if !clean {
+		return node{}, false
+	}
+	n, err := s.addBytes([]byte(text))
+	n.Mode = mergeModes(base.Mode, first.Mode, second.Mode)
+	return n, err == nil
+}
+
 // adopt names a new file by its contents, unless making it failed or the store has them.
 func (s *contentStore) adopt(temporary string, n node, err error) error {
 	if err != nil || s.has(n) {

@@ -36,11 +36,12 @@ func (p *workspace) readVersions(path string) (v threeVersions, err error) {
 			v.base, v.oldText = &was, string(data)
 		}
 	}
-	// Each permission that the task has changed is the task's. The others are the folder's.
-	changed := base.on(inCopy).Mode ^ v.info[inCopy].Mode
-	v.mode = v.info[inCopy].Mode&changed | v.info[inFolder].Mode&^changed
+	v.mode = mergeModes(base.on(inCopy).Mode, v.info[inCopy].Mode, v.info[inFolder].Mode)
 	return v, nil
 }
+
+// mergeModes takes each permission from the side that has changed it.
+func mergeModes(base, first, second uint16) uint16 { return base ^ ((base ^ first) | (base ^ second)) }
 
 // A mergedFile has the edits of both sides.
 type mergedFile struct {
