@@ -132,6 +132,9 @@ func (settings gitSettings) carried() (kept gitSettings) {
 		base := strings.TrimSuffix(strings.TrimPrefix(s.key, "url."), "."+name)
 		scheme, _, _ := strings.Cut(base, ":")
 		toSSH := section == "url" && scheme != base && (strings.Contains(scheme, "ssh") || !strings.Contains(base, "://") && !strings.Contains(scheme, "/"))
+		if section == "url" { // the address that others are rewritten to lies in the key
+			s.key = "url." + maskGitValue(section, section, stripURLCredentials(base)) + "." + name
+		}
 		if !toSSH && !slices.ContainsFunc(leftOut, func(pattern string) bool { return matchPart(pattern, section+"."+name) }) {
 			kept = append(kept, gitSetting{key: stripURLCredentials(s.key), value: maskGitValue(section, name, stripURLCredentials(s.value))})
 		}
