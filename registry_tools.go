@@ -93,6 +93,7 @@ func registryTools() []registryTool {
 			names:     []string{"pip", "pip3"},
 			args:      []string{"config", "debug"},
 			variables: []string{"PYENV_VERSION"},
+			files:     pipFiles(""),
 			parse: func(output string) map[string]string {
 				_, site, _ := strings.Cut(output, "\nsite:\n")
 				site, _, _ = strings.Cut(site, ", exists:")
