@@ -5,11 +5,13 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -170,6 +172,23 @@ func (k socketKind) open() (int, error) {
 		return unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	}
 	return unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+}
+
+// socketMaker gives kule a way to make sockets in the task's network namespace, where they stay whoever holds them.
+func (s *sandbox) socketMaker() func(socketKind) (int, error) {
+	var asking sync.Mutex
+	return func(kind socketKind) (int, error) {
+		asking.Lock()
+		defer asking.Unlock()
+		if err := s.conn.send(message{kind: msgSocket, value: int(kind)}); err != nil {
+			return -1, err
+		}
+		m := <-s.sockets
+		if len(m.fds) != 1 {
+			return -1, fmt.Errorf("no socket from the sandbox: %s", m.data)
+		}
+		return m.fds[0], nil
+	}
 }
 
 func (w *walls) mountGrants(p *plan) error {

@@ -114,11 +114,6 @@ func (p *plan) scratchDirs() (dirs []string) {
 	return dirs
 }
 
-// leadsToGrant reports whether a path in the task is a grant, or a directory on the way to one.
-func (p *plan) leadsToGrant(name string) bool {
-	return slices.ContainsFunc(p.Grants, func(g grant) bool { return g.Access != accessHidden && within(g.Path, name) })
-}
-
 // optionToOpen gives the option that would open what r keeps closed at a host path, or "".
 func (h hostPaths) optionToOpen(r reach, name string) string {
 	if r.flag == "" || r.flag == "--gpu" {

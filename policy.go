@@ -185,17 +185,6 @@ func (p *policy) keeps(keyOrPath string) bool {
 	return p.judge(effect{kind: envKeep, path: keyOrPath}).verdict == pass
 }
 
-// localService gives the target by which a passing rule names a port of this computer's loopback.
-// A connection to it is still judged, since another rule may deny it.
-func (p *policy) localService(port uint16) (target, bool) {
-	for _, h := range p.passingHosts(false) {
-		if h.port == port && h.isLoopback() {
-			return target{h.host, port}, true
-		}
-	}
-	return target{}, false
-}
-
 // directPorts lists the ports of this computer that pass, and that the proxy would only relay: they are not narrow
 // and have no secret. macOS opens them without the proxy, which database clients and their like cannot use.
 func (p *policy) directPorts(secretHosts []target) (ports []uint16) {

@@ -90,7 +90,7 @@ func (r *run) connect() (err error) {
 			return err
 		}
 		go p.serve(listener)
-		if r.namespace, err = newTaskNetwork(out, r.servers, r.box.socket, r.box.handed); err == nil {
+		if r.namespace, err = newTaskNetwork(out, r.servers, r.box.socketMaker(), r.box.handed); err == nil {
 			r.onClose(r.namespace.close)
 			r.namespace.refresh()
 		}

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -29,7 +28,6 @@ type sandbox struct {
 	handed  handedOut    // set by ready
 	events  chan message // closed when the supervisor is gone
 	sockets chan message // answers to msgSocket
-	asking  sync.Mutex   // one msgSocket at a time
 
 	supervisor    int      // its process id; 0 in a joined run, where it is another kule's child
 	portsLeftOpen []uint16 // set by run: where processes listened that the run's end has killed
@@ -145,20 +143,6 @@ func (s *sandbox) ready() error {
 
 // A socketKind is one of the sockets that the supervisor makes on request.
 type socketKind int
-
-// socket makes a socket in the task's network namespace, where it stays whoever holds it.
-func (s *sandbox) socket(kind socketKind) (int, error) {
-	s.asking.Lock()
-	defer s.asking.Unlock()
-	if err := s.conn.send(message{kind: msgSocket, value: int(kind)}); err != nil {
-		return -1, err
-	}
-	m := <-s.sockets
-	if len(m.fds) != 1 {
-		return -1, fmt.Errorf("no socket from the sandbox: %s", m.data)
-	}
-	return m.fds[0], nil
-}
 
 // catchableSignals leaves out those ignored on entry, as under nohup, so that the command ignores them too.
 func catchableSignals() []os.Signal {

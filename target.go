@@ -118,6 +118,3 @@ func parseHost(s string) (string, error) {
 
 // taskProxyPort is the proxy's in a network namespace. It is an ephemeral one, which no server asks for.
 const taskProxyPort = 47813
-
-// stubResolver is where the task's own DNS answers, inside its network namespace.
-const stubResolver = "127.0.0.53"

@@ -188,16 +188,6 @@ func (list serverList) noteKilled(ports []uint16) {
 	}
 }
 
-// ofOtherRuns lists what the task's other runs have published.
-func (list serverList) ofOtherRuns() (servers []publishedServer) {
-	for _, info := range listRuns(list.task) {
-		if info.ID != list.record.info.ID {
-			servers = append(servers, info.Servers...)
-		}
-	}
-	return servers
-}
-
 // printDuringRun prints one of kule's lines while a command runs, when the terminal may be raw.
 func printDuringRun(w io.Writer, label, text string) {
 	end := "\n"

@@ -178,3 +178,27 @@ func withDescriptor(socket syscall.Conn, use func(fd int)) {
 		raw.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
+
+// localService gives the target by which a passing rule names a port of this computer's loopback.
+// A connection to it is still judged, since another rule may deny it.
+func (p *policy) localService(port uint16) (target, bool) {
+	for _, h := range p.passingHosts(false) {
+		if h.port == port && h.isLoopback() {
+			return target{h.host, port}, true
+		}
+	}
+	return target{}, false
+}
+
+// ofOtherRuns lists what the task's other runs have published.
+func (list serverList) ofOtherRuns() (servers []publishedServer) {
+	for _, info := range listRuns(list.task) {
+		if info.ID != list.record.info.ID {
+			servers = append(servers, info.Servers...)
+		}
+	}
+	return servers
+}
+
+// stubResolver is where the task's own DNS answers, inside its network namespace.
+const stubResolver = "127.0.0.53"
