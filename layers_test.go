@@ -273,7 +273,7 @@ func TestTheFourReadsAreTrue(t *testing.T) {
 			t.Errorf("the %s take %d lines to read", promise, size)
 		}
 		for _, r := range allReferences(t) {
-			if r.name == name && !slices.Contains(files, r.from.Filename) && !matchesAny("plan_explain.go plan_seatbelt.go", r.from.Filename) {
+			if r.name == name && !slices.Contains(files, r.from.Filename) && !matchesAny("plan_explain*.go plan_seatbelt.go", r.from.Filename) {
 				t.Errorf("the %s: %s uses %s, and is not in the read", promise, r.from, name)
 			}
 		}

@@ -104,16 +104,6 @@ func (p *plan) reach(name string, write bool, host hostPaths) reach {
 	return r
 }
 
-// scratchDirs lists the directories whose files the run keeps in memory.
-func (p *plan) scratchDirs() (dirs []string) {
-	for _, g := range p.Grants {
-		if g.Access == accessScratch {
-			dirs = append(dirs, g.Path)
-		}
-	}
-	return dirs
-}
-
 // optionToOpen gives the option that would open what r keeps closed at a host path, or "".
 func (h hostPaths) optionToOpen(r reach, name string) string {
 	if r.flag == "" || r.flag == "--gpu" {

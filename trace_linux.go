@@ -157,8 +157,3 @@ func taskHas(g grant, path string) bool {
 	}
 	return treeHas(g.Host, rest)
 }
-
-// leadsToGrant reports whether a path in the task is a grant, or a directory on the way to one.
-func (p *plan) leadsToGrant(name string) bool {
-	return slices.ContainsFunc(p.Grants, func(g grant) bool { return g.Access != accessHidden && within(g.Path, name) })
-}
