@@ -1,9 +1,10 @@
-// The real agents' own interfaces, under a pty.
+// The real agents' own interfaces, in tmux.
 
 package main
 
 import (
 	"net/http"
+	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -27,25 +28,15 @@ func TestRealAgentsOpenReadyToWork(t *testing.T) {
 			model := newModelService(t, a.host)
 			w.setenv(a.variable, madeUpKey)
 			w.write(w.home+"/.codex/config.toml", "[tui]\nscreen_reader_detection_done = true\n") // as its first start leaves it
-			term := w.openTerminal()
-			term.resize(40, 120)
-			// They take text that arrives together with Enter for a paste.
-			enter := func(line, until string) {
-				time.Sleep(time.Second)
-				term.master.WriteString(line)
-				time.Sleep(time.Second)
-				term.typeUntil("\r", until)
-			}
-			term.typeUntil("$kule run --agent "+a.name+"; echo ended $?\n", agentScreens[a.name].ready)
-			enter("typed-prompt", modelAnswer)
+			tmux := startTmux(w, "--agent "+a.name)
+			tmux.await(agentScreens[a.name].ready)
+			tmux.submit("typed-prompt", func() bool { return model.saw(madeUpKey, "typed-prompt") })
+			tmux.await(modelAnswer)
 			// An agent may show the answer early, as the conversation's title.
 			eventually(t, "the tool's file", func() bool { return strings.Contains(w.kule("status").stdout, "made.txt") })
-			enter(agentScreens[a.name].leave, "ended 0")
-			if report := term.output(); !strings.Contains(report, "+ made.txt") || strings.Contains(report, "is put back") {
-				t.Errorf("want the change and no put-back in %q", report)
-			}
-			if !model.saw(madeUpKey, "typed-prompt") {
-				t.Error("no request had the real key and the prompt")
+			tmux.submit(agentScreens[a.name].leave, tmux.shows("ended 0"))
+			if !tmux.shows("+ made.txt")() || tmux.shows("is put back")() {
+				t.Errorf("want the change and no put-back in:\n%s", tmux.screen())
 			}
 
 			// Either mode continues the other's conversation.
@@ -55,12 +46,10 @@ func TestRealAgentsOpenReadyToWork(t *testing.T) {
 			}
 			w.kule("run", "--new", "headless-first").ok()
 			w.write("by-the-user.txt", "new\n")
-			term.typeUntil("$kule run --continue; echo ended $?\n", "headless-first")
-			time.Sleep(2 * time.Second)
-			enter("after-the-sync", "")
-			eventually(t, "a request that tells of the sync", func() bool { return model.saw("after-the-sync", "kule sync changed: by-the-user.txt") })
-			time.Sleep(time.Second)
-			enter(agentScreens[a.name].leave, "ended 0")
+			tmux.run("--continue")
+			tmux.await("headless-first")
+			tmux.submit("after-the-sync", func() bool { return model.saw("after-the-sync", "kule sync changed: by-the-user.txt") })
+			tmux.submit(agentScreens[a.name].leave, tmux.shows("ended 0"))
 			w.holdsNowhere(madeUpKey)
 		})
 	}
@@ -74,15 +63,50 @@ func (s tmuxSession) do(args ...string) string {
 	return s.w.run(s.w.command("tmux", append([]string{"-S", s.w.root + "/tmux"}, args...)...)).ok().stdout
 }
 
-func (s tmuxSession) await(text string) {
+func startTmux(w *world, options string) tmuxSession {
+	s := tmuxSession{w}
+	s.do("new-session", "-d", "-x", "120", "-y", "40", "cat", ";", "set", "-s", "extended-keys", "on")
+	w.t.Cleanup(func() { exec.Command("tmux", "-S", w.root+"/tmux", "kill-server").Run() })
+	s.run(options)
+	return s
+}
+
+// run starts kule run in a new window.
+func (s tmuxSession) run(options string) {
+	s.do("new-window", kuleBinary+" run "+options+"; echo ended $?; cat >/dev/null")
+}
+
+func (s tmuxSession) screen() string { return s.do("capture-pane", "-p") }
+
+func (s tmuxSession) shows(text string) func() bool {
+	return func() bool { return strings.Contains(s.screen(), text) }
+}
+
+// sendUntil sends keys again and again, since an agent drops those that come before it is ready.
+func (s tmuxSession) sendUntil(done func() bool, keys ...string) {
 	s.w.t.Helper()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
-		if screen := s.do("capture-pane", "-p"); strings.Contains(screen, text) {
+	for look, deadline := 0, time.Now().Add(2*time.Minute); ; look++ {
+		if look%10 == 0 {
+			s.do(append([]string{"send-keys"}, keys...)...)
+		}
+		if time.Sleep(200 * time.Millisecond); done() {
 			return
 		} else if time.Now().After(deadline) {
-			s.w.t.Fatalf("want %q on the screen:\n%s", text, screen)
+			s.w.t.Fatalf("gave up waiting, after the keys %q, on this screen:\n%s", keys, s.screen())
 		}
 	}
+}
+
+func (s tmuxSession) await(text string) {
+	s.w.t.Helper()
+	s.sendUntil(s.shows(text), "")
+}
+
+// submit presses Enter only once the line is shown: agents take text that arrives together with it for a paste.
+func (s tmuxSession) submit(line string, done func() bool) {
+	s.w.t.Helper()
+	s.sendUntil(s.shows(line), "C-u", line)
+	s.sendUntil(done, "Enter")
 }
 
 func TestRealAgentsQuestionsAreAnsweredInTheSameTerminal(t *testing.T) {
@@ -98,14 +122,9 @@ func TestRealAgentsQuestionsAreAnsweredInTheSameTerminal(t *testing.T) {
 			model.command = "curl -s http://asked.agent.test"
 			var fetched atomic.Bool
 			newSite(t, "asked.agent.test").http(80, func(http.ResponseWriter, *http.Request) { fetched.Store(true) })
-			tmux := tmuxSession{w}
-			tmux.do("new-session", "-d", "-x", "120", "-y", "40", kuleBinary+" run --ask --agent "+a.name, ";", "set", "-s", "extended-keys", "on")
-			defer tmux.do("kill-server")
+			tmux := startTmux(w, "--ask --agent "+a.name)
 			tmux.await(agentScreens[a.name].ready)
-			for _, keys := range []string{"typed-prompt", "Enter"} {
-				time.Sleep(time.Second)
-				tmux.do("send-keys", keys)
-			}
+			tmux.submit("typed-prompt", func() bool { return model.saw("typed-prompt") })
 			eventually(t, "the bell and the title", func() bool {
 				return strings.HasPrefix(tmux.do("display", "-p", "#{window_bell_flag} #{pane_title}"), "1 kule: asked.agent.test:80 waits")
 			})
@@ -117,7 +136,7 @@ func TestRealAgentsQuestionsAreAnsweredInTheSameTerminal(t *testing.T) {
 			tmux.await(panelKeys)
 			tmux.do("send-keys", "y")
 			tmux.await(modelAnswer)
-			if screen := tmux.do("capture-pane", "-p"); !fetched.Load() || !strings.Contains(screen, "typed-prompt") || strings.Contains(screen, panelKeys) {
+			if screen := tmux.screen(); !fetched.Load() || !strings.Contains(screen, "typed-prompt") || strings.Contains(screen, panelKeys) {
 				t.Errorf("the page must be fetched, and the screen be the agent's again:\n%s", screen)
 			}
 		})
