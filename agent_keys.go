@@ -111,6 +111,8 @@ func (a *agent) findAccess(h *home, folder string) (c agentAccess, err error) {
 			}
 		}
 		c.env = append(c.env, c.login.env...)
+	} else if slices.ContainsFunc(c.used, func(k agentKey) bool { return k.variable == chatGPTToken }) {
+		c.login.file = chatGPTPlaceholderFile(os.Getenv(chatGPTToken), "") // Codex reads it from no variable
 	}
 	if len(c.used) == 0 && c.withheld != nil {
 		return c, c.withheld

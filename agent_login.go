@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/sha256"
@@ -23,6 +24,8 @@ import (
 )
 
 const maxLoginFile = 1 << 20
+
+const chatGPTToken = "CHATGPT_ACCESS_TOKEN"
 
 type savedLogin struct {
 	keys    map[string]secretValue // by the agent's variable
@@ -200,16 +203,21 @@ func readCodexLogin(dir string) (savedLogin, error) {
 	if file.Tokens.Access == "" || file.Key != "" && file.Mode == "apikey" {
 		return loginWith("CODEX_API_KEY", file.Key), err
 	}
-	login := loginWith("CHATGPT_ACCESS_TOKEN", file.Tokens.Access)
+	login := loginWith(chatGPTToken, file.Tokens.Access)
 	login.account = file.Tokens.Account
 	if expiry := claimsOf[struct{ Exp float64 }](file.Tokens.Access).Exp; expiry > 0 {
 		login.expires = time.Unix(int64(expiry), 0)
 	}
-	// Codex gets a login of the kind that it never renews, with an unsigned ID token that only describes the account.
-	account, _ := json.Marshal(claimsOf[chatGPTAccount](file.Tokens.ID))
-	login.file = fmt.Appendf(nil, `{"auth_mode":"chatgptAuthTokens","last_refresh":%q,"tokens":{"id_token":"e30.%s.e30","access_token":%q,"refresh_token":"","account_id":%s}}`,
-		time.Now().UTC().Format(time.RFC3339), base64.RawURLEncoding.EncodeToString(account), newPlaceholder("CHATGPT_ACCESS_TOKEN"), plainJSONOf(login.account))
+	login.file = chatGPTPlaceholderFile(file.Tokens.ID, login.account)
 	return login, err
+}
+
+// chatGPTPlaceholderFile is a login of the kind that Codex never renews. Its unsigned ID token only describes token's account.
+func chatGPTPlaceholderFile(token, accountID string) []byte {
+	account := claimsOf[chatGPTAccount](token)
+	return fmt.Appendf(nil, `{"auth_mode":"chatgptAuthTokens","last_refresh":%q,"tokens":{"id_token":"e30.%s.e30","access_token":%q,"refresh_token":"","account_id":%s}}`,
+		time.Now().UTC().Format(time.RFC3339), base64.RawURLEncoding.EncodeToString(plainJSONOf(account)), newPlaceholder(chatGPTToken),
+		plainJSONOf(cmp.Or(accountID, account.Auth.Account)))
 }
 
 type chatGPTAccount struct {

@@ -262,6 +262,12 @@ func TestRealAgentsUseSavedLogins(t *testing.T) {
 			t.Error("Codex did not ask for the account's models")
 		}
 	})
+	t.Run("codex-from-a-variable", func(t *testing.T) {
+		w := newWorld(t)
+		token := "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"https://api.openai.com/auth":{"chatgpt_account_id":"account-7"}}`)) + ".made-up"
+		w.setenv("CHATGPT_ACCESS_TOKEN", token)
+		turnWith(w, "codex", "chatgpt.com", token, "/backend-api/codex/responses", "Chatgpt-Account-Id:[account-7]")
+	})
 	t.Run("gemini", func(t *testing.T) {
 		w := newWorld(t)
 		// Gemini's own code stores the key, as /auth would.

@@ -286,6 +286,8 @@ func TestSavedLoginsBecomePlaceholders(t *testing.T) {
 		w.holdsNowhere(value)
 	}
 	w.withModelKeys().asAgent("codex", "test ! -e $CODEX_HOME/auth.json").ok()
+	w.setenv("CHATGPT_ACCESS_TOKEN", token)
+	w.asAgent("codex", "cat $CODEX_HOME/auth.json").says(newPlaceholder("CHATGPT_ACCESS_TOKEN")).omits(token)
 }
 
 func TestScryptMatchesItsRFC(t *testing.T) {
