@@ -189,7 +189,7 @@ func (p *questionPanel) update(open []*openQuestion) {
 		p.close()
 	case p.state == panelOpening && quiet > quietBeforePanel:
 		p.open(open)
-	case p.state == panelShown && p.shown != nil && !slices.Contains(open, p.shown):
+	case p.state == panelShown && (p.shown != nil || len(open) > 0) && !slices.Contains(open, p.shown):
 		p.close() // another question must not get the key that was meant for this one
 	}
 	if !p.narrowed.IsZero() && time.Since(p.narrowed) > resizeToRedraw {

@@ -73,6 +73,17 @@ func TestThePanelClosesWhenItsQuestionOrTheRunEnds(t *testing.T) {
 	term.await("host> ")
 }
 
+func TestThePanelDoesNotGoOnSayingThatNoQuestionWaits(t *testing.T) {
+	t.Parallel()
+	needTool(t, "curl")
+	w := newUserWorld(t)
+	k, term := w.startTask(), w.openTerminal()
+	term.typeUntil("$kule exec --ask -- sh -c 'echo up$((1+1)); until [ -e go ]; do sleep .02; done; curl http://late.panel.test'\n", "up2")
+	term.typeUntil("\x1d", "no question waits")
+	k.edit("touch go")
+	term.await("question: late.panel.test:80 waits")
+}
+
 func TestWithoutAskTheKeyIsTheCommands(t *testing.T) {
 	t.Parallel()
 	term := newUserWorld(t).openTerminal()
