@@ -67,6 +67,7 @@ func (l *rawLog) Write(p []byte) (int, error) {
 
 // A turnPrinter shows a turn on the terminal, and in the activity log for the app.
 type turnPrinter struct {
+	agent    string
 	log      *activityLog
 	midLine  bool
 	lastText strings.Builder // text since the last tool call
@@ -88,7 +89,7 @@ func (p *turnPrinter) show(kind activityKind, text string) {
 		p.lastText.Reset()
 		fmt.Fprintln(stdout, paint(stdout, dim, "→ "+escape(text)))
 	} else {
-		printNote(os.Stderr, text)
+		printNote(os.Stderr, p.agent+": "+text) // so that it cannot pass for one of kule's
 	}
 }
 
@@ -122,7 +123,7 @@ func (r *agentRun) runHeadless(ctx context.Context, spec runSpec, log *activityL
 	rawOut, rawErr := openRawLog(dir+"/stream.jsonl"), openRawLog(dir+"/stderr.log")
 	defer rawOut.file.Close()
 	defer rawErr.file.Close()
-	printer := &turnPrinter{log: log}
+	printer := &turnPrinter{agent: r.agent.name, log: log}
 	t := &turn{show: printer.show}
 	var complaints tailBuffer
 	var reading sync.WaitGroup

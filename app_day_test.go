@@ -69,6 +69,11 @@ func TestPageFollowsChangesMadeElsewhere(t *testing.T) {
 	b.sees("#review-empty", "in out/")
 	w.write("b", "new\n")
 	b.sees("#behind", "behind the folder")
+	b.click("#ignored input")
+	b.sees("#changes", "out/x")
+	b.click("#delete-task")
+	b.sees("#confirm-text", "1 ignored change, in out/")
+	b.click("#confirm [value=no]")
 
 	b.click("#settings-link")
 	b.click("#policy [value=careful]")
@@ -259,6 +264,7 @@ func TestPageShowsCommitsAndStepsAndTakesComments(t *testing.T) {
 	b.screenshot("commits")
 	b.click(`.change[title^="index"]`)
 	b.sees("#diff", "+staged")
+	b.sees("#changes", "b (in git)")
 
 	b.click(`.change[title="a"]`)
 	b.click("#diff .added button")
@@ -289,6 +295,7 @@ func TestPageShowsCommitsAndStepsAndTakesComments(t *testing.T) {
 	b.sees("#step-diff", "+in-the-file")
 	b.click(".step:nth-last-child(2)")
 	b.sees("#step-diff", "+committed")
+	b.sees("#step-diff .heading", "a")
 	b.fits("steps", "#step-list", "#rewind", "#fork", "#step-diff")
 	b.click("#rewind")
 	b.click("#confirm-yes")
@@ -300,6 +307,38 @@ func TestPageShowsCommitsAndStepsAndTakesComments(t *testing.T) {
 	b.click("#ask-yes")
 	b.sees("#task-title", "again")
 	w.box("cat b", "again").prints("in-the-file\n")
+}
+
+func TestPageTellsAFileFromARowOfItsName(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	w.sh("git init -q; echo 1 >a; git add .; git commit -qm one").ok()
+	w.box("git branch topic; echo 1 >'branch topic'; mkdir 'plan b'; echo 1 >'plan b/c'").ok()
+	b.visit(startApp(w, "--no-open").address)
+	b.click("#tab-review")
+	b.click(`.change[title="plan b/c"]`)
+	b.click("#diff .added button")
+	b.sees("#ask-title", "Comment on plan b/c, line 1")
+	b.click("#ask-no")
+	b.click("#change-0 input")
+	b.await(`document.querySelectorAll("#changes input:not(:checked)").length === 1`)
+}
+
+func TestPageShowsNotesOnAnAgentsRun(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	w.standIn("claude", `echo '{"type":"system","subtype":"api_retry","error":"overloaded"}'; echo '`+claudeDone+"'")
+	w.kule("new").ok()
+	b.visit(startApp(w, "--no-open").address)
+	b.sees("#agent", "claude (cannot start)")
+	w.saveClaudeLogin(time.Now().Add(30 * time.Minute))
+	b.eval(`dispatchEvent(new Event("focus"))`)
+	b.await(`document.querySelector("#agent").value === "claude"`)
+	b.fill("#prompt", "a prompt")
+	b.click("#run")
+	b.sees("#output", "claude's login expires in")
+	b.sees("#output", "claude · ")
+	b.await(`document.querySelector("#output").innerText.split("overloaded").length === 2`)
 }
 
 func TestPageRebasesDivergedCommits(t *testing.T) {

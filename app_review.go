@@ -105,6 +105,8 @@ func describeGitChange(c gitChange) appChange {
 	row := describeChange(c.judged, c.id(), c.title(), c.change)
 	if c.kind != gitRef { // or it would look like the file of that name
 		row.Label += escape(" (" + cmp.Or(c.detail, c.change) + ")")
+	} else if !strings.HasPrefix(c.name, "refs/") {
+		row.Label += " (in git)"
 	}
 	if c.conflict != "" && c.way == joinHistories {
 		row.Resolve = []resolution{keepFolder, keepTask, keepMarkers}

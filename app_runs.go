@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -100,7 +101,7 @@ func (a *app) startRun(t *task, r appRequest) (string, error) {
 	return "", nil
 }
 
-// logRun logs a shell command and its output. An agent's run keeps the log itself. The error is what kule said if it
+// logRun logs a shell command and its output. An agent's run logs its turn itself. The error is what kule said if it
 // could not do the run.
 func (a *app) logRun(t *task, r appRequest, cmd *exec.Cmd, output io.Reader) error {
 	log, isShell := openActivity(t), r.Agent == ""
@@ -109,13 +110,10 @@ func (a *app) logRun(t *task, r appRequest, cmd *exec.Cmd, output io.Reader) err
 		log.add(activityCommand, r.Prompt)
 	}
 	var tail tailBuffer
-	for buf := make([]byte, 32<<10); ; {
-		n, err := output.Read(buf)
-		if tail.Write(buf[:n]); err != nil {
-			break
-		} else if isShell {
-			log.write(activityOutput, shownElsewhere().ReplaceAllString(string(buf[:n]), ""))
-		}
+	if output = io.TeeReader(output, &tail); isShell {
+		logShellOutput(log, output)
+	} else {
+		logNotes(log, output, r.Agent)
 	}
 
 	code, said := cmd.ProcessState.ExitCode(), string(tail.data)
@@ -136,6 +134,28 @@ func (a *app) logRun(t *task, r appRequest, cmd *exec.Cmd, output io.Reader) err
 	}
 	reason, hint, _ := strings.Cut(strings.ReplaceAll(reason, "\nhint: ", "\n"), "\n")
 	return withHint(errors.New(reason), hint)
+}
+
+func logShellOutput(log *activityLog, output io.Reader) {
+	for buf := make([]byte, 32<<10); ; {
+		n, err := output.Read(buf)
+		if err != nil {
+			return
+		}
+		log.write(activityOutput, shownElsewhere().ReplaceAllString(string(buf[:n]), ""))
+	}
+}
+
+// logNotes logs kule's notes on an agent's run, such as that its login is about to expire. The run has logged the agent's own.
+func logNotes(log *activityLog, stderr io.Reader, agent string) {
+	for in := bufio.NewReader(stderr); ; {
+		line, err := in.ReadString('\n')
+		if err != nil {
+			return
+		} else if note, ok := strings.CutPrefix(line, "note: "); ok && !strings.HasPrefix(note, agent+": ") && !shownElsewhere().MatchString(line) {
+			log.add(activityNote, inPageWords(strings.TrimSpace(note)))
+		}
+	}
 }
 
 const stoppedLine = "note: " + stoppedNote + "\n"

@@ -61,7 +61,7 @@ export async function loadAgents() {
   if (id !== taskID || JSON.stringify(found) === JSON.stringify(agents)) return;
   agents = found;
   agentChoice.replaceChildren(
-    ...found.map((a) => el("option", {value: a.name}, a.ready ? a.name : `${a.name} (${a.installed ? "no key" : "not installed"})`)),
+    ...found.map((a) => el("option", {value: a.name}, a.ready ? a.name : `${a.name} (${a.installed ? "cannot start" : "not installed"})`)),
     el("option", {value: ""}, "Shell command"));
   draw();
 }

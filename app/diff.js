@@ -10,12 +10,12 @@ const maxRows = 500_000; // browsers limit the height of an element
 const maxRowLength = 400;
 
 /**
- * parse numbers the lines of a patch. Of a file's headings it keeps only the name, and that only among several files.
+ * parse numbers the lines of a patch. Of a file's headings it keeps only the name.
  * @param {string} patch
+ * @param {string} title above the view, which no heading repeats
  * @returns {Row[]}
  */
-function parse(patch) {
-  const several = (patch.match(/^diff /gm) ?? []).length > 1 || /^commit /m.test(patch);
+function parse(patch, title) {
   /** @type {Row[]} */
   const rows = [];
   let path = "", before = 0, after = 0, inHunk = false;
@@ -24,8 +24,9 @@ function parse(patch) {
     if (hunk) [before, after, inHunk] = [Number(hunk[1]), Number(hunk[2]), true];
     if (/^(diff|commit) /.test(text)) inHunk = false;
     if (text.startsWith("diff ")) {
-      path = /.* "?b\/(.*?)"?$/.exec(text)?.[1] ?? "";
-      if (several) rows.push({kind: "heading", text: path});
+      // A name may hold " b/" too. Unless the file is renamed, both names are the same.
+      path = (/^diff --git a\/(.*) b\/\1$/.exec(text) ?? /.* "?b\/(.*?)"?$/.exec(text))?.[1] ?? "";
+      if (path !== title) rows.push({kind: "heading", text: path});
     } else if (!inHunk && /^(index|---|\+\+\+) /.test(text)) continue;
     else if (!inHunk || !"+- ".includes(text[0])) rows.push({kind: text.startsWith("commit ") ? "heading" : "about", text});
     else if (text[0] === "+") rows.push({kind: "added", text, path, after: after++});
@@ -52,7 +53,7 @@ const commentOn = ({path = "", before = 0, after, text}) =>
 /**
  * diffView draws patches in view.
  * @param {HTMLElement} view
- * @returns {(patch: string) => void}
+ * @returns {(patch: string, title?: string) => void}
  */
 export function diffView(view) {
   /** @type {Row[]} */
@@ -73,8 +74,8 @@ export function diffView(view) {
   };
   addEventListener("comments", draw);
 
-  return (patch) => {
-    rows = parse(patch).flatMap(fold);
+  return (patch, title = "") => {
+    rows = parse(patch, title).flatMap(fold);
     if (rows.length > maxRows) rows = [{kind: "about", text: `Only the first ${plural(maxRows, "line")} are shown. kule diff shows all.`}, ...rows.slice(0, maxRows)];
     view.scrollTo(0, 0);
     draw();

@@ -72,11 +72,11 @@ function draw() {
   $("#task-title").textContent = taskTitle(task);
   $("#task-folder").textContent = `${task.folder} · task ${task.id}`;
   live.showRuns(task.runs);
-  if (wasRunning && !task.runs.length) runEnded();
+  if (wasRunning && !task.runs.length) refresh();
   wasRunning = task.runs.length > 0;
 }
 
-function runEnded() {
+function refresh() {
   review.load();
   loadAgents();
 }
@@ -122,7 +122,7 @@ function apply(update) {
   }
   if (update.output) output.show(update.output, update.outputCut);
   // A run can start and end between two updates. Its closing note still comes.
-  if (update.output?.at(-1).kind === "note") runEnded();
+  if (update.output?.at(-1).kind === "note") refresh();
   if (update.connections) live.showConnections(update.connections);
 }
 
@@ -170,8 +170,8 @@ $("#show-copy").onclick = action(() => call(`tasks/${taskID}/open`));
 $("#delete-task").onclick = action(async () => {
   const task = currentTask();
   const title = `Delete ${taskTitle(task)}?`;
-  await review.load();
-  const ignored = review.ignoredNote() && `\n\nIt holds ${review.ignoredNote()}. kule keeps those that no tool would make again for 30 days, and deletes the rest.`;
+  const held = await call(`tasks/${task.id}/review`).then(review.ignoredNote, () => ""); // a damaged task can be deleted too
+  const ignored = held && `\n\nIt holds ${held}. kule keeps those that no tool would make again for 30 days, and deletes the rest.`;
   if (!await confirmed(task.id, title, `The task's copy and logs are deleted, and its commits can no longer be undone. Your folder stays as it is.${ignored}`, "Delete")) return;
   let result = await showBusy("Deleting", call(`tasks/${task.id}/delete`));
   if (result.unsaved && await confirmed(task.id, "This work is not committed", result.unsaved, "Delete anyway")) {
@@ -182,7 +182,7 @@ $("#delete-task").onclick = action(async () => {
 $("#toast button").onclick = () => toast("");
 
 takeToken();
-addEventListener("focus", () => review.load());
+addEventListener("focus", refresh);
 addEventListener("hashchange", route);
 for (const event of ["focus", "blur", "visibilitychange"]) addEventListener(event, reportFocus);
 route();

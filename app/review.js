@@ -17,8 +17,9 @@ let selected;
 let diffFor; // the row whose diff is in view
 let loads = 0;
 let seen = new Set(); // the ids of the rows that were there when the user began to read
-const unticked = new Set(); // by label, so that a row stays so when its contents change
+const unticked = new Set(); // by key, so that a row stays so when its contents change
 
+const keyOf = (change) => JSON.stringify(change?.paths ?? change?.label); // a file can be named like any other row
 const asShown = () => ({fingerprint: review.fingerprint, ignored: review.includeIgnored});
 const inView = () => $("#review").checkVisibility();
 const isUnseen = (change) => seen.size > 0 && !seen.has(change.id);
@@ -30,7 +31,7 @@ const changeList = longList($("#changes"), 32, (change, i) => el("div", {
 },
 el("input", {
   type: "checkbox", tabindex: -1, "aria-label": `Commit ${change.label}`, onchange: () => toggle(change),
-  checked: change.state !== "left" && !unticked.has(change.label), disabled: change.state === "left",
+  checked: change.state !== "left" && !unticked.has(keyOf(change)), disabled: change.state === "left",
 }),
 el("span", {class: `sign ${change.change}`}, signs[change.change] ?? "~"),
 el("div", {class: "titles"}, el("span", {}, el("bdi", {dir: "ltr"}, change.label))),
@@ -69,13 +70,13 @@ export async function load(asked = false) {
   if (!same || asked || diffFor === undefined) draw();
 }
 
-// ignoredNote says what the task holds beside its changes.
-export const ignoredNote = () => review.ignored ? `${plural(review.ignored, "ignored change")}, in ${review.ignoredIn}` : "";
+// ignoredNote says what a review leaves out.
+export const ignoredNote = ({ignored, ignoredIn}) => ignored ? `${plural(ignored, "ignored change")}, in ${ignoredIn}` : "";
 
 // chosen gives the rows that a commit would carry. Git's changes go only with the whole task.
 function chosen() {
   const carried = (rows) => rows.filter((change) => change.state !== "left");
-  const rows = carried(shown).filter((change) => !unticked.has(change.label));
+  const rows = carried(shown).filter((change) => !unticked.has(keyOf(change)));
   if (rows.length === carried(review.changes).length) return {rows};
   const files = rows.filter((change) => change.paths);
   return {rows: files, paths: files.flatMap((change) => change.paths)};
@@ -88,7 +89,7 @@ function draw() {
   $("#change-count").textContent = changes.length.toLocaleString("en");
   $("#change-count").hidden = $("#review-body").hidden = $("#rollback").disabled = !changes.length;
   $("#review-empty").hidden = changes.length > 0 || !!problem;
-  $("#review-empty p").textContent = review.ignored ? `The task holds ${ignoredNote()}. Those stay behind unless you include them.`
+  $("#review-empty p").textContent = review.ignored ? `The task holds ${ignoredNote(review)}. Those stay behind unless you include them.`
     : `${review.behind ? "The task has changed nothing" : "The copy matches the folder"}. Whatever a run changes shows up here, with the policy's verdict on it.`;
   showText("#behind", review.behind ? `The task is behind the folder, which has ${review.behind}. Sync catches up.` : "");
   $("#undo").disabled = !review.lastCommit;
@@ -112,25 +113,25 @@ function drawChoice() {
   $("#commit").disabled = $("#approve-commit").disabled = $("#commit-branch").disabled || conflicts > 0;
   $("#commit").hidden = waiting > 0;
   $("#approve-commit").hidden = !waiting;
-  const ticked = shown.filter((change) => !unticked.has(change.label)).length;
+  const ticked = shown.filter((change) => !unticked.has(keyOf(change))).length;
   Object.assign($("#tick-all"), {checked: ticked > 0, indeterminate: ticked > 0 && ticked < shown.length});
   changeList.show(shown);
 }
 
 function toggle(change) {
-  if (!unticked.delete(change.label)) unticked.add(change.label);
+  if (!unticked.delete(keyOf(change))) unticked.add(keyOf(change));
   drawChoice();
 }
 
 function filter() {
   const text = $("#filter").value.toLowerCase();
   shown = review.changes.filter((change) => change.label.toLowerCase().includes(text));
-  select(shown.find((change) => change.label === selected?.label) ?? shown[0]);
+  select(shown.find((change) => keyOf(change) === keyOf(selected)) ?? shown[0]);
   drawChoice();
 }
 
 async function select(change) {
-  const moved = change?.label !== selected?.label;
+  const moved = keyOf(change) !== keyOf(selected);
   selected = change;
   $("#diff-title").textContent = change?.label ?? "No change matches";
   $("#diff-verdict").textContent = change?.reason ?? "";
@@ -147,7 +148,7 @@ async function select(change) {
   if (!change) return;
   try {
     const diff = await call(`tasks/${taskID}/diff`, {...asShown(), path: change.paths?.[0], row: change.id});
-    if (diffFor === mine) showDiff(diff);
+    if (diffFor === mine) showDiff(diff, change.label);
   } catch (error) {
     if (diffFor !== mine) return;
     showDiff(error.message);
@@ -215,7 +216,7 @@ $("#changes").onkeydown = (event) => {
   select(shown[Math.max(0, Math.min(shown.length - 1, shown.indexOf(selected) + step))]);
 };
 $("#tick-all").onchange = ({target}) => {
-  for (const {label} of shown) unticked[target.checked ? "delete" : "add"](label);
+  for (const change of shown) unticked[target.checked ? "delete" : "add"](keyOf(change));
   drawChoice();
 };
 $("#refresh").onclick = $("#ignored input").onchange = () => load(true);
