@@ -183,10 +183,10 @@ func writeStaged(d *differ, r *changeSet) error {
 		const mostShown = 500
 		if more := len(a.Staged) - mostShown; more > 0 {
 			d.remark("%s not shown; git diff --cached in the task shows all", plural(more, "more staged path"))
-			a.Staged = a.Staged[:mostShown]
 		}
+		staged := a.Staged[:min(len(a.Staged), mostShown)]
 		var ids []string
-		for _, e := range a.Staged {
+		for _, e := range staged {
 			ids = append(ids, blobOf(e.From), blobOf(e.To))
 		}
 		texts, err := r.task.copyGit(string(a.Dir)).readTexts(slices.DeleteFunc(ids, func(id string) bool { return id == "" }))
@@ -196,7 +196,7 @@ func writeStaged(d *differ, r *changeSet) error {
 			}
 			return textSide(texts[id])
 		}
-		for _, e := range a.Staged {
+		for _, e := range staged {
 			if path := joinRel(string(a.Dir), string(e.Path)); err == nil {
 				err = d.write(filePair{path, path, side(blobOf(e.From)), side(blobOf(e.To)), 0})
 			}
