@@ -62,12 +62,16 @@ func commitTask(t *task, o commitOptions) (commitResult, error) {
 }
 
 func (p *workspace) commit(r *changeSet) (notes []string, err error) {
-	replaced := map[string]*entry{}
 	for _, d := range r.agreed {
-		replaced[d.path] = d.base
+		p.keepOldBase(d.path, d.base)
 		p.manifest.set(d.path, entry{node: d.now})
 	}
-	if p.followFolder(replaced, nil); p.stepIndex != nil {
+	for _, c := range r.all {
+		if c.merged != nil { // the task may have taken in some of the folder's edits by itself
+			p.keepOldBase(c.path, c.base)
+		}
+	}
+	if p.stepIndex != nil {
 		if err := p.saveSteps(); err != nil {
 			return nil, fmt.Errorf("nothing was committed: %w", err)
 		}
@@ -193,6 +197,7 @@ func (tx *transaction) stageFromCopy(i int, c *fileChange) (e entry, err error) 
 	tx.arrived = append(tx.arrived, datedFile{path: c.path, mtime: c.mtime})
 	if c.merged != nil {
 		tx.contents().addBytes([]byte(c.merged.text[inCopy])) // the base of the next merge
+		tx.contents().addBytes(c.merged.data)
 		return entry{node: c.merged.node}, tx.work.create(newName(i), c.merged.data, c.merged.node.Mode)
 	} else if c.base.isMasked() && c.now.Kind == kindFile {
 		e, err = tx.stageUnmasked(i, c)

@@ -56,7 +56,7 @@ func (p *workspace) buildTree(r *changeSet, a incomingGit) (builtTree, error) {
 		err = b.refuseFiltered(git, edits)
 	}
 	if err == nil {
-		err = b.takeOutUsersEdits(git, edits, usersEdits)
+		err = b.takeOutUsersEdits(git, edits, usersEdits, r.renames)
 	}
 	if err == nil {
 		err = b.writeTree(git, a.tip)
@@ -196,18 +196,24 @@ func (b *treeBuilder) refuseFiltered(git gitRunner, edits map[storedPath]indexEd
 }
 
 // takeOutUsersEdits corrects the index where the copy started with an edit that the user had not committed.
-func (b *treeBuilder) takeOutUsersEdits(git gitRunner, edits, usersEdits map[storedPath]indexEdit) error {
+func (b *treeBuilder) takeOutUsersEdits(git gitRunner, edits, usersEdits map[storedPath]indexEdit, renames map[string]rename) error {
 	var corrections []indexEdit
 	for _, path := range slices.Sorted(maps.Keys(edits)) {
-		e, users := edits[path], usersEdits[path]
-		if users.To == "" || e.To == "" || e.From == users.To || users.From == "" && e.From != "" {
+		e, source := edits[path], path
+		if r := renames[string(path)]; r.to == string(path) {
+			source = storedPath(r.from)
+		}
+		users, inTip := usersEdits[source], cmp.Or(e.From, edits[source].From)
+		if users.To == "" || e.To == "" || users.From == "" && inTip != "" || inTip == users.To {
 			continue
 		}
-		own, err := withoutEdit(git, e, users)
+		own, err := withoutEdit(git, indexEdit{path, inTip, e.To}, users)
 		if err != nil {
 			return err
 		} else if own == "" {
-			own = e.From
+			if own = e.From; source != path && edits[source].From != "" { // the old name stays too
+				corrections = append(corrections, indexEdit{source, "", edits[source].From})
+			}
 			b.leaveOut(string(path), "it builds on work that you have not committed")
 		}
 		corrections = append(corrections, indexEdit{path, e.To, own})

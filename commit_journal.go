@@ -84,14 +84,13 @@ type transaction struct {
 	notes    []string
 	done     atomic.Int64 // entries, in the part of the work that is under way
 
-	arrived   []datedFile       // what prepare has staged
-	displaced map[int]nodeInfo  // each old file, as it was moved aside
-	bases     map[string]*entry // what the manifest had at each entry's path, before staging changed it
-	unsynced  map[string]bool   // paths at which the manifest stays as it is, since the copy has yet to follow the folder
+	arrived   []datedFile      // what prepare has staged
+	displaced map[int]nodeInfo // each old file, as it was moved aside
+	unsynced  map[string]bool  // paths at which the manifest stays as it is, since the copy has yet to follow the folder
 }
 
 func (p *workspace) newTransaction(commit string) *transaction {
-	tx := &transaction{workspace: p, displaced: map[int]nodeInfo{}, bases: map[string]*entry{}}
+	tx := &transaction{workspace: p, displaced: map[int]nodeInfo{}}
 	tx.journal = journal{Task: p.task.id, Folder: storedPath(p.task.folder), Commit: commit, Time: time.Now(), Work: workDirPrefix + randomID()}
 	tx.copier.keepTimes = true
 	return tx
@@ -148,7 +147,10 @@ func (tx *transaction) run() error {
 	if err = tx.stage(); err != nil {
 		tx.journal = bare
 	} else if err = tx.apply(); err == nil {
-		defer tx.followCommit(tx.bases)
+		for _, s := range tx.Entries {
+			tx.followCommit(string(s.Path), s.Before.node, s.After.node)
+		}
+		defer tx.saveSteps() // which drops the oldest beyond the limit; the commit stands without it
 		return tx.finish()
 	}
 	kept, backErr := tx.takeBack()
@@ -178,9 +180,6 @@ func (tx *transaction) holdJournal() (err error) {
 func (tx *transaction) stage() error {
 	if err := tx.makeWork(); err != nil {
 		return fmt.Errorf("cannot write in %s: %w", tx.task.folder, err)
-	}
-	for _, s := range tx.Entries {
-		tx.bases[string(s.Path)] = tx.manifest.get(string(s.Path))
 	}
 	defer showProgress(tx.messages, "preparing the "+tx.noun(), &tx.done)()
 	for i, s := range tx.Entries {

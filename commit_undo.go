@@ -105,8 +105,13 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 	}
 	k := newKeeper(t)
 	defer k.close()
+	// Staging changes the manifest, and a directory that leaves it takes its entries along.
+	var bases []*entry
+	for _, s := range made.Entries {
+		bases = append(bases, p.manifest.get(string(s.Path)))
+	}
 	tx.prepare = func(i int) (entry, error) {
-		if err := tx.keepIfTaskLacks(i, made.Entries[i], k, &result); err != nil {
+		if err := tx.keepIfTaskLacks(i, made.Entries[i], bases[i], k, &result); err != nil {
 			return entry{}, err
 		}
 		return tx.stageBackup(i, made.Entries[i], backups)
@@ -135,8 +140,8 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 }
 
 // keepIfTaskLacks puts the version that is about to leave the folder in kept/, if the task no longer has it.
-func (tx *transaction) keepIfTaskLacks(i int, made journalEntry, k *keeper, result *undone) error {
-	s, path, base := tx.Entries[i], string(made.Path), tx.bases[string(made.Path)]
+func (tx *transaction) keepIfTaskLacks(i int, made journalEntry, base *entry, k *keeper, result *undone) error {
+	s, path := tx.Entries[i], string(made.Path)
 	if !made.After.Kind.isLeaf() && !made.Before.Kind.isLeaf() {
 		return nil
 	}

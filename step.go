@@ -16,7 +16,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -343,39 +342,45 @@ func (p *workspace) followFolder(replaced map[string]*entry, written map[string]
 	if err != nil {
 		return // a damaged index can only be started afresh
 	}
-	for _, path := range slices.AppendSeq(slices.Collect(maps.Keys(replaced)), maps.Keys(written)) {
-		f, stepped := index.Files[storedPath(path)]
-		if !stepped {
-			continue
+	for path, old := range replaced {
+		if old.on(inFolder) != p.manifest.get(path).on(inFolder) {
+			p.keepOldBase(path, old)
 		}
-		if old, moved := replaced[path]; moved && old.on(inFolder) != p.manifest.get(path).on(inFolder) {
-			f.Bases = withBase(f.Bases, oldBaseOf(old, index.Last))
+	}
+	for path, n := range written {
+		if f, stepped := index.Files[storedPath(path)]; stepped {
+			index.Files[storedPath(path)], index.unsaved = steppedFile{Node: n, Bases: f.Bases}, true
 		}
-		if n, ok := written[path]; ok {
-			f.Node, f.Stamp = n, ""
-		}
-		index.Files[storedPath(path)], index.unsaved = f, true
 	}
 }
 
-// followCommit does to the old bases what a commit or undo has done to today's, which were those in before.
-// A rewind would otherwise take that for an edit of the user's. It also drops the oldest beyond the limit.
-func (p *workspace) followCommit(before map[string]*entry) {
+// keepOldBase comes before a path's base takes in edits of the folder's.
+func (p *workspace) keepOldBase(path string, old *entry) {
 	index, err := p.steps()
 	if err != nil {
 		return
 	}
-	for path, was := range before {
-		bases, now := index.Files[storedPath(path)].Bases, p.manifest.get(path)
-		for i, b := range bases {
-			if b.Node == was.on(inFolder) {
-				bases[i], index.unsaved = oldBaseOf(now, b.After), true
-			} else if n, ok := p.contents().merge(was.on(inFolder), now.on(inFolder), b.Node); ok && b.CopyVersion == nil {
-				bases[i].Node, index.unsaved = n, true
-			}
+	if f, stepped := index.Files[storedPath(path)]; stepped {
+		f.Bases = withBase(f.Bases, oldBaseOf(old, index.Last))
+		index.Files[storedPath(path)], index.unsaved = f, true
+	}
+}
+
+// followCommit does to a path's old bases what a commit or undo has done to the folder.
+// A rewind would otherwise take that for an edit of the user's.
+func (p *workspace) followCommit(path string, before, after node) {
+	index, err := p.steps()
+	if err != nil {
+		return
+	}
+	bases, now := index.Files[storedPath(path)].Bases, p.manifest.get(path)
+	for i, b := range bases {
+		if b.Node == before && now.on(inFolder) == after {
+			bases[i], index.unsaved = oldBaseOf(now, b.After), true
+		} else if n, ok := p.contents().merge(before, after, b.Node); ok && b.CopyVersion == nil {
+			bases[i].Node, index.unsaved = n, true
 		}
 	}
-	p.saveSteps() // the commit or undo stands without it
 }
 
 // recordChanged may fail, since others read the list only for a remark.

@@ -99,6 +99,26 @@ func TestKillAtEveryStepOfBranchAndRewindWithGit(t *testing.T) {
 	}
 }
 
+// A rebase has hundreds of steps, most of which only start git.
+func TestKillAtEverySeventhStepOfARebase(t *testing.T) {
+	fullOnly(t)
+	t.Parallel()
+	w := newUserWorld(t)
+	for n, killed := 1, true; killed && !t.Failed(); n += 7 {
+		w.sh("rm -rf ~/.kule/tasks .git; git init -q --template=; seq 30 > a; seq 30 > b; git add -A; git commit -qm one; sed -i 9s/$/user/ a b").ok()
+		k := w.startTask()
+		k.inside("git commit -q --allow-empty -m task; sed -i 2s/$/task/ a")
+		w.sh("sed -i 20s/$/user/ a; git commit -qam user").ok()
+		killed = w.killedAt(n, "resolve")
+		w.kule("commit", "--", ".")
+		w.sh("grep -c user a b").prints("a:2\nb:1\n")
+		w.kule("rewind", "--to", "1").ok()
+		w.kule("resolve").ok()
+		k.edit("grep -c -e user -e task a b").says("b:1\n")
+		w.kule("diff").ok().omits("user\n+", "-9user", "-20user")
+	}
+}
+
 func TestALongRunRecordsStepsAsItGoes(t *testing.T) {
 	w := newWorld(t)
 	k := w.startTask()

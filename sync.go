@@ -83,7 +83,7 @@ func (p *workspace) update(do func(*updater) error) (updateResult, error) {
 	if kept := u.keeper.says("the task's"); kept != "" {
 		u.notes = []string{kept}
 	}
-	u.notes = append(u.notes, u.cloner.notes...)
+	u.notes = append(u.notes, slices.Compact(u.cloner.notes)...)
 	return u.updateResult, err
 }
 

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -42,10 +43,10 @@ func (u *updater) rebaseAll(diverged []*repoMerge, keep resolution) (err error) 
 }
 
 // rebase runs in the sandbox with the user's git settings, as they would run it.
-// It gives the files whose uncommitted edits git could not put back. Those are as they were before.
+// It gives the files whose uncommitted edits git could not put back. Those are merged, or as they were before.
 func (u *updater) rebase(m *repoMerge, keep resolution) (unmerged []storedPath, err error) {
 	dir, onto, label := string(m.base.Dir), folderBranch(m.from.Refs[headRef]), u.task.label()
-	unchanged, mergeable, err := u.prepareRebase(m)
+	unchanged, merged, err := u.prepareRebase(m)
 	if err != nil {
 		return nil, fmt.Errorf("cannot prepare the rebase: %w", err)
 	}
@@ -70,11 +71,9 @@ func (u *updater) rebase(m *repoMerge, keep resolution) (unmerged []storedPath, 
 	}
 	u.refs++
 	u.recordGit("modified", refTitle(dir, headRef)+": rebased onto the folder's "+shortRef(m.from.Refs[headRef]))
-	for _, path := range slices.Compact(slices.Sorted(slices.Values(append(pathsIn(dir, now.Unmerged), mergeable...)))) {
-		if err := u.restoreLastStep(path); err != nil {
+	for _, path := range append(pathsIn(dir, now.Unmerged), slices.Collect(maps.Keys(merged))...) {
+		if err := u.putVersion(path, merged); err != nil {
 			return nil, withHint(fmt.Errorf("cannot restore %s after the rebase: %w", path, err), "kule rewind "+label+" takes the rebase back")
-		} else if err := u.bring(path); err != nil {
-			return nil, err
 		}
 	}
 	u.force = true
@@ -84,13 +83,14 @@ func (u *updater) rebase(m *repoMerge, keep resolution) (unmerged []storedPath, 
 
 // prepareRebase sorts the files that the folder's commits change: those that the task has left unchanged, and those
 // that kule can merge. The first may hold edits that the user has since committed, so it takes them back to HEAD.
-func (u *updater) prepareRebase(m *repoMerge) (unchanged []difference, mergeable []string, err error) {
+func (u *updater) prepareRebase(m *repoMerge) (unchanged []difference, merged map[string]node, err error) {
 	dir := string(m.base.Dir)
 	committed, err := u.task.folderGit(dir).diffCommits(m.base.head(), m.from.head())
 	if err != nil {
 		return nil, nil, err
 	}
 	var added, dropped []storedPath
+	merged = map[string]node{}
 	for _, e := range committed {
 		path := joinRel(dir, string(e.Path))
 		base := u.manifest.get(path)
@@ -106,26 +106,40 @@ func (u *updater) prepareRebase(m *repoMerge) (unchanged []difference, mergeable
 			added = append(added, e.Path) // git puts aside only the files that it tracks
 		}
 		u.fetchBases([]string{path})
-		if theirs, _ := u.folderInfo(path); u.unchanged(inFolder, path, base, theirs) || u.merge(path) != nil {
-			mergeable = append(mergeable, path)
+		if theirs, _ := u.folderInfo(path); u.unchanged(inFolder, path, base, theirs) {
+			merged[path] = last.Node
+		} else if both := u.merge(path); both != nil {
+			merged[path] = both.node
+			if _, err := u.contents().addBytes(both.data); err != nil {
+				return nil, nil, err
+			}
 		}
+	}
+	// Should the rebase stop, or kule be killed, the task must not seem to have removed those edits.
+	setBases := func(of func(path string) node) error {
+		for _, d := range unchanged {
+			if !u.manifest.get(d.path).isMasked() {
+				u.setBase(d.path, entry{node: of(d.path)})
+			}
+		}
+		return u.save()
 	}
 	git := u.task.copyGit(dir).writing()
-	if _, err = git.output(nulList(append(added, dropped...)), "update-index", "--add", "-z", "--stdin"); err == nil && dropped != nil {
-		_, err = git.output(nulList(dropped), "restore", "--source=HEAD", "--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul")
+	if _, err := git.output(nulList(append(added, dropped...)), "update-index", "--add", "-z", "--stdin"); err != nil || dropped == nil {
+		return nil, merged, err
+	} else if err := setBases(func(string) node { return node{} }); err != nil {
+		return nil, nil, err
 	}
-	for _, d := range unchanged { // should the rebase stop, the copy is only behind there
-		if now, unreadable := u.trees[inCopy].inspect(d.path); unreadable == nil && !u.manifest.get(d.path).isMasked() {
-			u.setBase(d.path, entry{node: now.node})
-		}
-	}
-	return unchanged, mergeable, err
+	_, err = git.output(nulList(dropped), "restore", "--source=HEAD", "--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul")
+	return unchanged, merged, errors.Join(err, setBases(func(path string) node { now, _ := u.trees[inCopy].inspect(path); return now.node }))
 }
 
-// restoreLastStep puts a file back as the last step has it.
-func (u *updater) restoreLastStep(path string) error {
+// putVersion gives a file its merged version, or else the one that the last step has.
+func (u *updater) putVersion(path string, merged map[string]node) error {
 	want := u.manifest.get(path).on(inCopy)
-	if last, stepped := u.stepIndex.Files[storedPath(path)]; stepped {
+	if n, ok := merged[path]; ok {
+		want = n
+	} else if last, stepped := u.stepIndex.Files[storedPath(path)]; stepped {
 		want = last.Node
 	} else if u.rules.ignored(path, false) {
 		return errNotStored

@@ -89,6 +89,10 @@ func (u *updater) restoreStep(to int) (needsSync bool, err error) {
 			delete(fileBases, path)
 		}
 	}
+	// No step has stored a version that a sync brought.
+	u.fetchBases(slices.DeleteFunc(slices.Collect(maps.Keys(files)), func(path string) bool {
+		return u.stepIndex.Files[storedPath(path)].Node != u.manifest.get(path).on(inCopy)
+	}))
 	// What is about to be replaced must be on the disk, and an old version must never stand beside a newer base.
 	if err := u.trees[inCopy].flushDisk(); err != nil {
 		return false, err

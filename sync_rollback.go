@@ -53,6 +53,7 @@ func (u *updater) rollback(paths pathspec, typed bool) error {
 		if err := u.keepIgnoredFirst(differences, ignored); err != nil {
 			return err
 		}
+		u.noteUnstored(differences, ignored)
 		if err := u.bringAll(differences); err != nil {
 			return err
 		}
@@ -92,6 +93,19 @@ func (u *updater) keepIgnoredFirst(differences []difference, ignored map[string]
 		}
 	}
 	return nil
+}
+
+// noteUnstored names the files that are about to go for good, since they are too large for a step or cannot be read.
+func (u *updater) noteUnstored(differences []difference, ignored map[string]ignoredBy) {
+	var paths []string
+	for _, d := range differences {
+		if u.stepIndex != nil && d.now.Kind.isLeaf() && ignored[d.path] == 0 && !u.contents().has(u.stepIndex.Files[storedPath(d.path)].Node) {
+			paths = append(paths, d.path)
+		}
+	}
+	if paths != nil {
+		u.cloner.note("no step holds the task's version of %s, so kule rewind cannot bring it back", firstFew(paths))
+	}
 }
 
 // rollbackGit replaces each .git that the task has touched with a fresh one, which works however broken it is.
