@@ -39,7 +39,7 @@ var taskCommands = []command{{
 				}
 			}
 			if err == nil && *asJSON {
-				return printJSON(stdout, summarizeTask(t, false))
+				return printJSON(stdout, summarizeTask(t, *from != ""))
 			} else if err == nil {
 				t.announce(stdout)
 			}

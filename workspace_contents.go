@@ -7,6 +7,7 @@ package main
 
 import (
 	"archive/zip"
+	"bufio"
 	"bytes"
 	"cmp"
 	"crypto/sha256"
@@ -221,7 +222,7 @@ func readBases(m *manifest, rules *folderRules, from treeDir, paths []string, un
 	var files []candidate
 	for _, path := range paths {
 		inGit := uncommitted != nil && !uncommitted[path] && m.repoAround(path) != nil
-		if e := m.get(path); !inGit && e.on(inFolder).Kind == kindFile && !e.isMasked() && e.node.Size <= maxSavedBase && generatedDirAround(path) == "" {
+		if e := m.get(path); !inGit && e.on(inFolder).Kind == kindFile && !e.isMasked() && e.node.Size <= maxSavedBase {
 			files = append(files, candidate{path, e})
 		}
 	}
@@ -230,7 +231,7 @@ func readBases(m *manifest, rules *folderRules, from treeDir, paths []string, un
 	slices.SortFunc(files, func(a, b candidate) int { return cmp.Compare(age(b), age(a)) })
 	room, seen := int64(maxSavedBases), map[digest]bool{}
 	for _, f := range files {
-		if f.node.Size > room || seen[f.node.Sum] || rules.ignored(f.path, false) {
+		if f.node.Size > room || seen[f.node.Sum] || generatedDirAround(f.path) != "" || rules.ignored(f.path, false) {
 			continue
 		}
 		const leastSize = 1 << 10 // bounds the number of files
@@ -264,19 +265,22 @@ func saveFirstBases(m *manifest, rules *folderRules, copy treeDir, uncommitted m
 			}
 		}
 	}
-	var packed bytes.Buffer
-	archive := zip.NewWriter(&packed)
-	err := readBases(m, rules, copy, slices.AppendSeq(paths, maps.Keys(uncommitted)), uncommitted, func(n node, data []byte) error {
+	if paths = slices.AppendSeq(paths, maps.Keys(uncommitted)); len(paths) == 0 {
+		return nil
+	}
+	file, err := os.OpenFile(taskDir+"/bases.zip", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	archive := zip.NewWriter(bufio.NewWriterSize(file, 1<<20))
+	err = readBases(m, rules, copy, paths, uncommitted, func(n node, data []byte) error {
 		w, err := archive.CreateHeader(&zip.FileHeader{Name: contentName(n), Method: zip.Store})
 		if err == nil {
 			_, err = w.Write(data)
 		}
 		return err
 	})
-	if err = errors.Join(err, archive.Flush()); err != nil || packed.Len() == 0 {
-		return err
-	}
-	return errors.Join(archive.Close(), os.WriteFile(taskDir+"/bases.zip", packed.Bytes(), 0o600))
+	return errors.Join(err, archive.Close(), file.Close())
 }
 
 // saveBases stores the folder's version of paths that a sync has brought. For a few, that is quicker than asking git.
