@@ -32,6 +32,12 @@ type mcpSecret struct {
 	inURL  string // the setting that has it within an address, where no placeholder works
 }
 
+// namesServers also finds those of a plugin, an extension or a further profile.
+func namesServers(file string, data []byte) bool {
+	return slices.Contains([]string{".json", ".jsonc", ".toml"}, filepath.Ext(file)) &&
+		slices.ContainsFunc([]string{"mcpServers", "mcp_servers", `"mcp"`}, func(key string) bool { return bytes.Contains(data, []byte(key)) })
+}
+
 // parseServers reads the servers in the settings of any of the four agents, and masks the whole file.
 func parseServers(file string, data []byte) (servers []*mcpServer, masked []byte) {
 	text, values := parseSettings(file, data)

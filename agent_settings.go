@@ -49,7 +49,6 @@ type settingsSurvey struct {
 	notes      []string
 
 	imports             []importedFile
-	serverFiles         []string
 	instructions, added string // a setting, and kule's text for its end
 }
 
@@ -58,9 +57,6 @@ func surveySettings(host hostPaths, a *agent, state, added string) (s *settingsS
 	version := sha256.New()
 	s = &settingsSurvey{host: host, from: a.state.path(host.home), presets: a.presets, version: version, realPlaces: map[string]string{}}
 	fmt.Fprintf(version, "%q %q %q %q %q %q %q %q\n", versionString(), s.from, state, a.settings, a.presets, a.instructions, a.imports, added)
-	if a.login != nil {
-		s.serverFiles = a.login.serverFiles
-	}
 	for _, path := range a.instructions {
 		if s.instructions, s.added = path, added; pathExists(filepath.Join(s.from, path)) {
 			break
@@ -360,7 +356,7 @@ func (s *settingsSurvey) copyEntry(e settingEntry, to string, relocator *strings
 	data, err := readSmallFile(e.real, maxSettingFile)
 	switch {
 	case err != nil:
-	case slices.Contains(s.serverFiles, e.path):
+	case namesServers(e.path, data) && !isSecretName(e.real):
 		_, data = parseServers(e.path, data)
 	default:
 		data, err = maskSetting(either(isSecretName(e.real), e.real, e.path), s.pointAtImports(e.path, data)) // a link may have any name
