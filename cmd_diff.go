@@ -87,7 +87,7 @@ func showStep(t *task, o diffOptions) (differs bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	differs = slices.ContainsFunc(s.Changes, func(c stepChange) bool { return o.paths.has(string(c.Path)) })
+	differs = slices.ContainsFunc(s.visibleChanges(), func(c stepChange) bool { return o.paths.has(string(c.Path)) })
 	return differs, o.page(t, func(d *differ) error { return d.step(s, o.paths) }, func() error { return nil })
 }
 

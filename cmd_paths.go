@@ -18,7 +18,7 @@ func (t *task) readPathspec(words []string) (spec pathspec, err error) {
 		if word == "" {
 			return nil, errors.New("an empty word names no path; . is the whole folder")
 		} else if path, err := t.relativePath(t.pathBase(), word); err == nil && exists(path) {
-			spec = append(spec, literalPaths(path)...)
+			spec = append(spec, pathspecItem{path: path, literal: len(path), typed: word})
 			continue
 		}
 		item, fromTop, literal, err := cutPathspecMagic(word)
@@ -32,7 +32,7 @@ func (t *task) readPathspec(words []string) (spec pathspec, err error) {
 		if item.path, err = t.relativePath(base, typed); err != nil {
 			return nil, err
 		}
-		item.literal = len(item.path)
+		item.literal, item.typed = len(item.path), word
 		if at := strings.IndexAny(typed, `*?[\`); at >= 0 && !literal && !exists(item.path) {
 			pattern := filepath.Clean(typed[strings.LastIndexByte(typed[:at], '/')+1:])
 			item.literal = len(strings.TrimSuffix(item.path, pattern))

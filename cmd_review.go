@@ -72,6 +72,7 @@ the folder conflicts. With paths, the task's git commits and branches stay behin
 				return usageError("--branch takes a name, and -m takes a message and goes only with --branch")
 			}
 			o.paths = paths
+			o.typed = repeatOptions(o)
 			return commitCommand(t, o, *asJSON)
 		})
 	},
@@ -131,6 +132,24 @@ func statusCommand(t *task, o reviewOptions, asJSON bool) error {
 		}
 	}
 	return nil
+}
+
+func repeatOptions(o commitOptions) (typed typedOptions) {
+	if o.includeIgnored {
+		typed.ignored = " --include-ignored"
+	}
+	if o.branch != "" {
+		typed.branch = " --branch " + shellQuote(o.branch)
+	}
+	if o.message != "" {
+		typed.branch += " -m " + shellQuote(o.message)
+	}
+	for _, item := range o.paths {
+		if item.typed != "" {
+			typed.paths = cmp.Or(typed.paths, " --") + " " + shellQuote(item.typed)
+		}
+	}
+	return typed
 }
 
 func commitCommand(t *task, o commitOptions, asJSON bool) error {
@@ -212,10 +231,10 @@ func rollbackCommand(t *task, paths pathspec) error {
 // printLines lists what undo, rollback, resolve or rewind has changed.
 func printLines(lines []reviewLine) {
 	const most = 200
-	slices.SortFunc(lines, func(a, b reviewLine) int {
+	slices.SortStableFunc(lines, func(a, b reviewLine) int {
 		return cmp.Or(cmp.Compare(generatedDirAround(a.text), generatedDirAround(b.text)), cmp.Compare(a.text, b.text)) // dependencies last
 	})
-	lines = slices.CompactFunc(lines, func(a, b reviewLine) bool { return a.text == b.text && a.change == b.change })
+	lines = netChanges(lines)
 	for _, l := range lines[:min(len(lines), most)] {
 		tint, mark := l.mark()
 		fmt.Fprintf(stdout, "  %s %s\n", paint(stdout, tint, mark), escape(l.text))

@@ -16,6 +16,7 @@ type commitOptions struct {
 	approve bool
 	message string // of the commit that --branch makes
 	expect  string // if set, the id that the whole task's review must have
+	typed   typedOptions
 }
 
 // A commitResult has the change set also if the commit was refused.
@@ -112,7 +113,9 @@ func (r *changeSet) refusal(o commitOptions) error {
 	for _, c := range r.outcomes() {
 		count[c.verdict]++
 	}
-	narrow := "kule commit " + label + " -- PATH... commits only some files, and leaves git's changes behind"
+	flags := o.typed.ignored + o.typed.branch
+	diff, approve := "kule diff "+label+o.typed.ignored+o.typed.paths, "kule commit "+label+" --approve"+flags+o.typed.paths
+	narrow := "kule commit " + label + flags + " -- PATH... commits only some files, and leaves git's changes behind"
 	switch conflicts := r.conflicts(); {
 	case len(conflicts) > 0:
 		return conflictError(r.task, "nothing was committed", conflicts, narrow)
@@ -121,11 +124,11 @@ func (r *changeSet) refusal(o commitOptions) error {
 			"kule rollback "+label+" -- PATH drops a change\n"+narrow)
 	case count[ask] > 0 && !o.approve:
 		return withHint(fmt.Errorf("nothing was committed: the policy holds %s for your approval", plural(count[ask], "change")),
-			fmt.Sprintf("kule diff %s shows the changes, and kule commit %[1]s --approve applies them", label))
+			diff+" shows the changes, and "+approve+" applies them")
 	case count[ask] > 0 && o.expect == "":
 		if unseen := r.unseen(); len(unseen) > 0 {
 			return withHint(fmt.Errorf("nothing was committed: --approve covers only what kule last showed, and not %s", firstFew(unseen)),
-				fmt.Sprintf("kule diff %s shows the changes as they are now, and kule commit %[1]s --approve then applies them", label))
+				diff+" shows the changes as they are now, and "+approve+" then applies them")
 		}
 	}
 	return nil

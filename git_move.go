@@ -86,8 +86,8 @@ func (m *repoMerge) wanted() (tips, blobs []string) {
 	return tips, blobs
 }
 
-// pack has src write to path the objects that dst lacks. dst's history ends at the commits in shallow.
-func (m *repoMerge) pack(src, dst gitRunner, path string, shallow []string, flags ...string) error {
+// pack has src write to path the objects that dst lacks, for m and for the commits in also. dst's history ends at the commits in shallow.
+func (m *repoMerge) pack(src, dst gitRunner, path string, also, shallow []string, flags ...string) error {
 	shared, err := dst.having(slices.Concat(m.base.tips(), m.to.tips()))
 	if err == nil {
 		shared, err = src.having(shared)
@@ -104,7 +104,7 @@ func (m *repoMerge) pack(src, dst gitRunner, path string, shallow []string, flag
 	for _, id := range shallow {
 		fmt.Fprintln(&input, "--shallow", id)
 	}
-	input.WriteString(revisionList(append(tips, blobs...), shared))
+	input.WriteString(revisionList(slices.Concat(tips, blobs, also), shared))
 	// Through a pipe, so that the packer holds no descriptor to the file.
 	err = src(strings.NewReader(input.String()), struct{ io.Writer }{f},
 		append([]string{"pack-objects", "-q", "--revs", "--stdout", "--delta-base-offset"}, flags...)...)

@@ -34,7 +34,7 @@ func (t *task) quarantine(m *repoMerge, dirs gitDirs, scratch, pack string) (git
 		}
 	}
 	objects := t.hostGit(scratch).with("--git-dir=.")
-	if err := m.pack(t.copyGit(string(m.base.Dir)), objects, pack, nil); err != nil {
+	if err := m.pack(t.copyGit(string(m.base.Dir)), objects, pack, nil, nil); err != nil {
 		return nil, err
 	}
 	return objects, m.verify(objects, pack)

@@ -18,6 +18,7 @@ type pathspecItem struct {
 	excludes bool
 	glob     bool // * stops at a slash, and ** does not
 	anyCase  bool
+	typed    string // the word on the command line, if it came from there
 }
 
 func literalPaths(paths ...string) (spec pathspec) {

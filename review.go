@@ -41,14 +41,15 @@ type judged struct {
 type fileChange struct {
 	difference
 	judged
-	folder  nodeInfo    // what the folder has there now
-	merged  *mergedFile // what the folder is to get, where both sides have changed the file
-	oldText *string     // of a conflict, what both sides started from
-	alsoIn  []*task     // the folder's other tasks that change it
-	target  string      // of a link
-	byStamp bool        // too large to read for each review
-	inUse   bool        // its conflict is a program that has it open, or the rest of its database
-	implied bool        // a directory that only comes or goes with what it holds
+	folder    nodeInfo    // what the folder has there now
+	merged    *mergedFile // what the folder is to get, where both sides have changed the file
+	oldText   *string     // of a conflict, what both sides started from
+	alsoIn    []*task     // the folder's other tasks that change it
+	target    string      // of a link
+	byStamp   bool        // too large to read for each review
+	inUse     bool        // its conflict is a program that has it open, or the rest of its database
+	isIgnored bool        // set only where both sides have changed it
+	implied   bool        // a directory that only comes or goes with what it holds
 }
 
 func changeWord(before, after bool) string {

@@ -157,7 +157,7 @@ func (p *workspace) compareWithFolder(r *draft, d difference) {
 		if theirs == d.change() {
 			c.conflict += " too"
 		}
-		r.twoSided = append(r.twoSided, c)
+		r.twoSided, c.isIgnored = append(r.twoSided, c), p.rules.ignored(d.path, d.isDir())
 	}
 	r.all = append(r.all, c)
 }

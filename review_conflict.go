@@ -27,6 +27,7 @@ const (
 	closeFile
 	chooseSide // markers cannot be written there
 	removeMarkers
+	nameFile // resolve passes over an ignored file unless it is named
 )
 
 const stillMarked = "it still has conflict markers"
@@ -40,13 +41,17 @@ func (c *fileChange) wayOut() wayOut {
 		return closeFile
 	} else if strings.Contains(c.conflict, changeByHand) {
 		return asItSays
+	} else if c.isIgnored {
+		return nameFile
 	}
-	return fileWayOut(c.base)
+	return fileWayOut(c.base, c.now.Kind, c.folder.Kind)
 }
 
-func fileWayOut(base *entry) wayOut {
+func fileWayOut(base *entry, ours, theirs nodeKind) wayOut {
 	if base.isMasked() {
 		return matchMasked
+	} else if ours != kindFile || theirs != kindFile {
+		return chooseSide
 	}
 	return matchFiles
 }
@@ -84,6 +89,9 @@ func conflictError(t *task, lead string, conflicts []conflict, otherWays ...stri
 	if has(matchFiles) || has(matchMasked) || has(chooseSide) {
 		ways = append(ways, "kule resolve "+t.label()+" --keep folder takes the folder's version, and --keep task the task's; add -- PATH for one file")
 	}
+	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return c.way == nameFile }); i >= 0 {
+		ways = append(ways, fmt.Sprintf("kule resolve %s --keep folder -- %s takes the folder's version of that ignored file, and --keep task the task's", t.label(), shellQuote(t.typedPath(conflicts[i].path))))
+	}
 	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return c.way == closeFile }); i >= 0 {
 		ways = append(ways, fmt.Sprintf("stop any program that has the file open; kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(conflicts[i].path))))
 	}
@@ -107,6 +115,9 @@ func (r *changeSet) conflicts() (all []conflict) {
 	}
 	return all
 }
+
+// typedOptions are for a hint, which must not take more than the refused commit, or take it elsewhere. Each part starts with a space.
+type typedOptions struct{ ignored, branch, paths string }
 
 func noChangeAt(path string) error {
 	return withHint(fmt.Errorf("the task has no change at %s", path), "kule status lists the changes")

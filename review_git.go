@@ -296,6 +296,13 @@ func (p *workspace) describeLeftBehind(base repoState, from *repoState) (lines [
 		}
 		lines = append(lines, l)
 	}
+	if op := unfinishedOperation(p.trees[inCopy], p.copyGitDir(dir)); op != "" && !base.Midway {
+		if paths, err := p.autostashedPaths(dir); err != nil {
+			return lines, sparse, err
+		} else if paths != nil {
+			lines = append(lines, refLine{Name: stashRef, Change: "stashed", Detail: "git puts the uncommitted edits back after " + op, LeftBehind: true, Paths: paths})
+		}
+	}
 	sparse, err = p.splitSparseChange(base, from)
 	return append(lines, sparse.describe(dir)...), sparse, err
 }
@@ -402,8 +409,8 @@ func folderBranch(ref string) string {
 func divergence(base, folder, task repoState) (string, wayOut) {
 	head := folder.Refs[headRef]
 	if was := base.Refs[headRef]; head != was && !isObjectID(was) && head != task.Refs[headRef] {
-		return fmt.Sprintf("the folder has switched from %s to %s, and the task has moved on; switch back, or after kule sync rebase onto %s in the task",
-			shortRef(was), shortRef(head), folderBranch(head)), asItSays
+		return fmt.Sprintf("the folder has switched from %s to %s, and the task has moved on; switch back, or put its work on a new branch with kule commit --branch NAME",
+			shortRef(was), shortRef(head)), asItSays
 	}
 	return "both sides have made commits", joinHistories
 }

@@ -11,28 +11,51 @@ import (
 
 // stashedPaths gives what the task's own stashes have put aside. The user's are last, and those that the folder lists.
 func (t *task) stashedPaths(dir, last string) (paths []storedPath, hasOwn bool, err error) {
-	g := t.copyGit(dir)
 	users, _ := t.folderGit(dir).output("", "rev-list", "--walk-reflogs", stashRef, "--")
-	out, err := g.output("", "log", "--walk-reflogs", "--no-show-signature", "--format=%H %P", stashRef, "--")
+	out, err := t.copyGit(dir).output("", "log", "--walk-reflogs", "--no-show-signature", "--format=%H %P", stashRef, "--")
 	if err != nil {
 		return nil, false, err
 	}
-	var pairs []string
+	var own []string
 	for line := range strings.Lines(out) {
-		// A stash's parents are HEAD, the index and, with -u, the untracked files.
-		ids := strings.Fields(line)
-		if len(ids) < 3 {
-			continue
-		} else if ids[0] == last || strings.Contains(users, ids[0]+"\n") {
+		if id, _, _ := strings.Cut(line, " "); id == last || strings.Contains(users, id+"\n") {
 			break
 		}
-		pairs = append(append(pairs, ids[0]+" "+ids[1], ids[2]+" "+ids[1]), ids[3:]...)
+		own = append(own, line)
 	}
-	edits, err := g.rawDiff(asLines(pairs), "diff-tree", "--stdin", "--root", "--no-commit-id")
+	paths, err = t.pathsInStashes(dir, own)
+	return paths, own != nil || out == "", err
+}
+
+// autostashedPaths gives what an unfinished rebase or merge has put aside. git lists that stash nowhere.
+func (p *workspace) autostashedPaths(dir string) ([]storedPath, error) {
+	names := []string{"MERGE_AUTOSTASH"}
+	for _, file := range []string{"/rebase-merge/autostash", "/rebase-apply/autostash"} {
+		data, _ := p.trees[inCopy].read(p.copyGitDir(dir)+file, kindFile, 100)
+		if id := strings.TrimSpace(string(data)); isObjectID(id) {
+			names = append(names, id)
+		}
+	}
+	out, err := p.task.copyGit(dir).output("", slices.Concat([]string{"rev-list", "--no-walk", "--parents", "--ignore-missing"}, names, []string{"--"})...)
+	if err != nil {
+		return nil, err
+	}
+	return p.task.pathsInStashes(dir, slices.Collect(strings.Lines(out)))
+}
+
+// pathsInStashes takes a line for each stash, with its id and its parents: HEAD, the index and, with -u, the untracked files.
+func (t *task) pathsInStashes(dir string, stashes []string) (paths []storedPath, err error) {
+	var pairs []string
+	for _, line := range stashes {
+		if ids := strings.Fields(line); len(ids) >= 3 {
+			pairs = append(append(pairs, ids[0]+" "+ids[1], ids[2]+" "+ids[1]), ids[3:]...)
+		}
+	}
+	edits, err := t.copyGit(dir).rawDiff(asLines(pairs), "diff-tree", "--stdin", "--root", "--no-commit-id")
 	for _, e := range edits {
 		paths = append(paths, storedPath(joinRel(dir, string(e.Path))))
 	}
-	return paths, pairs != nil || out == "", err
+	return paths, err
 }
 
 // filesAloneLines are the lines of reviewGit that bear on files, for a review that leaves git's part out.

@@ -31,7 +31,7 @@ func (p *workspace) describeBehind() string {
 	files := 0
 	if theirs, err := p.scan(inFolder, true); err == nil {
 		for _, d := range theirs.differences {
-			if !d.isDir() && d.unreadable == nil && (d.base.isMasked() || !p.rules.ignored(d.path, false)) && !p.rules.leavesOut(d.path) && p.isNewToCopy(d) {
+			if !d.isDir() && d.unreadable == nil && p.isForSync(d) && !p.rules.leavesOut(d.path) && p.isNewToCopy(d) {
 				files++
 			}
 		}
@@ -43,6 +43,15 @@ func (p *workspace) describeBehind() string {
 		parts = append(parts, "another commit checked out")
 	}
 	return strings.Join(parts, " and ")
+}
+
+// isForSync counts an ignored file only if it is masked, and the task has left it alone.
+func (p *workspace) isForSync(theirs difference) bool {
+	if ignored := p.rules.ignored(theirs.path, false); !ignored || !theirs.base.isMasked() {
+		return !ignored
+	}
+	ours, _ := p.trees[inCopy].stat(theirs.path)
+	return p.unchanged(inCopy, theirs.path, theirs.base, ours)
 }
 
 func (p *workspace) isNewToCopy(theirs difference) bool {

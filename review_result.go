@@ -33,6 +33,24 @@ func (r *updateResult) recordGit(change, text string) {
 	r.lines = append(r.lines, reviewLine{change: change, text: text})
 }
 
+// netChanges makes one line, or none, of adjacent lines for a path that was written more than once.
+func netChanges(lines []reviewLine) (net []reviewLine) {
+	first := 0
+	for i, l := range lines {
+		if i+1 < len(lines) && lines[i+1].text == l.text {
+			continue
+		}
+		before, after := lines[first].change != "created", l.change != "deleted"
+		if i > first {
+			l.change = changeWord(before, after)
+		}
+		if first = i + 1; before || after {
+			net = append(net, l)
+		}
+	}
+	return net
+}
+
 // summary is "" if nothing was brought.
 func (r updateResult) summary() string {
 	var parts []string

@@ -34,6 +34,7 @@ type step struct {
 	RewoundTo *int         `json:"rewoundTo,omitempty"`
 
 	wasIgnored map[string]ignoredBy // before a command of kule's, which may take the rule away but does not create the files
+	replaced   map[string]*entry    // the bases before such a command
 }
 
 type stepChange struct {
@@ -42,14 +43,14 @@ type stepChange struct {
 	After  node       `json:"after"`
 }
 
-// visibleChanges leaves out the directories that only come or go with what they hold.
+// visibleChanges leaves out the directories that only come or go with what they hold, and the paths of which only the base changed.
 func (s step) visibleChanges() []stepChange {
 	holdsChanges := map[string]bool{}
 	for _, c := range s.Changes {
 		holdsChanges[parentRel(string(c.Path))] = true
 	}
 	return slices.DeleteFunc(slices.Clone(s.Changes), func(c stepChange) bool {
-		return holdsChanges[string(c.Path)] && !c.Before.Kind.isLeaf() && !c.After.Kind.isLeaf() && c.Before.Kind != c.After.Kind
+		return c.Before == c.After || holdsChanges[string(c.Path)] && !c.Before.Kind.isLeaf() && !c.After.Kind.isLeaf() && c.Before.Kind != c.After.Kind
 	})
 }
 
@@ -252,6 +253,13 @@ func (p *workspace) recordStep(found *scan, ignored map[string]ignoredBy, s step
 		return err
 	}
 	s.Changes = slices.DeleteFunc(s.Changes, func(c stepChange) bool { return s.wasIgnored[string(c.Path)] != 0 && c.Before.Kind == kindAbsent })
+	// A new base for the same file, as from resolve --keep task, is a change that a rewind must take back.
+	for path, old := range s.replaced {
+		at, listed := slices.BinarySearchFunc(s.Changes, storedPath(path), func(c stepChange, path storedPath) int { return cmp.Compare(c.Path, path) })
+		if f, stepped := index.Files[storedPath(path)]; stepped && !listed && old.on(inFolder) != p.manifest.get(path).on(inFolder) {
+			s.Changes = slices.Insert(s.Changes, at, stepChange{storedPath(path), f.Node, f.Node})
+		}
+	}
 	if s.Git, err = p.repoChangesSinceStep(found.gitDirs, ignored); err != nil {
 		return err
 	}

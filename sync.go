@@ -73,6 +73,7 @@ func (p *workspace) update(do func(*updater) error) (updateResult, error) {
 	u.dateArrivals(inFolder, inCopy, u.arrived)
 	if u.step.What != "" {
 		if found, failed := u.scan(inCopy, true); failed == nil {
+			u.step.replaced = u.replaced
 			u.tryStep(found, u.ignoredAmong(found, nil), u.step)
 		}
 	}
@@ -270,7 +271,7 @@ func (u *updater) bring(path string) error {
 	case isDiskFull(err):
 		return fmt.Errorf("cannot bring %s: %w", path, err)
 	case u.force || !u.rules.ignored(path, e.node.Kind == kindDir):
-		u.conflicts = append(u.conflicts, conflict{path, err.Error(), fileWayOut(u.manifest.get(path))})
+		u.conflicts = append(u.conflicts, conflict{path, err.Error(), fileWayOut(u.manifest.get(path), u.trees[inCopy].kindAt(path), e.node.Kind)})
 	}
 	return nil
 }

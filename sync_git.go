@@ -257,8 +257,13 @@ func (u *updater) sendObjects(m *repoMerge, dirs gitDirs, folder, inTask gitRunn
 	if err != nil {
 		return err
 	}
+	// After a rewind the copy may lack the commit that the sides last had in common, and the user may have amended it since.
+	common, err := folder.having([]string{m.base.head()})
+	if err != nil {
+		return err
+	}
 	pack := u.scratch + "/pack"
-	if err := m.pack(folder, inTask, pack, shallow, flags...); err != nil {
+	if err := m.pack(folder, inTask, pack, common, shallow, flags...); err != nil {
 		return err
 	}
 	return inTask.receivePack(pack)

@@ -44,7 +44,7 @@ func (u *updater) resolveFiles(keep resolution, paths pathspec) (err error) {
 		chosen = slices.Clone(marked)
 	}
 	u.conflicts = slices.DeleteFunc(u.conflicts, func(c conflict) bool {
-		isFile := c.way == matchFiles || c.way == matchMasked || c.way == copyAgain && keep == keepFolder
+		isFile := c.way == matchFiles || c.way == matchMasked || c.way == chooseSide || c.way == copyAgain && keep == keepFolder
 		if u.unsettled = append(u.unsettled, c.path); isFile {
 			chosen = append(chosen, c.path)
 		}
@@ -54,7 +54,7 @@ func (u *updater) resolveFiles(keep resolution, paths pathspec) (err error) {
 	for _, item := range paths.named() {
 		path := item.path
 		// A sync passes over an ignored file that both sides have changed.
-		if info, _ := u.folderInfo(path); info.Kind.isLeaf() && u.rules.ignored(path, false) && !u.unchanged(inFolder, path, u.manifest.get(path), info) {
+		if info, _ := u.folderInfo(path); info.Kind != kindDir && u.rules.ignored(path, false) && !u.unchanged(inFolder, path, u.manifest.get(path), info) {
 			chosen = append(chosen, path)
 		} else if u.diverged != nil && !slices.ContainsFunc(chosen, item.matches) {
 			return withHint(errors.New("both sides have made commits, which must be joined first"), "kule resolve "+u.task.label()+", without paths, does that")
@@ -156,7 +156,9 @@ func (u *updater) preferTask(paths []string) error {
 // writeMarkers notes the path first, so that no crash leaves markers which a commit would take.
 func (u *updater) writeMarkers(path string) error {
 	v, err := u.readVersions(path)
-	if err != nil {
+	if theirs, _ := u.folderInfo(path); theirs.Kind == kindAbsent || u.trees[inCopy].kindAt(path) == kindAbsent {
+		return errors.New("one side has deleted it, so it cannot get markers")
+	} else if err != nil {
 		return errors.New("markers need a text file without secrets on both sides")
 	}
 	if index := u.stepIndex; !slices.Contains(index.Marked, storedPath(path)) {

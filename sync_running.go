@@ -73,7 +73,7 @@ func (u *updater) checkAside() error {
 				if u.putBack(a, parent, name) {
 					u.manifest.set(a.path, *base)
 					delete(u.placed, a.path)
-					u.conflicts = append(u.conflicts, conflict{a.path, errInTheWay.Error(), fileWayOut(base)})
+					u.conflicts = append(u.conflicts, conflict{a.path, errInTheWay.Error(), fileWayOut(base, kindFile, kindFile)})
 				}
 				return nil
 			})

@@ -213,7 +213,7 @@ func (p *workspace) fetchFromGit(gitOf func(repo string) gitRunner, paths []stri
 }
 
 // readBases hands save the text files among paths that git does not hold, as from has them, the newest first.
-// Without uncommitted, it takes git to hold none.
+// Without uncommitted, it takes git to hold none. Of a file with secrets it takes only the masked version.
 func readBases(m *manifest, rules *folderRules, from treeDir, paths []string, uncommitted map[string]bool, save func(node, []byte) error) error {
 	type candidate struct {
 		path string
@@ -222,7 +222,7 @@ func readBases(m *manifest, rules *folderRules, from treeDir, paths []string, un
 	var files []candidate
 	for _, path := range paths {
 		inGit := uncommitted != nil && !uncommitted[path] && m.repoAround(path) != nil
-		if e := m.get(path); !inGit && e.on(inFolder).Kind == kindFile && !e.isMasked() && e.node.Size <= maxSavedBase {
+		if e := m.get(path); (!inGit || e.isMasked()) && e.on(inFolder).Kind == kindFile && e.node.Size <= maxSavedBase {
 			files = append(files, candidate{path, e})
 		}
 	}
@@ -231,13 +231,14 @@ func readBases(m *manifest, rules *folderRules, from treeDir, paths []string, un
 	slices.SortFunc(files, func(a, b candidate) int { return cmp.Compare(age(b), age(a)) })
 	room, seen := int64(maxSavedBases), map[digest]bool{}
 	for _, f := range files {
-		if f.node.Size > room || seen[f.node.Sum] || generatedDirAround(f.path) != "" || rules.ignored(f.path, false) {
+		if f.node.Size > room || seen[f.node.Sum] || generatedDirAround(f.path) != "" || !f.isMasked() && rules.ignored(f.path, false) {
 			continue
 		}
 		const leastSize = 1 << 10 // bounds the number of files
 		room, seen[f.node.Sum] = room-max(f.node.Size, leastSize), true
-		if data, err := from.read(f.path, kindFile, maxSavedBase); err == nil && isText(data) {
-			if err := save(f.node, data); err != nil {
+		data, err := from.read(f.path, kindFile, maxSavedBase)
+		if err == nil && isText(data) && (!f.isMasked() || sha256.Sum256(data) == f.on(inCopy).Sum) {
+			if err := save(f.on(inCopy), data); err != nil {
 				return err
 			}
 		}
@@ -259,8 +260,9 @@ func (t *task) uncommittedIn(repos []string) map[string]bool {
 func saveFirstBases(m *manifest, rules *folderRules, copy treeDir, uncommitted map[string]bool, taskDir string) error {
 	var paths []string
 	for dir, entries := range m.dirs {
-		if m.repoAround(joinRel(dir, "file")) == nil {
-			for _, e := range entries {
+		outsideGit := m.repoAround(joinRel(dir, "file")) == nil
+		for _, e := range entries {
+			if outsideGit || e.isMasked() {
 				paths = append(paths, joinRel(dir, e.name))
 			}
 		}
@@ -294,4 +296,5 @@ func (p *workspace) saveBases(paths []string) {
 		_, err := p.contents().addBytes(data)
 		return err
 	})
+	p.fetchBases(slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return !p.manifest.get(path).isMasked() }))
 }
