@@ -40,6 +40,7 @@ type app struct {
 	runs       sync.WaitGroup
 	calls      sync.RWMutex // each holds it for reading, so that the app does not end in the middle of a commit
 	lastReview atomic.Pointer[shownReview]
+	progress   atomic.Pointer[workCount] // of a commit that is under way
 }
 
 func newApp(ctx context.Context, h *home, host string) *app {

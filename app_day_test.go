@@ -142,6 +142,24 @@ func TestPageDuringLongWork(t *testing.T) {
 	w.kule("list").ok().omits("cancelled")
 }
 
+// A git that waits keeps the commit at the point where its files are in place.
+func TestPageCountsTheFilesOfALongCommit(t *testing.T) {
+	b := startBrowser(t)
+	w := newUserWorld(t)
+	w.sh("git init -q; echo 1 >a; git add .; git commit -qm one").ok()
+	w.box("echo 2 >a; echo 2 >b; git add .; git commit -qm two").ok()
+	w.setenv("PATH", w.home+"/bin:/usr/bin:/bin")
+	w.standIn("git", `case "$*" in *update-ref*) until [ -e `+w.home+`/go ]; do sleep .02; done; esac; exec `+needTool(t, "git")+` "$@"`)
+	b.visit(startApp(w, "--no-open").address)
+	b.click("#tab-review")
+	b.sees("#commit", "changes")
+	b.click("#commit")
+	b.sees("#busy", "changing the folder: 2 files")
+	b.screenshot("progress")
+	w.write(w.home+"/go", "")
+	b.sees("#toast", "Committed")
+}
+
 func TestPageKeepsEachTasksDraft(t *testing.T) {
 	b := startBrowser(t)
 	w := newUserWorld(t)

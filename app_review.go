@@ -258,8 +258,12 @@ func (a *app) commit(t *task, request appRequest) (string, error) {
 			return "", err
 		}
 	}
-	o := reviewOptions{includeIgnored: request.Ignored, paths: request.chosenPaths(), branch: strings.TrimSpace(request.Branch)}
+	messages := &workMessages{app: a}
+	o := reviewOptions{includeIgnored: request.Ignored, paths: request.chosenPaths(), branch: strings.TrimSpace(request.Branch), notes: messages}
 	r, err := commitTask(t, commitOptions{reviewOptions: o, approve: request.Approve, message: strings.TrimSpace(request.Message), expect: request.Fingerprint})
+	for line := range strings.Lines(messages.String()) {
+		r.notes = append(r.notes, strings.TrimSpace(strings.TrimPrefix(line, "note:")))
+	}
 	switch {
 	case err != nil:
 		return "", errorWithNotes(err, r.notes)

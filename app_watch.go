@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -35,6 +36,7 @@ type appState struct {
 	Tasks     []appTask  `json:"tasks"`
 	Questions []question `json:"questions"`
 	Problem   string     `json:"problem"`
+	Progress  string     `json:"progress"`
 }
 
 type appTask struct {
@@ -62,7 +64,7 @@ type appConnection struct {
 
 // An appWatcher is what one page has been sent.
 type appWatcher struct {
-	home         *home
+	*app
 	task         *task // nil where the page shows none
 	state        appState
 	outputOffset int64
@@ -70,7 +72,7 @@ type appWatcher struct {
 }
 
 func (a *app) watch(w http.ResponseWriter, r *http.Request) {
-	watcher := appWatcher{home: a.home}
+	watcher := appWatcher{app: a}
 	if id := r.URL.Query().Get("task"); id != "" {
 		watcher.task, _ = findTask(a.home, id) // the task list tells the page if it is gone
 	}
@@ -97,7 +99,10 @@ func (w *appWatcher) next(thorough bool) (update appUpdate) {
 	state.Questions = append([]question{}, state.Questions...) // a list for the page, after an error too
 	if thorough || len(state.Questions) != len(w.state.Questions) {
 		state.Tasks, tasksErr = appTasks(w.home)
-		state.Problem = ""
+		state.Problem, state.Progress = "", ""
+		if count := w.progress.Load(); count != nil {
+			state.Progress = count.doing + ": " + plural(int(count.files.Load()), "file")
+		}
 		if err := errors.Join(questionsErr, tasksErr); err != nil {
 			state.Problem = describeError(err)
 		}
@@ -214,6 +219,23 @@ func describeConnection(r netRecord) appConnection {
 		detail += " · with " + strings.Join(r.Secrets, ", ")
 	}
 	return appConnection{Target: escape(target{r.Host, r.Port}.String()), Outcome: r.Outcome, Detail: escape(detail)}
+}
+
+type workCount struct {
+	doing string
+	files *atomic.Int64
+}
+
+// workMessages collects the notes of a call, and has the stream carry its progress.
+type workMessages struct {
+	strings.Builder
+	app *app
+}
+
+func (m *workMessages) showProgress(doing string, files *atomic.Int64) (stop func()) {
+	count := &workCount{doing, files}
+	m.app.progress.Store(count)
+	return func() { m.app.progress.CompareAndSwap(count, nil) }
 }
 
 // inFront is a request that the page keeps open for as long as it has the focus.

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -33,7 +34,7 @@ func commitTask(t *task, o commitOptions) (commitResult, error) {
 		return commitResult{}, err
 	}
 	defer p.close()
-	o.step = true
+	o.step, p.messages = true, cmp.Or(o.notes, p.messages)
 	r, err := p.review(o.reviewOptions)
 	if err != nil {
 		return commitResult{}, err

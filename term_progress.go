@@ -11,9 +11,16 @@ import (
 	"time"
 )
 
+// A progressViewer is a writer that shows the count in its own way, as the app does.
+type progressViewer interface {
+	showProgress(doing string, files *atomic.Int64) (stop func())
+}
+
 // showProgress prints a line such as "copying: 120 files" until stop is called. Short work prints nothing.
 func showProgress(w io.Writer, doing string, files *atomic.Int64) (stop func()) {
-	if !isTerminal(w) || os.Getenv("TERM") == "dumb" {
+	if viewer, ok := w.(progressViewer); ok {
+		return viewer.showProgress(doing, files)
+	} else if !isTerminal(w) || os.Getenv("TERM") == "dumb" {
 		return func() {}
 	}
 	done, ticker := make(chan struct{}), time.NewTicker(300*time.Millisecond)

@@ -188,7 +188,7 @@ export async function showBusy(doing, work) {
     $("#busy").hidden = !$("#busy p");
     for (const buttons of document.querySelectorAll("fieldset.changes-task")) buttons.disabled = !$("#busy").hidden;
   };
-  $("#busy").append(line);
+  $("#busy span").before(line);
   update();
   try {
     return await work;

@@ -118,6 +118,7 @@ function apply(update) {
   if (update.state) {
     ({tasks, questions} = update.state);
     showText("#offline", update.state.problem);
+    showText("#busy span", update.state.progress);
     draw();
   }
   if (update.output) output.show(update.output, update.outputCut);
