@@ -29,6 +29,13 @@ func TestPageText(t *testing.T) {
 	}
 }
 
+func TestPageWordsLeaveFileNamesAlone(t *testing.T) {
+	t.Parallel()
+	if got := inPageWords("add --include-ignored, for --continue.md and a--publish"); got != "add Include ignored, for --continue.md and a--publish" {
+		t.Error(got)
+	}
+}
+
 func FuzzPageText(f *testing.F) {
 	f.Add("a\x1b[1mb\rc\b\x1b]0;t\a\n")
 	f.Fuzz(func(t *testing.T, text string) {

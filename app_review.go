@@ -287,8 +287,10 @@ func (a *app) resolve(t *task, request appRequest) (string, error) {
 	}
 	result, err := resolveAll(t, request.Keep, request.chosenPaths())
 	said := "kule " + escape(result.describeResolved(request.Keep)) + "."
-	if len(result.resolved) == 0 {
-		said = "The task's commits are now on top of the folder's."
+	if len(result.resolved) == 0 && result.unsettled != nil {
+		said = "A conflict or its markers are still at " + escape(firstFew(result.unsettled)) + "."
+	} else if len(result.resolved) == 0 {
+		said = "No conflict is left: the task's work is on top of the folder's."
 	} else if request.Keep == keepMarkers {
 		said += " Have the agent settle them; a commit waits until they are gone."
 	}

@@ -65,9 +65,9 @@ var pageWords = sync.OnceValue(func() (words []pageWord) {
 		{`kule stop \S+`, "Stop"},
 		{`kule undo( [0-9a-f]{8})?`, "Undo last commit"},
 		{`kule rm( --force)? \S+`, "Delete"},
-		{`--include-ignored`, "Include ignored"},
-		{`--continue`, "Continue"},
-		{`--publish`, "Publish"},
+		{`(^|\s)--include-ignored([\s,;:)]|$)`, "${1}Include ignored$2"},
+		{`(^|\s)--continue([\s,;:)]|$)`, "${1}Continue$2"},
+		{`(^|\s)--publish([\s,;:)]|$)`, "${1}Publish$2"},
 	} {
 		words = append(words, pageWord{regexp.MustCompile(row[0]), row[1]})
 	}

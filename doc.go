@@ -67,6 +67,7 @@ Nothing leaves a task unless the policy lets it pass.
 	proxy.go questions.go proxy_dial.go                 admitting one, and dialling its host
 	proxy_tunnel.go proxy_http.go proxy_guard.go        what may be sent on it
 	proxy_transport.go proxy_redirect.go                sending it on, and the redirects that kule follows itself
+	proxy_direct_linux.go                               asking whether an allowed port of this computer answers
 	tasknet_publish_linux.go                            the one way in
 
 # The secrets

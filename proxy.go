@@ -357,22 +357,6 @@ func (p *proxy) judgeAgain(conn *connection) (*connection, bool) {
 	return &now, d.verdict <= conn.verdict
 }
 
-// isRefusedLocally reports whether a port of this computer, which the policy lets pass, refuses connections.
-// It sends nothing, and dials no other target.
-func (p *proxy) isRefusedLocally(t target) bool {
-	policy, err := p.policy()
-	if err != nil || !isLoopbackHost(t.host) || policy.judgeConnection(t).verdict != pass {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	c, err := p.dialer.dial(ctx, t, true)
-	if err == nil {
-		c.Close()
-	}
-	return errors.Is(err, unix.ECONNREFUSED)
-}
-
 // unreadable logs a request from which no target can be taken.
 func (p *proxy) unreadable(host string, err error) *refusal {
 	entry := p.log.newEntry(target{host: fmt.Sprintf("%.253s", host)})

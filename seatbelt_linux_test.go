@@ -32,6 +32,7 @@ var fakeMacBinary = sync.OnceValues(func() (string, error) {
 	for _, name := range []string{"seatbelt", "run", "host", "isolation", "supervisor"} {
 		replace[name+"_linux.go"] = name + "_darwin.go"
 	}
+	delete(replace, "plan_explain_linux.go") // for Linux's way to measure memory, which stays
 	replace["seatbelt_system_linux.go"] = "testdata/seatbelt/system.go.txt"
 	binary := filepath.Dir(kuleBinary) + "/kule-for-mac"
 	if err := writeJSON(binary+".json", map[string]map[string]string{"Replace": replace}); err != nil {

@@ -1,8 +1,15 @@
-// Logging a connection that a client made without the proxy, and that nothing accepted.
+// What the task's network asks of the proxy about connections that do not pass through it.
 
 package main
 
-import "net/http"
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // logRefusedDirect logs a connection to t. With canOpen, a rule that names t would let the next one through.
 func (p *proxy) logRefusedDirect(t target, canOpen bool) {
@@ -21,4 +28,20 @@ func (p *proxy) logRefusedDirect(t target, canOpen bool) {
 	}
 	conn.entry.refuse(r)
 	conn.entry.finish()
+}
+
+// isRefusedLocally reports whether a port of this computer, which the policy lets pass, refuses connections.
+// It sends nothing, and dials no other target.
+func (p *proxy) isRefusedLocally(t target) bool {
+	policy, err := p.policy()
+	if err != nil || !isLoopbackHost(t.host) || policy.judgeConnection(t).verdict != pass {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	c, err := p.dialer.dial(ctx, t, true)
+	if err == nil {
+		c.Close()
+	}
+	return errors.Is(err, unix.ECONNREFUSED)
 }
