@@ -173,7 +173,12 @@ func (m *repoMerge) plan(objects, dst gitRunner) (p mergePlan, err error) {
 		}
 	}
 	// A branch that only the receiving side has checked out cannot move under its files.
-	if after := m.to.after(p.Refs).head(); after != to && (after != from || !movedOn) {
+	// Nor can its files follow a switch to a branch on which it has commits of its own.
+	after := m.to.after(p.Refs).head()
+	hasOwn := !p.ahead && slices.Contains(m.names, headRef) && p.Head == m.from.Refs[headRef] && after != from
+	if hasOwn && after == to && objects.isAncestor(from, to) {
+		p.ahead = true
+	} else if hasOwn || after != to && (after != from || !movedOn) {
 		return mergePlan{gitMoves: gitMoves{Dir: p.Dir, Head: m.to.Refs[headRef]}, diverged: true}, nil
 	}
 	if !p.ahead {
