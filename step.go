@@ -249,6 +249,10 @@ func (p *workspace) recordStep(found *scan, ignored map[string]ignoredBy, s step
 		}
 	}
 	p.task.recordChanged(changed)
+	wasStepped := map[string]bool{}
+	for path := range s.replaced {
+		_, wasStepped[path] = index.Files[storedPath(path)]
+	}
 	if s.Changes, err = p.changesSinceStep(covered); err != nil {
 		return err
 	}
@@ -256,8 +260,11 @@ func (p *workspace) recordStep(found *scan, ignored map[string]ignoredBy, s step
 	// A new base for the same file, as from resolve --keep task, is a change that a rewind must take back.
 	for path, old := range s.replaced {
 		at, listed := slices.BinarySearchFunc(s.Changes, storedPath(path), func(c stepChange, path storedPath) int { return cmp.Compare(c.Path, path) })
-		if f, stepped := index.Files[storedPath(path)]; stepped && !listed && old.on(inFolder) != p.manifest.get(path).on(inFolder) {
+		base := p.manifest.get(path)
+		if f, stepped := index.Files[storedPath(path)]; stepped && !listed && old.on(inFolder) != base.on(inFolder) {
 			s.Changes = slices.Insert(s.Changes, at, stepChange{storedPath(path), f.Node, f.Node})
+		} else if listed && !wasStepped[path] && old == nil && s.Changes[at].After.Kind == kindAbsent {
+			s.Changes[at].Before = node{} // the copy never had the folder's new file
 		}
 	}
 	if s.Git, err = p.repoChangesSinceStep(found.gitDirs, ignored); err != nil {
