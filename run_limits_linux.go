@@ -35,7 +35,7 @@ func (r *run) countMemory(exactly bool) (used int64) {
 	for _, dir := range tmpfs {
 		var st unix.Statfs_t
 		if unix.Statfs(fmt.Sprintf("/proc/%d/root%s", r.box.supervisor, dir), &st) == nil && st.Type == unix.TMPFS_MAGIC {
-			inTmpfs += int64(st.Blocks-st.Bfree) * st.Bsize
+			inTmpfs += int64(st.Blocks-st.Bfree) * int64(st.Bsize)
 		}
 	}
 	pids := r.processes()
