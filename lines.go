@@ -129,7 +129,42 @@ func commonLines(a, b []string) (keptA, keptB []bool) {
 	for _, m := range matchLines(sharedA, sharedB, len(ids)) {
 		keptA[m.a], keptB[m.b] = true, true
 	}
+	joinEdits(a, b, keptA, keptB)
 	return keptA, keptB
+}
+
+// joinEdits moves an insertion or a deletion up to the edit before it, where the lines between them repeat.
+// A change to one of several equal lines is then one edit, and not an insertion there and a deletion after the last.
+func joinEdits(a, b []string, keptA, keptB []bool) {
+	moveUp := func(lines []string, kept []bool, start, end, by int) bool {
+		if !slices.Equal(lines[start-by:start], lines[end-by:end]) {
+			return false
+		}
+		for i := start - by; i < end; i++ {
+			kept[i] = i >= end-by
+		}
+		return true
+	}
+	lastEnd := -1 // of the edit before, in a
+	for i, j := 0, 0; i < len(a) || j < len(b); i, j = i+1, j+1 {
+		startA, startB := i, j
+		i, j = endOfEdit(keptA, i), endOfEdit(keptB, j)
+		switch by := startA - lastEnd; {
+		case i == startA && j == startB:
+		case lastEnd >= 0 && (j == startB && moveUp(a, keptA, startA, i, by) || i == startA && moveUp(b, keptB, startB, j, by)):
+			lastEnd = -1
+		default:
+			lastEnd = i
+		}
+	}
+}
+
+// endOfEdit gives the first line from i on that is kept, or the number of lines.
+func endOfEdit(kept []bool, i int) int {
+	for i < len(kept) && !kept[i] {
+		i++
+	}
+	return i
 }
 
 // A numberedLine is a line's place in its text, and a number that equal lines share.

@@ -27,25 +27,34 @@ func lineEdits(base, other []string, side int) (edits []lineEdit) {
 	keptBase, keptOther := commonLines(base, other)
 	for i, j := 0, 0; i < len(base) || j < len(other); i, j = i+1, j+1 {
 		start, otherStart := i, j
-		for i < len(base) && !keptBase[i] {
-			i++
+		i, j = endOfEdit(keptBase, i), endOfEdit(keptOther, j)
+		if i == start && j == otherStart {
+			continue
 		}
-		for j < len(other) && !keptOther[j] {
-			j++
+		e := lineEdit{start: start, end: i, lines: other[otherStart:j], side: side, low: start, high: i}
+		if i-start != j-otherStart { // otherwise it replaces line for line, and its place is certain
+			up, down := leeway(base, start, i)
+			otherUp, otherDown := leeway(other, otherStart, j)
+			e.low, e.high = start-max(up, otherUp), i+max(down, otherDown)
 		}
-		if i > start || j > otherStart {
-			edits = append(edits, lineEdit{start: start, end: i, lines: other[otherStart:j], side: side,
-				low:  start - max(slide(base, start-1, i-1, -1), slide(other, otherStart-1, j-1, -1)),
-				high: i + max(slide(base, start, i, 1), slide(other, otherStart, j, 1))})
-		}
+		edits = append(edits, e)
 	}
 	return edits
+}
+
+// leeway gives how far up and down an edit of some lines could stand instead: as a whole, or along equal lines at its ends.
+func leeway(lines []string, start, end int) (up, down int) {
+	up, down = slide(lines, start-1, start, -1), slide(lines, end-1, end, 1)
+	if start < end {
+		up, down = max(up, slide(lines, start-1, end-1, -1)), max(down, slide(lines, start, end, 1))
+	}
+	return up, down
 }
 
 // slide counts how far two places in a text can move together, by step, while they hold equal lines.
 func slide(lines []string, first, second, step int) (n int) {
 	const furthest = 1000 // bounds the time for a text of one repeated line
-	for ; first != second && first >= 0 && second < len(lines) && lines[first] == lines[second] && n < furthest; n++ {
+	for ; first >= 0 && second < len(lines) && lines[first] == lines[second] && n < furthest; n++ {
 		first, second = first+step, second+step
 	}
 	return n

@@ -38,10 +38,34 @@ func randomlyEdited(random *rand.Rand, lines []string) string {
 
 func TestMergeAgreesWithGit(t *testing.T) {
 	t.Parallel()
+	if both, onlyGit, onlyKule := mergeBesideGit(t, sourceLike); both < 500 || onlyGit > both/25 || onlyKule > both/100 {
+		t.Fail()
+	}
+}
+
+// Among equal lines an edit's place is often uncertain, and kule then says conflict where git guesses.
+func TestMergeAgreesWithGitAmongEqualLines(t *testing.T) {
+	t.Parallel()
+	both, _, _ := mergeBesideGit(t, func(random *rand.Rand, n int) (lines []string) {
+		for _, line := range sourceLike(random, n/3) {
+			lines = append(lines, slices.Repeat([]string{line}, 1+random.IntN(2)*random.IntN(8))...)
+		}
+		return lines
+	})
+	if both < 500 {
+		t.Fail()
+	}
+	rows := strings.Repeat("0\n", 300)
+	if got, clean := mergeText("0\n"+rows, "1\n"+rows, "0\n"+rows+"2\n"); !clean || got != "1\n"+rows+"2\n" {
+		t.Errorf("edits at the two ends give %q, clean: %v", got, clean)
+	}
+}
+
+// mergeBesideGit counts the merges that are clean, and fails if one that is clean for both differs.
+func mergeBesideGit(t *testing.T, makeBase func(*rand.Rand, int) []string) (both, onlyGit, onlyKule int) {
 	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 2))
-	var both, onlyGit, onlyKule int
 	for range 1500 {
-		lines := sourceLike(random, 20+random.IntN(60))
+		lines := makeBase(random, 20+random.IntN(60))
 		texts := []string{randomlyEdited(random, lines), strings.Join(lines, ""), randomlyEdited(random, lines)}
 		for i, text := range texts {
 			must(t, os.WriteFile(fmt.Sprint(dir, "/", i), []byte(text), 0o600))
@@ -63,9 +87,7 @@ func TestMergeAgreesWithGit(t *testing.T) {
 		}
 	}
 	t.Logf("clean for both: %d; only for git: %d; only for kule: %d", both, onlyGit, onlyKule)
-	if both < 500 || onlyGit > both/25 || onlyKule > both/100 {
-		t.Fail()
-	}
+	return both, onlyGit, onlyKule
 }
 
 func FuzzMerge(f *testing.F) {
