@@ -45,13 +45,17 @@ func timeInTurn(rounds int, between func(), commands ...func(round int)) []float
 }
 
 func BenchmarkNew(b *testing.B) {
-	w := newWorld(b)
-	fillWithSources(w, 50_000, 400)
-	t := timeInTurn(5, func() { syscall.Sync() },
-		func(round int) { w.sh(fmt.Sprint("cp -a . ~/plain", round)).ok() },
-		func(int) { w.kule("new").ok() })
-	b.ReportMetric(t[1], "s")
-	b.ReportMetric(t[1]/t[0], "×cp")
+	for name, fill := range map[string]func(*world, int, int){"repository": fillRepository, "no-git": fillWithSources} {
+		b.Run(name, func(b *testing.B) {
+			w := newWorld(b)
+			fill(w, 50_000, 400)
+			t := timeInTurn(5, func() { syscall.Sync() },
+				func(round int) { w.sh(fmt.Sprint("cp -a . ~/plain", round)).ok() },
+				func(int) { w.kule("new").ok() })
+			b.ReportMetric(t[1], "s")
+			b.ReportMetric(t[1]/t[0], "×cp")
+		})
+	}
 }
 
 // BenchmarkNewGrowth gives the time for 200,000 files as a multiple of that for 20,000, beside the same for cp.
@@ -122,7 +126,11 @@ func BenchmarkSteps(b *testing.B) {
 	t := timeInTurn(11, func() {}, func(int) { busy.edit(tenEdits) }, status(busy), status(plain))
 	b.ReportMetric(t[1]/t[2], "×status-with-step")
 
-	before := timeInTurn(21, func() {}, status(plain))
+	// The same task in a folder of its own, which stays as it is.
+	alone := newWorld(b)
+	w.sh("cp -a . " + alone.folder).ok()
+	alone.sh("sleep 1; git status").ok()
+	alone.startTask().edit(tenEdits)
 	for range 10 {
 		other := w.startTask("--exclude", "/p[1-9]")
 		other.edit(tenEdits)
@@ -131,7 +139,8 @@ func BenchmarkSteps(b *testing.B) {
 	w.sh("for i in 1 2 3 4 5 6 7 8 9; do sed -i.old '1s/^/user /' p0/m0/d0/f$i.txt; done; rm p0/m0/d0/*.old").ok()
 	w.kule("status", plain.id).ok().says("merged with the folder's edits", "also changed in task")
 	syscall.Sync()
-	b.ReportMetric(timeInTurn(21, func() {}, status(plain))[0]/before[0], "×status-with-merges-and-tasks")
+	t = timeInTurn(21, func() {}, func(int) { alone.kule("status").ok() }, status(plain))
+	b.ReportMetric(t[1]/t[0], "×status-with-merges-and-tasks")
 }
 
 // BenchmarkManyIgnorePatterns times status with 1,000 patterns and 5,000 new files, of which half are ignored.

@@ -122,7 +122,7 @@ func (c *cloner) cloneName(workers workerPool, from, to treeDir, path string, in
 			return nil, err
 		}
 		made, err := to.stat(name)
-		return &entry{name: name, node: info.node, stamps: [2]stamp{inCopy: made.stamp}}, err
+		return &entry{name: name, node: info.node, stamps: [2]stamp{inFolder: info.stamp.settled(c.began), inCopy: made.stamp}}, err
 	default:
 		return c.cloneLeaf(from, path, info, to, name, false)
 	}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 )
@@ -171,15 +172,15 @@ func readRefs(g gitRunner) (map[string]string, error) {
 
 func readRepoState(g gitRunner, dir string) (s repoState, err error) {
 	s.Dir = storedPath(dir)
-	if s.Refs, err = readRefs(g); err != nil {
-		return s, err
+	var marks sync.WaitGroup
+	var marksErr error
+	marks.Go(func() { s.indexed, s.Unmerged, marksErr = readMarks(g) })
+	if s.Refs, err = readRefs(g); err == nil {
+		s.Staged, err = g.diffIndex(s.head(), "--diff-filter=u", "--")
 	}
-	if s.indexed, s.Unmerged, err = readMarks(g); err != nil {
-		return s, err
-	}
+	marks.Wait()
 	s.Marks = summarizeMarks(s.indexed)
-	s.Staged, err = g.diffIndex(s.head(), "--diff-filter=u", "--")
-	return s, err
+	return s, cmp.Or(err, marksErr)
 }
 
 // folderState is readRepoState of one of the folder's repositories, with its sparse checkout.

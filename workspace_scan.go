@@ -203,7 +203,8 @@ func (w *scanner) enter(wg *sync.WaitGroup, parent treeDir, name string, d diffe
 		return
 	}
 	w.workers.do(wg, func() {
-		sameNames := d.base != nil && d.base.stamps[w.side] == d.stamp
+		// The folder may be on a disk that does not date its directories, so a sync always lists them.
+		sameNames := d.base != nil && d.base.stamps[w.side] == d.stamp && (w.side == inCopy || w.looksOnly)
 		d.unreadable = w.scanDir(parent, name, d.path, sameNames)
 		if d.unreadable != nil || !d.base.on(w.side).alike(d.now) {
 			w.differs(d)
