@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -40,19 +39,9 @@ func BenchmarkFirstGoBuild(b *testing.B) {
 func BenchmarkFirstInstall(b *testing.B) {
 	for tool, install := range map[string]string{"npm": "npm ci --no-audit", "pnpm": "pnpm install"} {
 		b.Run(tool, func(b *testing.B) {
-			host := tool + ".first.test"
 			w := newWorld(b)
 			w.useTool(tool)
-			w.trustInternet()
-			registry := &testRegistry{files: map[string]string{}}
-			var needs []string
-			for i := range 200 {
-				maps.Copy(registry.files, npmPackage(host, fmt.Sprint("p", i)))
-				needs = append(needs, fmt.Sprintf(`"p%d":"1.0.0"`, i))
-			}
-			newSite(b, host).https(443, registry.ServeHTTP)
-			w.write(w.home+"/.npmrc", "registry=https://"+host+"/\nupdate-notifier=false\ncafile="+internet.caFile+"\n")
-			w.write("package.json", `{"dependencies":{`+strings.Join(needs, ",")+`}}`)
+			w.needManyPackages(tool + ".first.test")
 			w.sh(tool + " install; rm -r node_modules").ok()
 			besideWorkTree(b, w, install+"; rm -r node_modules")
 		})

@@ -87,10 +87,8 @@ func BenchmarkGoBuild(b *testing.B) {
 	b.ReportMetric(t[2]/t[0], "traced×outside")
 }
 
-// BenchmarkNpmCi installs 200 packages from a warm cache.
-func BenchmarkNpmCi(b *testing.B) {
-	const host = "bench.mirror.test"
-	w := newWorld(b)
+// needManyPackages gives the folder a package.json with 200 dependencies, and the user a registry at host that has them.
+func (w *world) needManyPackages(host string) {
 	w.trustInternet()
 	registry := &testRegistry{files: map[string]string{}}
 	var needs []string
@@ -98,9 +96,15 @@ func BenchmarkNpmCi(b *testing.B) {
 		maps.Copy(registry.files, npmPackage(host, fmt.Sprint("p", i)))
 		needs = append(needs, fmt.Sprintf(`"p%d":"1.0.0"`, i))
 	}
-	newSite(b, host).https(443, registry.ServeHTTP)
-	w.write(w.home+"/.npmrc", "registry=https://"+host+"/\ncafile="+internet.caFile+"\n")
+	newSite(w.t, host).https(443, registry.ServeHTTP)
+	w.write(w.home+"/.npmrc", "registry=https://"+host+"/\nupdate-notifier=false\ncafile="+internet.caFile+"\n")
 	w.write("package.json", `{"dependencies":{`+strings.Join(needs, ",")+`}}`)
+}
+
+// BenchmarkNpmCi installs from a warm cache.
+func BenchmarkNpmCi(b *testing.B) {
+	w := newWorld(b)
+	w.needManyPackages("bench.mirror.test")
 	w.sh("npm install --package-lock-only").ok()
 	w.kule("new", "--name", "bench").ok()
 	t := w.inTurn(9, []string{"npm", "ci"}, inTask("npm", "ci"))
