@@ -46,6 +46,14 @@ func (u *updater) rebaseAll(diverged []*repoMerge, keep resolution) (err error) 
 // It gives the files whose uncommitted edits git could not put back. Those are merged, or as they were before.
 func (u *updater) rebase(m *repoMerge, keep resolution) (unmerged []storedPath, err error) {
 	dir, onto, label := string(m.base.Dir), folderBranch(m.from.Refs[headRef]), u.task.label()
+	// The folder builds on commits that the task has dropped, so taking them back becomes an uncommitted change.
+	git, old := u.task.copyGit(dir), m.base.head()
+	onlyDropped := old != "" && old != m.to.head() && git.isAncestor(m.to.head(), old)
+	if onlyDropped {
+		if _, err := git.writing().output("", "reset", "--quiet", "--soft", old); err != nil {
+			return nil, fmt.Errorf("cannot prepare the rebase: %w", err)
+		}
+	}
 	unchanged, merged, err := u.prepareRebase(m)
 	if err != nil {
 		return nil, fmt.Errorf("cannot prepare the rebase: %w", err)
@@ -53,12 +61,13 @@ func (u *updater) rebase(m *repoMerge, keep resolution) (unmerged []storedPath, 
 	// In a rebase, "ours" is what the commits are put on.
 	argv := slices.Concat([]string{"git", "rebase", "--quiet", "--autostash", "--rebase-merges"},
 		map[resolution][]string{keepFolder: {"-Xours"}, keepTask: {"-Xtheirs"}}[keep])
-	if old := m.base.head(); old == "" {
+	if old == "" {
 		argv = append(argv, "--onto", remoteRefs+onto, "--root")
-	} else if u.task.copyGit(dir).isAncestor(old, m.to.head()) {
+	} else if onlyDropped || git.isAncestor(old, m.to.head()) {
 		argv = append(argv, "--onto", remoteRefs+onto, old) // also right if the user has amended that commit
 	} else {
 		argv = append(argv, remoteRefs+onto)
+		u.cloner.note("the task had rewritten commits that the folder builds on, up to %s, so the rebase brings them back; git revert in the task takes one out", shortRef(old))
 	}
 	said, err := u.runInTask(dir, argv)
 	now, unreadable := u.copyState(&m.base)
