@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 )
@@ -172,15 +171,15 @@ func readRefs(g gitRunner) (map[string]string, error) {
 
 func readRepoState(g gitRunner, dir string) (s repoState, err error) {
 	s.Dir = storedPath(dir)
-	var marks sync.WaitGroup
-	var marksErr error
-	marks.Go(func() { s.indexed, s.Unmerged, marksErr = readMarks(g) })
-	if s.Refs, err = readRefs(g); err == nil {
-		s.Staged, err = g.diffIndex(s.head(), "--diff-filter=u", "--")
+	if s.Refs, err = readRefs(g); err != nil {
+		return s, err
 	}
-	marks.Wait()
+	if s.indexed, s.Unmerged, err = readMarks(g); err != nil {
+		return s, err
+	}
 	s.Marks = summarizeMarks(s.indexed)
-	return s, cmp.Or(err, marksErr)
+	s.Staged, err = g.diffIndex(s.head(), "--diff-filter=u", "--")
+	return s, err
 }
 
 // folderState is readRepoState of one of the folder's repositories, with its sparse checkout.
