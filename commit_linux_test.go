@@ -31,6 +31,10 @@ func (w *world) killedWhen(due func() bool, args ...string) (killed bool) {
 	defer runtime.UnlockOSThread()
 	cmd := w.command(kuleBinary, args...)
 	cmd.SysProcAttr.Ptrace = true
+	said, err := os.Create(w.root + "/said")
+	must(w.t, err)
+	defer said.Close()
+	cmd.Stderr = said
 	if err := cmd.Start(); err != nil {
 		w.t.Skipf("needs ptrace: %v", err)
 	}
@@ -41,6 +45,9 @@ func (w *world) killedWhen(due func() bool, args ...string) (killed bool) {
 		if err == unix.EINTR {
 			continue
 		} else if must(w.t, err); !status.Stopped() && tid == cmd.Process.Pid {
+			if !killed && status != 0 {
+				w.t.Fatalf("kule %s failed before any kill, with status %#x: %s", args[0], status, w.read(said.Name()))
+			}
 			return killed
 		}
 		signal := status.StopSignal()
