@@ -357,6 +357,27 @@ func (p *proxy) judgeAgain(conn *connection) (*connection, bool) {
 	return &now, d.verdict <= conn.verdict
 }
 
+// watchRule checks each second whether a request that is under way, or with nil a tunnel, may still pass. If not, it calls end.
+func (p *proxy) watchRule(conn *connection, req *http.Request, end func()) (stop func()) {
+	var stopped atomic.Bool
+	var check func()
+	check = func() {
+		switch now, passes := p.judgeAgain(conn); {
+		case stopped.Load():
+		case passes && (!now.isNarrow() || req != nil && now.checkNarrow(req) == nil):
+			time.AfterFunc(time.Second, check)
+		default:
+			conn.entry.refuse(cutRefusal(ruleIsGone))
+			end()
+		}
+	}
+	first := time.AfterFunc(time.Second, check)
+	return func() {
+		stopped.Store(true)
+		first.Stop()
+	}
+}
+
 // unreadable logs a request from which no target can be taken.
 func (p *proxy) unreadable(host string, err error) *refusal {
 	entry := p.log.newEntry(target{host: fmt.Sprintf("%.253s", host)})

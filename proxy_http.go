@@ -229,10 +229,13 @@ func (w *inspector) forward(out http.ResponseWriter, req *http.Request, conn *co
 		req, done = w.outlastHalfClose(req)
 		defer done()
 	}
+	ctx, cancel := context.WithCancel(req.Context())
+	defer cancel()
+	defer w.proxy.watchRule(conn, req, cancel)()
+	req = req.WithContext(ctx) // a copy, which may get another body: net/http looks at its own again
 	if req.ContentLength != 0 && req.ProtoMajor == 1 {
 		http.NewResponseController(out).EnableFullDuplex() // a server may answer while the upload goes on
 		upload = &watchedBody{ReadCloser: req.Body}
-		req = req.WithContext(req.Context()) // a copy, since net/http looks at its own body again
 		req.Body = upload
 	}
 	reverse.ServeHTTP(clientWriter{out, req, len(filter) > 0}, req)

@@ -12,6 +12,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -23,6 +24,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"golang.org/x/net/websocket"
 )
@@ -272,6 +274,44 @@ func TestProxyJudgesEachRequestOfAConnection(t *testing.T) {
 	wantResponse(t, exchange(t, c, get), 200)
 	p.setRules("")
 	wantResponse(t, exchange(t, c, get), 403, "the rule that let it pass is gone")
+}
+
+func TestProxyEndsARequestWhoseRuleIsGone(t *testing.T) {
+	t.Parallel()
+	const host, rule = "long.request.test", "pass net.connect long.request.test --only "
+	newSite(t, host).https(443, func(w http.ResponseWriter, r *http.Request) {
+		if isWebSocket(r) {
+			websocket.Handler(func(ws *websocket.Conn) { io.Copy(ws, ws) }).ServeHTTP(w, r)
+			return
+		}
+		http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	})
+	p := startProxy(t, rule+`"GET /*"`, proxyConfig{})
+	open := func(path string) *websocket.Conn {
+		config, err := websocket.NewConfig("wss://"+host+path, "https://"+host)
+		must(t, err)
+		ws, err := websocket.NewClient(config, p.secure(host, host))
+		must(t, err)
+		t.Cleanup(func() { ws.Close() })
+		return ws
+	}
+	kept, forgotten, stream := open("/kept"), open("/forgotten"), p.secure(host, host)
+	defer stream.Close()
+	io.WriteString(stream, "GET /events HTTP/1.1\r\nHost: "+host+"\r\n\r\n")
+	_, err := stream.Read(make([]byte, 1))
+	must(t, err)
+
+	p.setRules(rule + `"GET /kept"`)
+	for _, c := range []net.Conn{forgotten, stream} {
+		c.SetDeadline(time.Now().Add(time.Minute))
+		if _, err := io.Copy(io.Discard, c); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Fatalf("a %T outlived its rule", c)
+		}
+	}
+	var echo string
+	must(t, errors.Join(websocket.Message.Send(kept, "ping"), websocket.Message.Receive(kept, &echo)))
+	p.reports(host + ":443 · cut, " + ruleIsGone)
 }
 
 // unevenReader gives its data in pieces whose sizes come from cuts.

@@ -11,7 +11,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync/atomic"
 	"time"
 )
 
@@ -34,7 +33,10 @@ func (p *proxy) tunnel(client net.Conn, early []byte, conn *connection, establis
 	if established != "" {
 		io.WriteString(client, established)
 	}
-	defer p.closeWhenRuleIsGone(conn, client, server)()
+	defer p.watchRule(conn, nil, func() {
+		server.Close()
+		client.Close()
+	})()
 	link := startRelay(client, server)
 	var sent int64
 	if opening, r := p.readOpening(client, early, conn.target); r != nil {
@@ -48,28 +50,6 @@ func (p *proxy) tunnel(client net.Conn, early []byte, conn *connection, establis
 	defer context.AfterFunc(p.ending, func() { server.Close() })()
 	conn.entry.count(sent, link.finish())
 	return nil
-}
-
-// closeWhenRuleIsGone checks each second whether a tunnel may still pass, and closes it if not.
-func (p *proxy) closeWhenRuleIsGone(conn *connection, client, server net.Conn) (stop func()) {
-	var stopped atomic.Bool
-	var check func()
-	check = func() {
-		switch now, passes := p.judgeAgain(conn); {
-		case stopped.Load():
-		case passes && !now.isNarrow():
-			time.AfterFunc(time.Second, check)
-		default:
-			conn.entry.refuse(cutRefusal(ruleIsGone))
-			server.Close()
-			client.Close()
-		}
-	}
-	first := time.AfterFunc(time.Second, check)
-	return func() {
-		stopped.Store(true)
-		first.Stop()
-	}
 }
 
 // readOpening gives the first bytes that the client sends, or the reason why they may not go to t.
