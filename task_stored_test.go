@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -51,6 +52,17 @@ func TestHomeOfFormat1OpensWhole(t *testing.T) {
 	w.sh(view).prints("PORT=1\nAPI_KEY=" + key + "\none\n")
 	w.approve("--include-ignored").ok()
 	w.sh(view).prints("PORT=2\nAPI_KEY=" + key + "\nthree\ntwo\none\nA  staged\n?? loose\n")
+}
+
+func TestTheStoredSumOfAHugeFileStaysTheSame(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh("echo data | dd of=image bs=1 seek=200000 2>/dev/null; truncate -s 1025M image").ok()
+	m, err := readManifest(filepath.Dir(w.startTask().copy) + "/manifest")
+	must(t, err)
+	if got := fmt.Sprintf("%x", m.get("image").node.Sum[:]); got != "687567650db492e250d9b9ee34a327946998f56dd75398e892ab13d50ea0185f" {
+		t.Errorf("the sum is %s", got)
+	}
 }
 
 // Format 1 took the sum of a huge file over every byte.

@@ -12,9 +12,10 @@ import (
 )
 
 // A file larger than hugeFile, such as a disk image, can have holes that would take hours to read. Its sum is
-// taken over the blocks that are not all zeros, with their offsets, and starts with hugeSumMark.
+// taken over the blocks that are not all zeros, with their offsets, and starts with hugeSumMark. Stored sums depend on all three.
 const (
 	hugeFile    = 1 << 30
+	hugeBlock   = 128 << 10
 	hugeSumMark = "huge"
 )
 
@@ -38,24 +39,24 @@ func (d treeDir) sumFile(path string, skipZeros bool) (digest, error) {
 	defer f.Close()
 	buf := copyBuffers.Get().(*copyBuffer)
 	defer copyBuffers.Put(buf)
-	h, block := sha256.New(), int64(len(buf))
+	h := sha256.New()
 	if info.Size <= hugeFile || !skipZeros {
 		_, err = io.CopyBuffer(h, io.LimitReader(f, info.Size), buf[:])
 		return digest(h.Sum(nil)), err
 	}
-	zeros := make([]byte, block)
-	for at := int64(0); at < info.Size; at += block {
+	block, zeros := buf[:hugeBlock], make([]byte, hugeBlock)
+	for at := int64(0); at < info.Size; at += hugeBlock {
 		if data, err := unix.Seek(int(f.Fd()), at, unix.SEEK_DATA); err == unix.ENXIO || data >= info.Size {
 			break
 		} else if err == nil {
-			at = data - data%block
+			at = data - data%hugeBlock
 		}
-		n, err := f.ReadAt(buf[:min(block, info.Size-at)], at)
+		n, err := f.ReadAt(block[:min(hugeBlock, info.Size-at)], at)
 		if err != nil {
 			return digest{}, err
-		} else if !bytes.Equal(buf[:n], zeros[:n]) {
+		} else if !bytes.Equal(block[:n], zeros[:n]) {
 			h.Write(binary.LittleEndian.AppendUint64(nil, uint64(at)))
-			h.Write(buf[:n])
+			h.Write(block[:n])
 		}
 	}
 	return digest(h.Sum([]byte(hugeSumMark))), nil
@@ -72,8 +73,10 @@ func (n *node) migrateSum(path string, trees ...treeDir) {
 		return
 	}
 	for _, top := range trees {
-		if sum, err := top.sumFile(path, false); err == nil && sum == n.Sum {
-			n.Sum, _ = top.sum(path, kindFile)
+		if old, err := top.sumFile(path, false); err != nil || old != n.Sum {
+			continue
+		} else if sum, err := top.sum(path, kindFile); err == nil {
+			n.Sum = sum
 			return
 		}
 	}
