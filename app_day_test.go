@@ -48,7 +48,7 @@ func FuzzPageText(f *testing.F) {
 func TestPageHintsNameControls(t *testing.T) {
 	t.Parallel()
 	var conflicts []conflict
-	for _, way := range []wayOut{matchFiles, joinHistories, closeFile, copyAgain} {
+	for _, way := range []wayOut{matchFiles, joinHistories, closeFile, copyAgain, useBranch} {
 		conflicts = append(conflicts, conflict{"a b", "why", way})
 	}
 	_, missing := os.ReadFile("/tmp/no/such")
@@ -279,7 +279,7 @@ func TestPageShowsCommitsAndStepsAndTakesComments(t *testing.T) {
 	w.sh("git init -q; echo 1 >a; git add .; git commit -qm one").ok()
 	w.kule("new", "--name", "work").ok()
 	w.reported("echo committed >a; git commit -qam 'Say <b>more</b>' -m 'The body.'").ok()
-	w.reported("echo staged >b; git add b; echo in-the-file >b").ok()
+	w.reported("echo staged >b; ln -s its-target link; git add b link; echo in-the-file >b").ok()
 	b.visit(startApp(w, "--no-open").address)
 	b.click("#tab-review")
 	b.click(`.change[title="branch main"]`)
@@ -289,6 +289,7 @@ func TestPageShowsCommitsAndStepsAndTakesComments(t *testing.T) {
 	b.screenshot("commits")
 	b.click(`.change[title^="index"]`)
 	b.sees("#diff", "+staged")
+	b.sees("#diff", "+its-target")
 	b.sees("#changes", "b (in git)")
 
 	b.click(`.change[title="a"]`)

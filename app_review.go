@@ -185,20 +185,16 @@ func writeStaged(d *differ, r *changeSet) error {
 			d.remark("%s not shown; git diff --cached in the task shows all", plural(more, "more staged path"))
 		}
 		staged := a.Staged[:min(len(a.Staged), mostShown)]
-		var ids []string
-		for _, e := range staged {
-			ids = append(ids, blobOf(e.From), blobOf(e.To))
-		}
-		texts, err := r.task.copyGit(string(a.Dir)).readTexts(slices.DeleteFunc(ids, func(id string) bool { return id == "" }))
-		side := func(id string) diffSide {
-			if id == "" {
+		texts, err := r.task.copyGit(string(a.Dir)).readSides(staged...)
+		side := func(entry string) diffSide {
+			if entry == "" {
 				return diffSide{}
 			}
-			return textSide(texts[id])
+			return textSide(texts[entry])
 		}
 		for _, e := range staged {
 			if path := joinRel(string(a.Dir), string(e.Path)); err == nil {
-				err = d.write(filePair{path, path, side(blobOf(e.From)), side(blobOf(e.To)), 0})
+				err = d.write(filePair{path, path, side(e.From), side(e.To), 0})
 			}
 		}
 		if err != nil {

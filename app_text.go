@@ -53,7 +53,7 @@ var pageWords = sync.OnceValue(func() (words []pageWord) {
 		{`leave out --continue`, "choose New conversation"},
 		{`kule commit \S+ -- PATH\.\.\. commits`, "unticking the others commits"},
 		{`kule commit \S+ --approve`, "Approve and commit"},
-		{`kule commit --branch NAME`, "To a branch…"},
+		{`kule commit \S+ --branch NAME`, "To a branch…"},
 		{`leave out --branch`, "choose Commit"},
 		{`kule steps \S+`, "Steps"},
 		{`kule (diff|status)( [\w.-]+)? (shows|lists)`, "Review $3"},

@@ -94,6 +94,21 @@ func contentsOf(side string) (id string, kind nodeKind) {
 	return blobOf(side), kindFile
 }
 
+// readSides gives the text of each side of edits: a file's contents or a link's target.
+func (g gitRunner) readSides(edits ...indexEdit) (map[string]string, error) {
+	var sides, ids []string
+	for _, e := range edits {
+		from, _ := contentsOf(e.From)
+		to, _ := contentsOf(e.To)
+		sides, ids = append(sides, e.From, e.To), append(ids, from, to)
+	}
+	texts, err := g.readTexts(ids)
+	for i, side := range sides {
+		texts[side] = texts[ids[i]]
+	}
+	return texts, err
+}
+
 // stagedApart gives the staged contents that would arrive and are not those of the copy's file.
 func (p *workspace) stagedApart(a incomingGit) (apart []indexEdit) {
 	for _, e := range a.Staged {
@@ -125,13 +140,11 @@ func (p *workspace) describeStaged(a incomingGit, patches bool) (lines []refLine
 	for _, e := range p.stagedApart(a) {
 		l := refLine{Name: storedPath(joinRel(string(a.Dir), string(e.Path))), Change: "staged", Detail: stagedApartDetail}
 		if patches {
-			from, _ := contentsOf(e.From)
-			to, _ := contentsOf(e.To)
-			texts, err := a.objects(p.task).readTexts([]string{from, to})
+			texts, err := a.objects(p.task).readSides(e)
 			if err != nil {
 				return nil, err
 			}
-			l.texts = &[2]string{texts[from], texts[to]}
+			l.texts = &[2]string{texts[e.From], texts[e.To]}
 		}
 		lines = append(lines, l)
 	}

@@ -28,6 +28,7 @@ const (
 	chooseSide // markers cannot be written there
 	removeMarkers
 	nameFile // resolve passes over an ignored file unless it is named
+	useBranch
 )
 
 const stillMarked = "it still has conflict markers"
@@ -79,6 +80,9 @@ func conflictError(t *task, lead string, conflicts []conflict, otherWays ...stri
 	}
 	if has(joinHistories) {
 		ways = append(ways, "kule resolve "+t.label()+" puts the task's commits on top of the folder's")
+	}
+	if has(useBranch) {
+		ways = append(ways, "kule commit "+t.label()+" --branch NAME puts the task's work on a new branch")
 	}
 	if has(matchFiles) {
 		ways = append(ways, "kule resolve "+t.label()+" --keep markers writes both versions into the copy, to be edited there")

@@ -409,8 +409,8 @@ func folderBranch(ref string) string {
 func divergence(base, folder, task repoState) (string, wayOut) {
 	head := folder.Refs[headRef]
 	if was := base.Refs[headRef]; head != was && !isObjectID(was) && head != task.Refs[headRef] {
-		return fmt.Sprintf("the folder has switched from %s to %s, and the task has moved on; switch back, or put its work on a new branch with kule commit --branch NAME",
-			shortRef(was), shortRef(head)), asItSays
+		return fmt.Sprintf("the folder has switched from %s to %s, and the task has moved on; switch back, or commit to a new branch",
+			shortRef(was), shortRef(head)), useBranch
 	}
 	return "both sides have made commits", joinHistories
 }
