@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -404,6 +405,30 @@ func TestForkingStopsAtTheCap(t *testing.T) {
 	r := w.box(fmt.Sprintf(`i=0; trap 'echo $i' EXIT; while [ $i -lt %d ]; do sleep 1000 & i=$((i+1)); done`, maxProcesses+200)).fails("fork")
 	if n, _ := strconv.Atoi(strings.TrimSpace(r.stdout)); n < maxProcesses-100 || n > maxProcesses {
 		t.Errorf("the run forked %d times", n)
+	}
+}
+
+// A program that kule starts meanwhile, as the app does, has each of kule's open files until its exec.
+func TestARunStartsThoughOneOfItsFilesIsClosedLate(t *testing.T) {
+	w := newWorld(t)
+	t.Setenv("HOME", w.home)
+	task, err := readTask(&home{w.kuleHome}, w.startTask().id)
+	must(t, err)
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	must(t, err)
+	defer null.Close()
+	r := &run{runSpec: runSpec{task: task, argv: []string{"true"}, stdio: [3]*os.File{null, null, null}, helper: true, options: runOptions{network: noNetwork}}}
+	defer r.close()
+	must(t, r.prepare())
+	must(t, r.makePlan())
+	r.box.enforce(r.plan, false)
+	must(t, r.awaitSandbox())
+	must(t, r.writeFiles())
+	held, err := unix.Openat(r.box.handed.files.fd(), "held", unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	must(t, err)
+	time.AfterFunc(200*time.Millisecond, func() { unix.Close(held) })
+	if code, err := r.execute(t.Context(), nil); code != 0 || err != nil {
+		t.Fatalf("the run ended with %d: %v", code, err)
 	}
 }
 

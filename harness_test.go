@@ -31,6 +31,9 @@ var kuleBinary string
 const ordinaryUID = 4242
 
 func TestMain(m *testing.M) {
+	if os.Args[0] == supervisorName { // a test has started a run in its own process
+		main()
+	}
 	if kuleBinary = os.Getenv("KULE_TEST_BINARY"); kuleBinary != "" {
 		os.Exit(joinInternet(m))
 	}

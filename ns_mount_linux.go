@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -151,8 +152,14 @@ func (r *taskRoot) mountGrant(g grant) error {
 	return r.attach(mount, g.Path)
 }
 
+// makeReadOnly waits while a file is open for writing: any program that kule starts has kule's open files until its exec.
 func makeReadOnly(mount int) error {
-	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	for began := time.Now(); ; time.Sleep(time.Millisecond) {
+		err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		if err != unix.EBUSY || time.Since(began) > 10*time.Second {
+			return err
+		}
+	}
 }
 
 // openNoLinks opens a path that has no link on the way. A link at its end is opened itself.
