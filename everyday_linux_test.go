@@ -73,7 +73,8 @@ func TestViteServesAndTests(t *testing.T) {
 	server := w.start(w.command(kuleBinary, "exec", "--", "sh", "-c", "vite --port "+port+" </dev/null & read x"))
 	defer server.finish()
 	server.await("serve: http://127.0.0.1:" + port)
-	w.box("echo '<p>second</p>' > index.html; curl -sS localhost:" + port).ok().says("second")
+	// Vite first listens for a moment, to see that the port is free.
+	w.box("echo '<p>second</p>' > index.html; curl -sS --retry 60 --retry-delay 1 --retry-all-errors localhost:" + port).ok().says("second")
 	res, err := http.Get("http://localhost:" + port)
 	must(t, err)
 	defer res.Body.Close()
