@@ -36,7 +36,7 @@ func (p *workspace) commitToBranch(r *changeSet, o commitOptions) (notes []strin
 	}
 	tx := p.newTransaction(randomID())
 	tx.Git = []gitMoves{{Refs: []refMove{{Name: branchRefs + o.branch, To: tip}}, Head: a.Head}}
-	tx.Branch = &branchCommit{}
+	tx.Branch = &branchCommit{Tip: a.tip, Files: built.files}
 	if built.notes == nil && !r.partial && !a.leavesRefs {
 		tx.Branch.Step = r.step
 	}
@@ -46,6 +46,9 @@ func (p *workspace) commitToBranch(r *changeSet, o commitOptions) (notes []strin
 // A branchCommit marks the journal of a commit --branch.
 type branchCommit struct {
 	Step int `json:"step"` // the branch holds all of the task's work up to this step; 0 if it lacks some
+
+	Tip   string        `json:"tip"`   // the task's last commit
+	Files pathMap[node] `json:"files"` // its uncommitted work, as the copy had it
 }
 
 // commitTree makes a commit in the folder's repository, as the user. It runs no hook.

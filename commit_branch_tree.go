@@ -19,7 +19,8 @@ import (
 // A builtTree has no tree if the task has committed all of its work itself.
 type builtTree struct {
 	tree, pack string
-	notes      []string // what is left out
+	files      pathMap[node] // the copy's version of each path that the tree changes
+	notes      []string      // what is left out
 }
 
 type treeBuilder struct {
@@ -27,10 +28,12 @@ type treeBuilder struct {
 	builtTree
 	scratch  string // the repository
 	settings gitSettings
+	judged   map[string]node // the copy's files, with their sums
 }
 
 func (p *workspace) buildTree(r *changeSet, a incomingGit) (builtTree, error) {
-	b := &treeBuilder{workspace: p, scratch: filepath.Dir(a.pack)}
+	b := &treeBuilder{workspace: p, scratch: filepath.Dir(a.pack), judged: map[string]node{}}
+	b.files = pathMap[node]{}
 	base := p.manifest.repo("").head()
 	files, err := b.chooseFiles(r, a)
 	if err != nil || len(files) == 0 {
@@ -159,13 +162,15 @@ func (b *treeBuilder) copyBase(path string, to treeDir, name string) error {
 }
 
 func (b *treeBuilder) copyJudged(c *fileChange, to treeDir, name string) error {
-	if !c.now.Kind.isLeaf() {
+	if b.judged[c.path] = c.now; !c.now.Kind.isLeaf() {
 		return nil
 	}
 	made, err := new(leafCopier).copy(b.trees[inCopy], c.path, nodeInfo{node: c.now}, to, name, true)
 	if err != nil {
 		return err
 	}
+	made.Mode = c.now.Mode
+	b.judged[c.path] = made.node
 	return b.checkJudged(c, made.node)
 }
 
@@ -252,6 +257,9 @@ func (b *treeBuilder) writeTree(git gitRunner, tip string) error {
 	edits, err := git.diffIndex(tip, "--")
 	if err != nil || len(edits) == 0 {
 		return err
+	}
+	for _, e := range edits {
+		b.files[e.Path] = b.judged[string(e.Path)]
 	}
 	if b.tree, err = git.line("write-tree", "--missing-ok"); err != nil {
 		return err

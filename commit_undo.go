@@ -105,6 +105,11 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 	}
 	k := newKeeper(t)
 	defer k.close()
+	for _, back := range tx.Git {
+		if err := tx.keepRefsThatTaskLacks(back, made.Branch, k, &result); err != nil {
+			return result, fmt.Errorf("nothing was undone: %w", err)
+		}
+	}
 	// Staging changes the manifest, and a directory that leaves it takes its entries along.
 	var bases []*entry
 	for _, s := range made.Entries {
@@ -137,22 +142,6 @@ func undoCommit(t *task, expect string) (result undone, err error) {
 		result.notes = append(result.notes, k.says("the commit's version of"))
 	}
 	return result, nil
-}
-
-// keepIfTaskLacks puts the version that is about to leave the folder in kept/, if the task no longer has it.
-func (tx *transaction) keepIfTaskLacks(i int, made journalEntry, base *entry, k *keeper, result *undone) error {
-	s, path := tx.Entries[i], string(made.Path)
-	if !made.After.Kind.isLeaf() && !made.Before.Kind.isLeaf() {
-		return nil
-	}
-	if inTask, err := tx.trees[inCopy].inspect(path); err == nil && (base.on(inFolder) == made.After.node || s.Merge != nil) && inTask.node == base.on(inCopy) {
-		return nil
-	}
-	result.lacking = append(result.lacking, path)
-	if s.displaces() && s.Before.Kind.isLeaf() {
-		return k.keepCopy(tx.trees[inFolder], path)
-	}
-	return nil
 }
 
 // stageBackup checks what it stages against the sum in the journal.
@@ -274,7 +263,7 @@ func (tx *transaction) planUndoOfGit(made journal, i int, result *undone) (confl
 			return nil, withHint(fmt.Errorf("a sync has moved %s in the task, which would not get the work back", shortRef(r.Name)),
 				"kule sync "+tx.task.label()+", then undo again")
 		default:
-			result.lacking = append(result.lacking, shortRef(r.Name))
+			result.lacking = append(result.lacking, refTitle(dir, r.Name))
 		}
 	}
 	tx.Git = append(tx.Git, back)
