@@ -138,11 +138,7 @@ func (b *treeBuilder) stage(name, commit string, paths []string, put func(path s
 		return nil, nil, err
 	}
 	edits, err := git.diffIndex(commit, "--")
-	byPath := map[storedPath]indexEdit{}
-	for _, e := range edits {
-		byPath[e.Path] = e
-	}
-	return git, byPath, err
+	return git, editsByPath(edits), err
 }
 
 func (b *treeBuilder) copyBase(path string, to treeDir, name string) error {

@@ -84,13 +84,14 @@ type transaction struct {
 	notes    []string
 	done     atomic.Int64 // entries, in the part of the work that is under way
 
-	arrived   []datedFile      // what prepare has staged
-	displaced map[int]nodeInfo // each old file, as it was moved aside
-	unsynced  map[string]bool  // paths at which the manifest stays as it is, since the copy has yet to follow the folder
+	arrived     []datedFile      // what prepare has staged
+	displaced   map[int]nodeInfo // each old file, as it was moved aside
+	unsynced    map[string]bool  // paths at which the manifest stays as it is, since the copy has yet to follow the folder
+	reposBefore []repoState
 }
 
 func (p *workspace) newTransaction(commit string) *transaction {
-	tx := &transaction{workspace: p, displaced: map[int]nodeInfo{}}
+	tx := &transaction{workspace: p, displaced: map[int]nodeInfo{}, reposBefore: slices.Clone(p.manifest.Repos)}
 	tx.journal = journal{Task: p.task.id, Folder: storedPath(p.task.folder), Commit: commit, Time: time.Now(), Work: workDirPrefix + randomID()}
 	tx.copier.keepTimes = true
 	return tx
@@ -149,6 +150,9 @@ func (tx *transaction) run() error {
 	} else if err = tx.apply(); err == nil {
 		for _, s := range tx.Entries {
 			tx.followCommit(string(s.Path), s.Before.node, s.After.node)
+		}
+		for _, moves := range tx.Git {
+			tx.followMoves(moves, tx.reposBefore)
 		}
 		defer tx.saveSteps() // which drops the oldest beyond the limit; the commit stands without it
 		return tx.finish()
@@ -444,7 +448,9 @@ func (tx *transaction) finish() error {
 		err = tx.removeWork()
 	}
 	if err == nil && tx.Undo && pathExists(tx.undoDir()) {
-		err = removeTree(tx.undoDir())
+		if err = tx.task.undoInOtherTasks(tx.Commit); err == nil {
+			err = removeTree(tx.undoDir())
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("the %s is done, but clearing up failed: %w", tx.noun(), err)

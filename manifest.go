@@ -69,6 +69,8 @@ type manifest struct {
 type manifestHead struct {
 	Repos   []repoState `json:"repos"`
 	Commits []string    `json:"commits"` // what undo can take back, oldest first
+
+	Inherited []string `json:"inherited,omitempty"` // of a fork, the commits of other tasks that its bases began with
 }
 
 func findEntry(entries []*entry, name string) (int, bool) {

@@ -103,7 +103,7 @@ func (p *workspace) copyTaskTo(t *task, notes io.Writer) error {
 			}
 		}
 	}
-	p.manifest.Commits = nil
+	p.manifest.Inherited, p.manifest.Commits = append(p.manifest.Inherited, p.manifest.Commits...), nil
 	recordTaskSize(t.dir(), p.task.size())
 	return errors.Join(os.Mkdir(t.tmpDir(), 0o700), writeAtomic(t.manifestPath(), p.manifest.encode()), writeJSON(t.dir()+"/task.json", t.file()))
 }

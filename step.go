@@ -64,6 +64,7 @@ type stepIndex struct {
 
 	unsaved    bool
 	incomplete bool // the step just made lacks something that could not be read
+	byKule     bool // that step is a rollback or the like, so it holds versions that are not the task's own
 }
 
 // A pathMap quotes its keys as a storedPath does. encoding/json would do that only when it reads them.
@@ -90,6 +91,7 @@ type oldBase struct {
 	Node        node         `json:"node,omitzero"`
 	CopyVersion *copyVersion `json:"copyVersion,omitempty"`
 	Repo        *repoState   `json:"repo,omitempty"`
+	Own         *node        `json:"own,omitempty"` // what the task had made of it by then
 }
 
 func oldBaseOf(e *entry, after int) oldBase {
@@ -249,6 +251,7 @@ func (p *workspace) recordStep(found *scan, ignored map[string]ignoredBy, s step
 		}
 	}
 	p.task.recordChanged(changed)
+	index.byKule = s.What != ""
 	wasStepped := map[string]bool{}
 	for path := range s.replaced {
 		_, wasStepped[path] = index.Files[storedPath(path)]
@@ -376,7 +379,11 @@ func (p *workspace) keepOldBase(path string, old *entry) {
 		return
 	}
 	if f, stepped := index.Files[storedPath(path)]; stepped {
-		f.Bases = withBase(f.Bases, oldBaseOf(old, index.Last))
+		b := oldBaseOf(old, index.Last)
+		if !index.byKule {
+			b.Own = new(f.Node)
+		}
+		f.Bases = withBase(f.Bases, b)
 		index.Files[storedPath(path)], index.unsaved = f, true
 	}
 }

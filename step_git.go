@@ -4,9 +4,11 @@
 package main
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -205,4 +207,44 @@ func (p *workspace) followFolderRepos(before []repoState) {
 			index.Repos[path], index.unsaved = repo, true
 		}
 	}
+}
+
+// followMoves is followCommit for a repository, whose base was the one in before. An old base follows only where it was as the folder was.
+func (p *workspace) followMoves(moves gitMoves, before []repoState) {
+	index, err := p.steps()
+	was, now := (&manifest{manifestHead: manifestHead{Repos: before}}).repo(string(moves.Dir)), p.manifest.repo(string(moves.Dir))
+	if err != nil || was == nil || now == nil {
+		return
+	}
+	for _, b := range index.Repos[storedPath(now.gitDir())].Bases {
+		old := b.Repo
+		if old == nil {
+			continue
+		}
+		for _, r := range moves.Refs {
+			if old.Refs[r.Name] == r.From {
+				old.setRef(r.Name, now.Refs[r.Name])
+			}
+		}
+		if maps.Equal(old.Marks, was.Marks) {
+			old.Marks = now.Marks
+		}
+		inOld, inWas, inNow := editsByPath(old.Staged), editsByPath(was.Staged), editsByPath(now.Staged)
+		old.Staged = slices.DeleteFunc(old.Staged, func(e indexEdit) bool { return e == inWas[e.Path] })
+		for path, e := range inNow {
+			if inOld[path] == inWas[path] {
+				old.Staged = append(old.Staged, e)
+			}
+		}
+		slices.SortFunc(old.Staged, func(a, b indexEdit) int { return cmp.Compare(a.Path, b.Path) })
+		index.unsaved = true
+	}
+}
+
+func editsByPath(edits []indexEdit) map[storedPath]indexEdit {
+	byPath := map[storedPath]indexEdit{}
+	for _, e := range edits {
+		byPath[e.Path] = e
+	}
+	return byPath
 }
