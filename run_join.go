@@ -123,10 +123,12 @@ func joinRun(spec runSpec, other runInfo) (runResult, error) {
 	ctx, release := catchSignals(context.Background(), signals, false)
 	defer release()
 	spec.notes = os.Stderr
-	code, _, err := spec.await(ctx, box, signals, nil)
-	if errors.Is(err, errSupervisorGone) {
+	code, timedOut, err := spec.await(ctx, box, signals, nil)
+	if timedOut { // if the command outlasted its grace, this kule has closed the connection itself
+		err = nil
+	} else if errors.Is(err, errSupervisorGone) {
 		printNote(os.Stderr, "the run has ended, and with it this command")
 		code, err = exitKilled, nil
 	}
-	return runResult{code: code, tty: box.tty}, err
+	return runResult{code: code, timedOut: timedOut, tty: box.tty}, err
 }
