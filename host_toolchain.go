@@ -9,23 +9,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // toolchainVariables each name a directory that holds one toolchain and nothing else.
 const toolchainVariables = `GOROOT JAVA_HOME DOTNET_ROOT ANDROID_HOME CONDA_PREFIX RUSTUP_HOME PYENV_ROOT RBENV_ROOT
 	ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR VOLTA_HOME`
-
-// toolchainSecrets are where a toolchain's directory may keep a login.
-const toolchainSecrets = `credentials credentials.toml .npmrc etc/npmrc .netrc .env pip.conf .condarc .git/config var/postgres var/mysql`
-
-// toolchainVersions are where a version manager keeps installations, each of which may have such a login.
-const toolchainVersions = `versions/* versions/*/envs/* installs/*/* tools/image/node/*`
-
-// toolchainCaches are where a toolchain's directory may hold the packages of the user's other projects: Go's, cargo's and conda's.
-const toolchainCaches = `pkg/mod packages/pkg/mod installs/*/*/packages/pkg/mod registry git/db git/checkouts
-	installs/rust/*/registry installs/rust/*/git pkgs conda-bld envs/*`
 
 func (s *survey) findToolchains(program string) {
 	for name := range strings.FieldsSeq(toolchainVariables) {
@@ -56,31 +44,7 @@ func (s *survey) findToolchains(program string) {
 	if dir, _, ok := s.follow(filepath.Dir(program)); ok && s.visible(dir) {
 		s.addProgram(program)
 	}
-	s.closeCaches()
-}
-
-// closeCaches closes the package caches that a grant would show, unless a program or toolchain in use lies in one.
-func (s *survey) closeCaches() {
-	gopath, _, _ := strings.Cut(os.Getenv("GOPATH"), ":")
-	caches := []string{os.Getenv("GOMODCACHE")}
-	for _, dir := range append([]string{gopath, os.Getenv("CARGO_HOME")}, s.prefixes...) {
-		if dir == "" || isProgramDir(dir) || filepath.Base(dir) == "node_modules" {
-			continue
-		}
-		for pattern := range strings.FieldsSeq(toolchainCaches) {
-			found, _ := fs.Glob(os.DirFS(dir), pattern)
-			for _, name := range found {
-				caches = append(caches, dir+"/"+name)
-			}
-		}
-	}
-	for _, cache := range caches {
-		real, _, ok := s.follow(cache)
-		inUse := func(path string) bool { return within(path, real) }
-		if info, err := os.Stat(real); ok && err == nil && info.IsDir() && s.visible(real) && !slices.ContainsFunc(slices.Concat(s.prefixes, s.programs), inUse) {
-			s.closed = append(s.closed, grant{Host: real, Why: otherProjects})
-		}
-	}
+	s.closeData()
 }
 
 // addToolchain grants a directory that is one toolchain, without its credential files.
@@ -89,26 +53,11 @@ func (s *survey) addToolchain(dir, why string) (string, bool) {
 	if ok && !slices.Contains(s.prefixes, real) {
 		s.prefixes = append(s.prefixes, real)
 		s.closeLogins(real)
-		for pattern := range strings.FieldsSeq(toolchainVersions) {
-			versions, _ := fs.Glob(os.DirFS(real), pattern)
-			for _, version := range versions {
-				s.closeLogins(real + "/" + version)
-			}
+		for _, version := range findBelow(real, toolchainVersions) {
+			s.closeLogins(version)
 		}
 	}
 	return real, ok
-}
-
-// closeLogins closes the credential files of one installation or virtualenv.
-func (s *survey) closeLogins(dir string) {
-	for name := range strings.FieldsSeq(toolchainSecrets) {
-		if unix.Access(dir+"/"+name, unix.F_OK) != nil { // much the quickest way to find that it is missing
-			continue
-		}
-		if secret, err := filepath.EvalSymlinks(dir + "/" + name); err == nil && within(secret, dir) {
-			s.closed = append(s.closed, grant{Host: secret, Why: "credentials"})
-		}
-	}
 }
 
 func (s *survey) addPathEntry(entry string) {
@@ -128,10 +77,10 @@ func (s *survey) addPathEntry(entry string) {
 	case dir == "/usr/local/bin":
 		s.prefixes = append(s.prefixes, dir)
 		s.addPrograms(dir, fs.ModeSymlink)
-	case s.visible(dir):
+	case s.visible(dir) && !pathExists(dir+"/../conda-meta"): // each of conda's environments has its own logins
 	case isProgramDir(dir):
 		s.addPrefix(dir)
-	default: // it may hold any of the user's files, so only its programs are granted
+	case !s.visible(dir): // it may hold any of the user's files, so only its programs are granted
 		s.addPrograms(dir, fs.ModeSymlink, 0)
 	}
 }
@@ -162,12 +111,31 @@ func (s *survey) addPrefix(bin string) {
 	switch {
 	case prefix == s.home+"/.local":
 		s.add(prefix+"/lib", accessRead, why)
-	case !s.tooBroad(prefix) && (has("lib") || has("libexec")):
+	case !s.tooBroad(prefix) && (has("lib") || has("libexec")) && !s.isProject(prefix):
+		s.closeLogins(prefix)
 		for name := range strings.FieldsSeq("lib lib64 libexec include share pyvenv.cfg boot conf/logging") {
 			s.add(prefix+"/"+name, accessRead, why)
 		}
 	}
 	s.addPrograms(bin, fs.ModeSymlink)
+}
+
+// isProject reports whether a prefix is the source of one of the user's projects: the top of a git work tree, or a directory
+// with a manifest in one. Many tools are installed by git clone too. Those lie in a hidden directory or in /opt, or have one of the marks.
+func (s *survey) isProject(prefix string) bool {
+	const marks = "libexec pyvenv.cfg conda-meta Cellar pkg/tool bin/cache/dart-sdk lib/elixir"
+	for top := prefix; !within(s.home, top); top = filepath.Dir(top) {
+		if pathExists(top + "/.git") {
+			return !strings.Contains(strings.TrimPrefix(top, s.home), "/.") && !within(top, "/opt") && findBelow(prefix, marks) == nil &&
+				(top == prefix || findBelow(prefix, strings.Join(manifestPatterns(), " ")) != nil)
+		}
+	}
+	return false
+}
+
+// isLinkedPackage reports whether a link is one that npm link makes to a project.
+func isLinkedPackage(l hostLink) bool {
+	return strings.Contains(l.Path, "/lib/node_modules/") && strings.HasPrefix(l.Target, "../../")
 }
 
 // addPrograms grants the programs among dir's entries of the given types.
@@ -203,6 +171,7 @@ func (s *survey) addProgram(path string) {
 	case s.visible(real):
 	case inPackage:
 		s.addToolchain(packages+"/node_modules", why)
+	case slices.ContainsFunc(links, isLinkedPackage), isProgramDir(dir) && s.isProject(filepath.Dir(dir)):
 	case isProgramDir(dir):
 		s.addPrefix(dir)
 	case within(dir, "/opt") && len(links) > 0:

@@ -13,6 +13,7 @@ import (
 
 // inheritToolchains changes the grants of the directories that tools install into, where those are the user's own.
 func (s *survey) inheritToolchains() {
+	defer s.replaceClosed()
 	if !s.overlays {
 		return
 	}
