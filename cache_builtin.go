@@ -385,48 +385,6 @@ func pickUv(p *picker) {
 
 func pickPoetry(p *picker) { p.addNamed("*/*/*/*/*", path.Base) }
 
-// pickMaven reads names such as GROUP/ARTIFACT/VERSION. It takes Maven's own plugins, what a pom.xml names, and what those name
-// in turn. That an artifact came from "central" does not make it public, since any repository can have that id.
-func pickMaven(p *picker) {
-	left := map[string][]string{} // directories, by their artifact
-	p.walk(".", 1<<20, func(file string) {
-		if dir, name := splitRel(file); name == "_remote.repositories" {
-			left[path.Base(path.Dir(dir))] = append(left[path.Base(path.Dir(dir))], dir)
-		}
-	})
-	isCentral := func(dir string) bool { return bytes.Contains(p.read(dir+"/_remote.repositories"), []byte(">central=")) }
-	poms := [][]string{p.words}
-	take := func(artifact string, wanted func(group, dir string) bool) {
-		left[artifact] = slices.DeleteFunc(left[artifact], func(dir string) bool {
-			if !wanted(strings.ReplaceAll(path.Dir(path.Dir(dir)), "/", "."), dir) {
-				return false
-			}
-			p.add(dir)
-			poms = append(poms, splitListWords(string(p.read(dir+"/"+artifact+"-"+path.Base(dir)+".pom"))))
-			return true
-		})
-	}
-	for artifact := range left {
-		take(artifact, func(group, dir string) bool {
-			return strings.HasPrefix(group+".", "org.apache.maven.") && isCentral(dir)
-		})
-	}
-	for ; len(poms) > 0; poms = poms[1:] {
-		words := poms[0]
-		for i, word := range words {
-			if word != "artifactId" || i+1 == len(words) {
-				continue
-			}
-			beside := words[max(0, i-3):min(i+5, len(words))]
-			take(words[i+1], func(group, dir string) bool {
-				isGroup := slices.Contains(beside, group) || slices.Contains(beside, "project.groupId") && slices.Contains(words, group)
-				// Another file often sets the version.
-				return isGroup && (slices.Contains(words, path.Base(dir)) || p.names(path.Base(dir)) || isCentral(dir))
-			})
-		}
-	}
-}
-
 // pickGradle takes what the folder names as GROUP:NAME:VERSION, and the files that its index, a binary file, lists before
 // an address of Maven Central or Gradle's plugins. That index also names private artifacts and stays out, so Gradle
 // fetches each file's sum, and not the file.

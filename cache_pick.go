@@ -25,7 +25,8 @@ type picker struct {
 	dir, folder string
 	mayRead     func(address string) bool // whether the task could download from there
 	indexes     []string                  // pip's
-	words       []string                  // of the folder's files that use the cache, in order
+	manifests   []string                  // the folder's files that use the cache
+	words       []string                  // of those, in order
 
 	named   map[string]bool
 	paths   map[string][]string // the names picked in each directory
@@ -35,6 +36,7 @@ type picker struct {
 
 // readWords takes the words from lock files and manifests of any format.
 func (p *picker) readWords(files []string) {
+	p.manifests = files
 	for _, file := range files {
 		data, _ := readSmallFile(file, maxListFile)
 		text, _ := decodeText(data)

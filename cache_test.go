@@ -12,7 +12,10 @@ import (
 
 // FuzzCachePicks puts one text in the folder's manifest and in each kind of entry, and one word in the entries' names.
 func FuzzCachePicks(f *testing.F) {
+	const pom = "<groupId>g</groupId><artifactId>a</artifactId><version>a</version>"
 	f.Add("dep v1 h1:x= ../.. v1/go.mod h1:y <groupId>g</groupId><artifactId>dep</artifactId> name = dep version = 1 @a/b@1 sha1-AAAAAAAAAAAAAAAAAAAAAAAAAAA=", "dep")
+	f.Add("<project><parent>"+pom+"</parent><properties><v>${v}${v}</v></properties><dependencies><dependency>"+pom+
+		"<scope>import</scope></dependency><dependency><groupId>g</groupId><artifactId>../..</artifactId><version>${v}</version>", "a")
 	f.Add("x\t{\"key\":\"https://a.test/@/-/\"}", "-")
 	f.Add("files-2.1/../../../x/y://repo1.maven.org/../../ \x1f\x8b\x08 <a href='../x.whl'>", "@@")
 	const entries = `index-v5/N v11/index.db db.db v10/index/N/N.json v1/metadata/N/N.json v6/npm-N/f N-npm-N-N-N.zip N@@N/f
