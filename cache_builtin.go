@@ -100,7 +100,7 @@ func integrityHex(integrity string) (algorithm, sum string) {
 }
 
 // pickNpm takes contents by the sums in the lock file, and what the index says came from a registry that the task may read.
-// Another project's token may have fetched that, so the folder must name it, unless the registry has marked it as public.
+// Another project's token may have fetched that, so the folder must depend on it, unless the registry has marked it as public.
 func pickNpm(p *picker) {
 	content := func(integrity string) (paths []string) {
 		if algorithm, sum := integrityHex(integrity); sum != "" {
@@ -111,6 +111,7 @@ func pickNpm(p *picker) {
 	for _, word := range p.words {
 		p.add(content(word)...)
 	}
+	dependencies := p.dependencies(npmDependencies)
 	p.walk("index-v5", maxIndexFiles, func(file string) {
 		data := p.read(file)
 		var entry struct {
@@ -127,7 +128,7 @@ func pickNpm(p *picker) {
 		if name = path.Base(name); isScoped {
 			name = "@" + scoped
 		}
-		if files := append(content(entry.Integrity), file); p.names(entry.Integrity) || p.names(name) {
+		if files := append(content(entry.Integrity), file); p.names(entry.Integrity) || dependencies[name] {
 			p.add(files...)
 		} else if !isScoped && strings.Contains(entry.Metadata.ResHeaders["cache-control"], "public") {
 			p.addPublic(files...)
@@ -181,14 +182,17 @@ func pickPnpm(p *picker) {
 }
 
 func pickPnpmMetadata(p *picker) {
+	dependencies := p.dependencies(pnpmDependencies)
 	for _, pattern := range []string{"v*/metadata*/*/*.json*", "v*/metadata*/*/@*/*.json*", "metadata*/*/*.json", "metadata*/*/@*/*.json"} {
-		p.addNamed(pattern, func(file string) string {
+		for _, file := range p.glob(pattern) {
 			name := strings.TrimSuffix(path.Base(file), path.Ext(file))
 			if scope := path.Base(path.Dir(file)); scope[0] == '@' {
-				return scope + "/" + name
+				name = scope + "/" + name
 			}
-			return name
-		})
+			if dependencies[name] {
+				p.add(file)
+			}
+		}
 	}
 }
 
@@ -310,7 +314,7 @@ func pickCargoGit(p *picker) {
 }
 
 // pickPip takes what has a header that PyPI sends with each file. Other entries are known only by a sum of their address. So it
-// looks up each name in the folder at the user's indexes, and then the files that the cached page lists.
+// looks up each dependency at the user's indexes, and then the files that the cached page lists.
 func pickPip(p *picker) {
 	cached := map[string]string{}
 	for _, dir := range []string{"http-v2", "http"} { // before pip 23.3, a body lies in its entry
@@ -329,11 +333,12 @@ func pickPip(p *picker) {
 		}
 		return entry
 	}
+	dependencies := p.dependencies(pythonDependencies)
 	for _, index := range append(p.indexes, "https://pypi.org/simple") {
 		if !p.mayRead(index) {
 			continue
 		}
-		for name := range p.named {
+		for name := range dependencies {
 			page := strings.TrimSuffix(index, "/") + "/" + name + "/"
 			if entry := take(page); entry != "" {
 				for _, file := range linksIn(page, append(p.read(entry+".body"), p.read(entry)...)) {
