@@ -276,7 +276,7 @@ func escapeModule(name string) string {
 // pickCargo reads names such as cache/REGISTRY/NAME-VERSION.crate. A crate of the folder's own may have the name and version
 // of a private one, so Cargo.lock must have that one's sum.
 func pickCargo(p *picker) {
-	p.add(p.glob("index/index.crates.io-*")...)
+	p.addChanging(p.glob("index/index.crates.io-*")...)
 	for _, file := range p.glob("cache/*/*.crate") {
 		registry, crate := path.Base(path.Dir(file)), strings.TrimSuffix(path.Base(file), ".crate")
 		isPublic := strings.HasPrefix(registry, "index.crates.io-")
@@ -308,7 +308,8 @@ func pickCargoGit(p *picker) {
 	commits := slices.DeleteFunc(slices.Clone(p.words), func(word string) bool { return len(word) != 40 })
 	for _, dir := range p.glob("checkouts/*/???????*") {
 		if slices.ContainsFunc(commits, func(commit string) bool { return strings.HasPrefix(commit, path.Base(dir)) }) {
-			p.add(dir, "db/"+path.Base(path.Dir(dir)))
+			p.add(dir)
+			p.addChanging("db/" + path.Base(path.Dir(dir)))
 		}
 	}
 }
@@ -394,7 +395,7 @@ func pickPoetry(p *picker) { p.addNamed("*/*/*/*/*", path.Base) }
 // an address of Maven Central or Gradle's plugins. That index also names private artifacts and stays out, so Gradle
 // fetches each file's sum, and not the file.
 func pickGradle(p *picker) {
-	p.addNamed("files-2.1/*/*/*", func(dir string) string { return strings.TrimPrefix(dir, "files-2.1/") })
+	p.addChanging(slices.DeleteFunc(p.glob("files-2.1/*/*/*"), func(dir string) bool { return !p.names(strings.TrimPrefix(dir, "files-2.1/")) })...)
 	for _, index := range p.glob("metadata-*/resource-at-url.bin") {
 		for _, record := range strings.Split(string(p.read(index)), "files-2.1/")[1:] {
 			parts := strings.SplitN(record, "/", 5) // group, name, version, sum, and the rest
@@ -417,7 +418,7 @@ func pickPreCommit(p *picker) {
 		}
 		used := len(row) == 3 && !slices.ContainsFunc(parts, func(part string) bool { return !p.names(part) })
 		if used {
-			p.add(path.Base(string(row[2])))
+			p.addChanging(path.Base(string(row[2])))
 		}
 		return used
 	})

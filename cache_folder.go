@@ -28,13 +28,15 @@ func matchesOne(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return matchPart(pattern, name) })
 }
 
-// stampNeeds gives a text that changes with the manifests and links at the top of the folder.
+// stampNeeds gives a text that changes with the manifests, links and directories at the top of the folder.
 func stampNeeds(folder string) string {
 	patterns, text := manifestPatterns(), ""
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
 		if entry.Type() == os.ModeSymlink || entry.Type().IsRegular() && matchesOne(patterns, entry.Name()) {
 			text += entry.Name() + stampFile(folder+"/"+entry.Name())
+		} else if entry.IsDir() {
+			text += entry.Name() + "/"
 		}
 	}
 	return folderKey(folder + text)

@@ -128,8 +128,11 @@ func (v *mavenPicker) take(dir string) pomElement {
 	pom, taken := v.poms[dir]
 	if !taken && fs.ValidPath(dir) {
 		file := dir + "/" + path.Base(path.Dir(dir)) + "-" + path.Base(dir) + ".pom"
+		if strings.HasSuffix(dir, "-SNAPSHOT") {
+			v.watched = append(v.watched, v.dir+"/"+dir, v.dir+"/"+dir+"/_remote.repositories", v.dir+"/"+file)
+		}
 		if pathExists(v.dir + "/" + dir + "/_remote.repositories") {
-			v.add(dir)
+			v.addChanging(dir)
 			pom = parsePom(v.read(file))
 		}
 		v.poms[dir] = pom
@@ -237,6 +240,9 @@ func (v *mavenPicker) use(m *mavenModel, e pomElement) {
 	artifact := m.artifact(e)
 	versions := []string{cmp.Or(m.expand(e.value("version")), m.managedValue(artifact, "version"))}
 	isOpen := versions[0] == "" || strings.ContainsAny(versions[0], "[(") || versions[0] == "LATEST" || versions[0] == "RELEASE"
+	if strings.HasSuffix(versions[0], "-SNAPSHOT") { // the user may install it later
+		v.take(artifact + "/" + versions[0])
+	}
 	for _, project := range v.projects {
 		versions = append(versions, project.managedValue(artifact, "version"))
 	}

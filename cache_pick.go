@@ -32,6 +32,9 @@ type picker struct {
 	paths   map[string][]string // the names picked in each directory
 	written map[string][]byte   // files that the task gets with other contents
 	public  int
+
+	changing []string // picked directories whose contents the tool changes, so that a later pick must look into them
+	watched  []string // paths at whose change the cache is picked from again
 }
 
 // readWords takes the words from lock files and manifests of any format.
@@ -85,6 +88,12 @@ func (p *picker) add(paths ...string) {
 	}
 }
 
+// addChanging adds directories that the task gets afresh at each pick.
+func (p *picker) addChanging(dirs ...string) {
+	p.add(dirs...)
+	p.changing = append(p.changing, dirs...)
+}
+
 // addPublic adds the files of an entry that the task could download, while there is room.
 func (p *picker) addPublic(paths ...string) {
 	if p.public++; p.public <= maxPublicEntries {
@@ -127,7 +136,7 @@ func (p *picker) walk(dir string, limit int, visit func(file string)) {
 	})
 }
 
-// give puts what was picked into a directory, and leaves what is already there. It returns the first error, and
+// give puts what was picked into a directory. It returns the first error, and
 // goes on past it: an entry that is missing only has to be downloaded.
 func (p *picker) give(to treeDir, sharer *treeSharer) error {
 	from, err := openTree(p.dir)
@@ -139,6 +148,7 @@ func (p *picker) give(to treeDir, sharer *treeSharer) error {
 	defer from.close()
 	var mu sync.Mutex
 	var errs []error
+	slices.Sort(p.changing)
 	// A link's target is picked in its turn, for the next round.
 	for len(p.paths) > 0 {
 		round := p.paths
@@ -157,7 +167,8 @@ func (p *picker) give(to treeDir, sharer *treeSharer) error {
 				dst, _ := to.sub(dir)
 				defer dst.close()
 				for _, name := range round[dir] {
-					if target, err := p.giveEntry(src, joinRel(dir, name), dst, sharer); err != nil {
+					_, changing := slices.BinarySearch(p.changing, joinRel(dir, name))
+					if target, err := p.giveEntry(src, joinRel(dir, name), dst, sharer, changing); err != nil {
 						appendLocked(&mu, &errs, err)
 					} else if target != "" {
 						appendLocked(&mu, &targets, target)
@@ -180,16 +191,24 @@ func (p *picker) give(to treeDir, sharer *treeSharer) error {
 	return append(errs, nil)[0]
 }
 
-// giveEntry makes one entry appear whole. For a link to another entry, it returns that.
-func (p *picker) giveEntry(from treeDir, file string, to treeDir, sharer *treeSharer) (target string, err error) {
+// giveEntry makes one entry appear whole, or brings it up to date. For a link to another entry, it returns that.
+func (p *picker) giveEntry(from treeDir, file string, to treeDir, sharer *treeSharer, changing bool) (target string, err error) {
 	dir, name := splitRel(file)
-	kind := from.kindAt(name)
+	info, _ := from.stat(name)
+	had, _ := to.stat(name)
+	// Without links, the task writes to its entries too, and the newer one counts.
+	outdated := info.Kind == kindFile && had.Kind == kindFile &&
+		(sharer.link && (info.mtime() != had.mtime() || info.Size != had.Size) || changing && info.mtime() > had.mtime())
 	switch {
-	case kind == kindAbsent, sharer.skip(file), sharer.budget.Load() < 0, to.kindAt(name) != kindAbsent:
+	case info.Kind == kindAbsent, sharer.skip(file), sharer.budget.Load() < 0:
 		return "", nil
-	case kind == kindFile && sharer.link:
+	case info.Kind == kindDir && had.Kind == kindDir && changing:
+		return "", p.refreshDir(from, file, to, sharer)
+	case had.Kind != kindAbsent && !outdated:
+		return "", nil
+	case info.Kind == kindFile && sharer.link && !outdated:
 		return "", sharer.share(from, file, to, name)
-	case kind == kindLink:
+	case info.Kind == kindLink:
 		real, _ := filepath.EvalSymlinks(p.dir + "/" + file)
 		if target, inCache := strings.CutPrefix(real, p.dir+"/"); inCache {
 			relative, _ := filepath.Rel("/"+dir, "/"+target)
@@ -197,11 +216,24 @@ func (p *picker) giveEntry(from treeDir, file string, to treeDir, sharer *treeSh
 		}
 	}
 	partial := ".kule-" + randomID()
-	if err = sharer.share(from, file, to, partial); err == nil {
+	if err = sharer.share(from, file, to, partial); err == nil && outdated {
+		err = to.rename(partial, to, name)
+	} else if err == nil {
 		err = to.move(partial, to, name)
 	}
-	if err != nil {
-		to.removeAll(partial)
-	}
+	to.removeAll(partial)
 	return "", err
+}
+
+// refreshDir gives what is new or changed in a directory that the task has already.
+func (p *picker) refreshDir(from treeDir, dir string, to treeDir, sharer *treeSharer) error {
+	src, _ := from.sub(path.Base(dir))
+	defer src.close()
+	dst, _ := to.sub(path.Base(dir))
+	defer dst.close()
+	names, err := src.names()
+	for i := 0; i < len(names) && err == nil; i++ {
+		_, err = p.giveEntry(src, dir+"/"+names[i], dst, sharer, true)
+	}
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,7 +30,7 @@ type inheritance struct {
 	needsChanged bool                  // since the task's last run
 	offers       []string              // the files that mark this run's offers as made
 	picks        map[string]knownCache // the caches that are inherited in part, by their paths
-	stamp        string                // of the folder's needs
+	stamp        string                // of the top of the folder
 	done         []string              // the lines of the task's doneFile
 	isDone       []string              // what that will hold once this run is prepared
 }
@@ -38,17 +39,40 @@ type inheritance struct {
 const doneFile = "/done"
 
 func (s *survey) startInheriting(l layout) {
-	data, _ := readSmallFile(s.inheritDir()+doneFile, maxSettingsSize)
+	data, _ := readFile(s.inheritDir() + doneFile)
 	s.inheritance = inheritance{
 		layout: l, overlays: l.isolation.mounts() && takesOverlays(s.taskDir), picks: map[string]knownCache{},
 		needs: sync.OnceValue(func() folderNeeds { return findNeeds(s.folder) }), stamp: stampNeeds(s.folder), done: strings.Fields(string(data)),
 	}
 }
 
-// isNew reports whether the task's last run lacked a fact, which the next one will have.
-func (s *survey) isNew(fact string) bool {
+// isDue reports whether the task's last run lacked a fact, or a file that was watched for it has changed. If so, the caller
+// does the work and calls watch. The task's next run will have the fact.
+func (s *survey) isDue(fact string) bool {
 	s.isDone = append(s.isDone, fact)
+	var lines []string
+	for _, line := range s.done {
+		if rest, ok := strings.CutPrefix(line, fact); ok && rest != "" {
+			escaped, _, _ := strings.Cut(rest[1:], ",")
+			if file, _ := url.PathUnescape(escaped); line != watchLine(fact, file) {
+				return true
+			}
+			lines = append(lines, line)
+		}
+	}
+	s.isDone = append(s.isDone, lines...)
 	return !slices.Contains(s.done, fact)
+}
+
+// watch makes a fact due when one of the files is written, made or removed.
+func (s *survey) watch(fact string, files []string) {
+	for _, file := range files {
+		s.isDone = append(s.isDone, watchLine(fact, file))
+	}
+}
+
+func watchLine(fact, file string) string {
+	return fact + "," + url.PathEscape(file) + "," + strings.Join(strings.Fields(stampFile(file)), ",")
 }
 
 func (s *survey) canOverlay(real string) bool {
@@ -125,8 +149,11 @@ func (s *survey) isClosedToInheriting(path string) bool {
 
 // inheritCaches proposes the known caches that the folder uses, and what the user's tools keep about the folder.
 func (s *survey) inheritCaches() {
-	changed := s.isNew(s.stamp)
-	s.needsChanged = changed
+	const maxWatched = 300 // each is looked at in every start
+	changed := s.isDue(s.stamp)
+	if s.needsChanged = changed; changed {
+		s.watch(s.stamp, s.needs().manifests[:min(maxWatched, len(s.needs().manifests))])
+	}
 	setting := sync.OnceValue(s.cacheSettings)
 	uses := map[string]bool{}
 	for _, c := range knownCaches() {

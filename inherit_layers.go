@@ -31,11 +31,9 @@ func (r *run) prepareInherited() error {
 	s, inherited := r.survey, r.plan.inherited()
 	var due []grant
 	for _, g := range inherited {
-		fact := g.Host + "\x00" + g.Path
-		if g.Access == accessInheritPart {
-			fact += s.stamp + stampFile(g.Host)
-		}
-		if s.isNew(folderKey(fact)) {
+		if fact := factOf(g); g.Access == accessInheritPart && s.needsChanged {
+			due, s.isDone = append(due, g), append(s.isDone, fact)
+		} else if s.isDue(fact) {
 			due = append(due, g)
 		}
 	}
@@ -44,7 +42,7 @@ func (r *run) prepareInherited() error {
 		writeFile(mark, nil)
 	}
 	overlays := slices.ContainsFunc(inherited, func(g grant) bool { return !g.isClone() })
-	if !overlays && slices.Equal(s.done, s.isDone) {
+	if slices.Sort(s.isDone); !overlays && due == nil && slices.Equal(s.done, s.isDone) {
 		return nil
 	}
 	os.Mkdir(s.inheritDir(), 0o700)
@@ -77,10 +75,18 @@ func (r *run) prepareInherited() error {
 			s.notes = append(s.notes, fmt.Sprintf("the task lacks some of %s: %v", g.Host, err))
 		}
 	}
-	if !slices.Equal(s.done, s.isDone) {
+	if slices.Sort(s.isDone); !slices.Equal(s.done, s.isDone) {
 		writeFile(s.inheritDir()+doneFile, []byte(asLines(s.isDone))) // without it, the work is only done again
 	}
 	return nil
+}
+
+// factOf is the line of the doneFile which says that a grant has been filled.
+func factOf(g grant) string {
+	if g.Access == accessInheritPart {
+		return folderKey(g.Host + "\x00" + g.Path + stampFile(g.Host))
+	}
+	return folderKey(g.Host + "\x00" + g.Path)
 }
 
 // takeLayer locks the layer that a run writes to, until it is closed.
@@ -157,6 +163,7 @@ func (r *run) fillInherited(top treeDir, g grant) error {
 		if c.pick(p); !isClone {
 			into, name = top, g.nameInLayer()
 		}
+		s.watch(factOf(g), p.watched)
 	case !isClone:
 		return nil
 	case g.Access == accessInherit:
