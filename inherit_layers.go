@@ -62,9 +62,12 @@ func (r *run) prepareInherited() error {
 		r.onClose(layer.close)
 		r.plan.TopLayer = n
 		layer.mkdir("work", 0o700)
-		for _, g := range inherited {
-			if !g.isClone() && layer.kindAt(g.nameInLayer()) != kindDir {
-				r.startInLayer(layer, g)
+		home, _ := openTree(r.task.homeDir())
+		defer home.close()
+		for _, g := range slices.Backward(inherited) { // a directory before the one around it
+			if !g.isClone() {
+				layer.makeDirs(g.nameInLayer(), nil) // if that fails, so does the overlay
+				r.moveIntoLayer(home, layer, g)
 			}
 		}
 	}
@@ -121,19 +124,33 @@ func takeLayer(top treeDir) (layer treeDir, n int, err error) {
 	return layer, n, err
 }
 
-// startInLayer makes a grant's directory in a layer. If that fails, so does the overlay.
-func (r *run) startInLayer(layer treeDir, g grant) {
-	layer.makeDirs(parentRel(g.nameInLayer()), nil)
-	// The task may have filled that place before the user had it.
-	if own, inHome := strings.CutPrefix(g.Path, r.plan.Home+"/"); inHome && g.Origin == automatic && len(listRuns(r.task)) == 1 {
-		if home, _ := openTree(r.task.homeDir()); home.isOpen() {
-			defer home.close()
-			if home.kindAt(own) == kindDir {
-				home.move(own, layer, g.nameInLayer())
-			}
-		}
+// moveIntoLayer takes what the task wrote to a place in its home while it did not inherit that, which the overlay would cover.
+// Beside another run, that waits for a later start.
+func (r *run) moveIntoLayer(home, layer treeDir, g grant) {
+	own, inHome := strings.CutPrefix(g.Path, r.plan.Home+"/")
+	if names, _ := home.namesAt(own); !inHome || g.Origin != automatic || len(names) == 0 || len(listRuns(r.task)) > 1 {
+		return
 	}
-	layer.makeDirs(g.nameInLayer(), nil)
+	from, _ := home.sub(own)
+	defer from.close()
+	to, _ := layer.sub(g.nameInLayer())
+	defer to.close()
+	// An earlier run's mount points and links stood for the user's files, and must not hide them now.
+	from.walk("", func(parent treeDir, path string, info nodeInfo) bool {
+		_, name := splitRel(path)
+		if info.Kind == kindLink {
+			target, _ := parent.read(name, kindLink, 0)
+			if users, _ := os.Readlink(g.Host + "/" + path); users == string(target) {
+				parent.unlink(name)
+			}
+		} else if info.Kind == kindFile && info.Size == 0 && pathExists(g.Host+"/"+path) {
+			parent.unlink(name)
+		}
+		return true
+	})
+	if to.isOpen() && from.mergeLayer(to) == nil {
+		home.at(own, treeDir.removeAll)
+	}
 }
 
 // fillInherited links, clones or copies what one grant gives.
