@@ -56,6 +56,7 @@ func (s *survey) addSurroundings() {
 	}
 	s.addTerminfo()
 	s.addSnaps()
+	s.addCargoSettings()
 }
 
 // addTerminfo grants the terminal's description where it lies outside the system's directories.

@@ -13,7 +13,7 @@ import (
 
 // toolchainVariables each name a directory that holds one toolchain and nothing else.
 const toolchainVariables = `GOROOT JAVA_HOME DOTNET_ROOT ANDROID_HOME CONDA_PREFIX RUSTUP_HOME PYENV_ROOT RBENV_ROOT
-	ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR VOLTA_HOME`
+	ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR VOLTA_HOME GEM_HOME UV_PYTHON_INSTALL_DIR`
 
 func (s *survey) findToolchains(program string) {
 	for name := range strings.FieldsSeq(toolchainVariables) {
@@ -31,6 +31,11 @@ func (s *survey) findToolchains(program string) {
 	}
 	if real, ok := s.add(s.home+"/.local/share/uv/python", accessRead, "uv's Pythons"); ok {
 		s.installs = append(s.installs, real)
+	}
+	if data := os.Getenv("XDG_DATA_HOME"); data != "" && os.Getenv("UV_PYTHON_INSTALL_DIR") == "" {
+		if real, ok := s.add(data+"/uv/python", accessRead, "uv's Pythons"); ok {
+			s.env, s.installs = append(s.env, "UV_PYTHON_INSTALL_DIR="+real), append(s.installs, real)
+		}
 	}
 	if venv := os.Getenv("VIRTUAL_ENV"); venv != "" {
 		s.addPathEntry(venv + "/bin")
@@ -98,9 +103,10 @@ func (s *survey) addPrefix(bin string) {
 	if shims && has("installs") {
 		s.addToolVersions(prefix)
 	}
-	// A version manager, Go, a JDK, conda, Homebrew, Volta, Flutter, npm's packages.
+	// A version manager, Go, a JDK, conda, Homebrew, Volta, Flutter, Ruby's gems, npm's packages.
 	if shims && (has("versions") || has("installs")) || has("pkg/tool") || has("lib/modules") && has("release") ||
-		has("conda-meta") || has("Cellar") || has("tools/image") || has("bin/cache/dart-sdk") || filepath.Base(prefix) == "node_modules" {
+		has("conda-meta") || has("Cellar") || has("tools/image") || has("bin/cache/dart-sdk") ||
+		has("specifications") && has("gems") || filepath.Base(prefix) == "node_modules" {
 		if _, ok := s.addToolchain(prefix, why); ok {
 			return
 		}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -19,6 +20,11 @@ func (s *survey) inheritToolchains() {
 	}
 	if real, _, ok := s.follow("/usr/local"); ok && slices.Contains(s.installs, "/usr/local/bin") && isUsersDir(real) {
 		s.grants = append(s.grants, grant{Host: real, Path: real, Access: accessRead, Why: "toolchain on PATH", Optional: true})
+	}
+	for _, dir := range findBelow(s.home, ".local/lib/python*") { // Python reads it whatever PATH has
+		if real, ok := s.add(dir, accessRead, "the user's Python packages"); ok {
+			s.installs = append(s.installs, real)
+		}
 	}
 	for i, g := range s.grants {
 		installs := slices.ContainsFunc(s.installs, func(dir string) bool { return within(dir, g.Path) })
@@ -51,8 +57,14 @@ func isUsersDir(path string) bool {
 }
 
 // installInHome makes global installs go to the task's home if the run has no overlays, and so has read-only toolchains.
+// The task's cargo always has its home there, and installs into the user's only if that is inherited.
 func (s *survey) installInHome(p *plan) {
 	if s.overlays {
+		if cargo, _, ok := s.follow(os.Getenv("CARGO_HOME")); ok && s.isInheritedPrefix(cargo) {
+			p.setenv("CARGO_INSTALL_ROOT=" + cmp.Or(p.getenv("CARGO_INSTALL_ROOT"), cargo))
+		} else if ok && !strings.Contains(p.Home, ":") {
+			p.addOptions("PATH", ":", p.Home+"/.cargo/bin")
+		}
 		return
 	}
 	p.setenv("npm_config_prefix=" + p.Home + "/.local")
