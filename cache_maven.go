@@ -93,7 +93,7 @@ type mavenPicker struct {
 	projects []*mavenModel          // of those
 	poms     map[string]pomElement  // those that have been picked, by their directory
 	models   map[string]*mavenModel // of those; nil while it is being made
-	followed map[string]bool
+	followed map[string]bool        // the directories of the versions, and ARTIFACT:VERSION for each request for one
 }
 
 // pickMaven reads names such as GROUP/ARTIFACT/VERSION. It takes Maven's own artifacts, and what the folder's POMs need.
@@ -239,6 +239,11 @@ func (v *mavenPicker) followReferences(m *mavenModel, isBuilt bool) {
 func (v *mavenPicker) use(m *mavenModel, e pomElement) {
 	artifact := m.artifact(e)
 	versions := []string{cmp.Or(m.expand(e.value("version")), m.managedValue(artifact, "version"))}
+	request := artifact + ":" + versions[0]
+	if v.followed[request] {
+		return
+	}
+	v.followed[request] = true
 	isOpen := versions[0] == "" || strings.ContainsAny(versions[0], "[(") || versions[0] == "LATEST" || versions[0] == "RELEASE"
 	if strings.HasSuffix(versions[0], "-SNAPSHOT") { // the user may install it later
 		v.take(artifact + "/" + versions[0])
@@ -251,7 +256,7 @@ func (v *mavenPicker) use(m *mavenModel, e pomElement) {
 		switch dir := artifact + "/" + entry.Name(); {
 		case !entry.IsDir() && isOpen: // the lists of versions
 			v.add(dir)
-		case entry.IsDir() && !v.followed[dir] && (isOpen || slices.Contains(versions, entry.Name()) || v.isCentral(dir)):
+		case entry.IsDir() && (isOpen || slices.Contains(versions, entry.Name()) || v.isCentral(dir)):
 			v.follow(dir)
 		}
 	}
