@@ -74,7 +74,11 @@ func nameConflicts(conflicts []conflict) string {
 
 // conflictError names the conflicts and the ways out.
 func conflictError(t *task, lead string, conflicts []conflict, otherWays ...string) error {
-	var ways []string
+	err := fmt.Errorf("%s: %s: %s", lead, plural(len(conflicts), "conflict"), nameConflicts(conflicts))
+	return withHint(err, strings.Join(append(waysOut(t, conflicts), otherWays...), "\n"))
+}
+
+func waysOut(t *task, conflicts []conflict) (ways []string) {
 	has := func(way wayOut) bool {
 		return slices.ContainsFunc(conflicts, func(c conflict) bool { return c.way == way })
 	}
@@ -102,8 +106,7 @@ func conflictError(t *task, lead string, conflicts []conflict, otherWays ...stri
 	if has(copyAgain) {
 		ways = append(ways, "kule rollback "+t.label()+" -- PATH... copies those files again; without paths it drops the task's work too")
 	}
-	err := fmt.Errorf("%s: %s: %s", lead, plural(len(conflicts), "conflict"), nameConflicts(conflicts))
-	return withHint(err, strings.Join(append(ways, otherWays...), "\n"))
+	return ways
 }
 
 func (r *changeSet) conflicts() (all []conflict) {

@@ -61,7 +61,8 @@ func (p *workspace) chooseStep(to int) (int, error) {
 func (u *updater) syncQuietly() error {
 	left, err := u.syncAgain()
 	if len(left) > 0 {
-		u.cloner.note("the task conflicts with the folder at %s; kule resolve %s settles that", nameConflicts(left), u.task.label())
+		u.cloner.note("the task conflicts with the folder at %s", nameConflicts(left))
+		u.cloner.notes = append(u.cloner.notes, waysOut(u.task, left)...)
 	}
 	return err
 }
