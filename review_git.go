@@ -309,7 +309,7 @@ func (p *workspace) describeLeftBehind(base repoState, from *repoState) (lines [
 
 func (m *repoMerge) describe(plan mergePlan, objects gitRunner, inUse []string) (lines []refLine) {
 	if plan.diverged {
-		why, way := divergence(m.base, m.to, m.from)
+		why, way := divergence(m.base, m.to, m.from, objects)
 		lines = append(lines, refLine{Name: headRef, Change: "diverged", Conflict: why, Way: way})
 	}
 	for _, name := range plan.refClashes {
@@ -406,11 +406,18 @@ func folderBranch(ref string) string {
 }
 
 // divergence explains why neither side's HEAD can follow the other's.
-func divergence(base, folder, task repoState) (string, wayOut) {
-	head := folder.Refs[headRef]
-	if was := base.Refs[headRef]; head != was && !isObjectID(was) && head != task.Refs[headRef] {
+func divergence(base, folder, task repoState, objects gitRunner) (string, wayOut) {
+	was, theirs, ours := base.Refs[headRef], folder.Refs[headRef], task.Refs[headRef]
+	switch {
+	case ours == theirs:
+	case theirs != was && !isObjectID(was):
 		return fmt.Sprintf("the folder has switched from %s to %s, and the task has moved on; switch back, or commit to a new branch",
-			shortRef(was), shortRef(head)), useBranch
+			shortRef(was), shortRef(theirs)), useBranch
+	case ours == was, was == "", isObjectID(ours) && isObjectID(was):
+	// A rebase would put the folder's commits on a branch of the user's, or on one that starts elsewhere.
+	case base.Refs[ours] != "", folder.Refs[ours] != "", !objects.isAncestor(base.head(), task.head()):
+		return fmt.Sprintf("the task has switched from %s to %s, and the folder has moved on; switch back in the task, or commit to a new branch",
+			shortRef(was), shortRef(ours)), useBranch
 	}
 	return "both sides have made commits", joinHistories
 }

@@ -30,6 +30,7 @@ type updater struct {
 	force      bool                // the task's version gives way
 	viaGit     map[string]bool     // paths whose change the task has already taken in with git
 	movedBases bool                // and others whose base has followed such a change
+	notViaGit  []string            // resolve has put the task's version back there, over git's
 	diverged   []*repoMerge        // where both sides have made commits on one branch
 
 	// These are for the task's steps.

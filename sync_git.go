@@ -137,7 +137,7 @@ func (u *updater) syncRepo(base repoState) bool {
 	case m == nil:
 		return true
 	case plan.diverged:
-		why, way := divergence(base, m.from, m.to)
+		why, way := divergence(base, m.from, m.to, u.task.copyGit(dir))
 		if clash(headRef, why, way); way == joinHistories {
 			u.diverged = append(u.diverged, m)
 		}
@@ -201,6 +201,7 @@ func (u *updater) mergeRepo(m *repoMerge, dirs gitDirs) (plan mergePlan, err err
 	show := func(ref, id string) {
 		if name := remoteRefs + folderBranch(ref); id != "" && m.to.Refs[name] != id {
 			plan.Refs = append(plan.Refs, refMove{name, m.to.Refs[name], id})
+			u.unsaved.Store(true) // or the next step would take it for the task's work
 		}
 	}
 	if plan.diverged {
@@ -297,7 +298,7 @@ func (u *updater) noteMerged(folder gitRunner, m *repoMerge) error {
 	}
 	for _, e := range committed {
 		path := joinRel(string(m.base.Dir), string(e.Path))
-		if slices.Contains(m.to.Unmerged, e.Path) {
+		if slices.Contains(m.to.Unmerged, e.Path) || slices.ContainsFunc(u.notViaGit, func(back string) bool { return overlap(path, back) }) {
 			continue // git has not got the change into the file
 		}
 		base, ok := u.baseWithCommit(folder, path, e)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A resolution says which version a conflict gets.
@@ -19,21 +20,27 @@ const (
 
 // resolveTask settles the conflicts at paths, or all of them. The result's conflicts are those that it could not settle.
 func resolveTask(t *task, keep resolution, paths pathspec) (updateResult, error) {
-	return updateCopy(t, func(u *updater) (err error) {
+	var before int
+	var rebaseErr error
+	result, err := updateCopy(t, func(u *updater) (err error) {
 		if u.step.wasIgnored, err = u.scanAndRecord(); err != nil {
 			return fmt.Errorf("nothing was resolved: %w", err)
 		}
-		u.recorded, u.step.What = true, "resolve --keep "+string(keep)
+		u.recorded, u.step.What, before = true, "resolve --keep "+string(keep), u.stepIndex.Last
 		if err := u.sync(); err != nil {
 			return err
 		}
 		if diverged := u.diverged; paths == nil && len(diverged) > 0 {
-			if err := u.rebaseAll(diverged, keep); err != nil {
-				return err
+			if rebaseErr = u.rebaseAll(diverged, keep); rebaseErr != nil {
+				return rebaseErr
 			}
 		}
 		return u.resolveFiles(keep, paths)
 	})
+	if rebaseErr != nil && pathExists(t.stepPath(before+1)) {
+		err = withHint(err, strings.TrimSpace(fmt.Sprintf("%s\nkule rewind %s --to %d takes this resolve back", hintOf(err), t.label(), before)))
+	}
+	return result, err
 }
 
 func (u *updater) resolveFiles(keep resolution, paths pathspec) (err error) {
@@ -140,7 +147,7 @@ func (u *updater) preferTask(paths []string) error {
 		}
 	}
 	for _, d := range theirs.differences {
-		if !slices.ContainsFunc(paths, func(path string) bool { return within(d.path, path) || within(path, d.path) }) {
+		if !slices.ContainsFunc(paths, func(path string) bool { return overlap(d.path, path) }) {
 			continue
 		}
 		e, _, err := u.stageFromFolder(d.path)
