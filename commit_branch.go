@@ -20,7 +20,7 @@ func (p *workspace) commitToBranch(r *changeSet, o commitOptions) (notes []strin
 	}
 	tip := a.tip
 	if built.tree == "" && tip == p.manifest.repo("").head() {
-		return built.notes, false, nil
+		return built.notes(), false, nil
 	}
 	// Objects that no ref names change nothing that the user sees.
 	if err := a.storeObjects(t); err != nil {
@@ -37,10 +37,10 @@ func (p *workspace) commitToBranch(r *changeSet, o commitOptions) (notes []strin
 	tx := p.newTransaction(randomID())
 	tx.Git = []gitMoves{{Refs: []refMove{{Name: branchRefs + o.branch, To: tip}}, Head: a.Head}}
 	tx.Branch = &branchCommit{Tip: a.tip, Files: built.files}
-	if built.notes == nil && !r.partial && !a.leavesRefs {
+	if len(built.leftOut) == 0 && !r.partial && !a.leavesRefs {
 		tx.Branch.Step = r.step
 	}
-	return built.notes, true, tx.run()
+	return built.notes(), true, tx.run()
 }
 
 // A branchCommit marks the journal of a commit --branch.

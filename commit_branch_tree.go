@@ -19,57 +19,99 @@ import (
 // A builtTree has no tree if the task has committed all of its work itself.
 type builtTree struct {
 	tree, pack string
-	files      pathMap[node] // the copy's version of each path that the tree changes
-	notes      []string      // what is left out
+	files      pathMap[node]     // the copy's version of each path that the tree changes
+	leftOut    map[string]string // why, by path
+	usersWork  []string          // the paths at which the task's own commits hold the user's uncommitted work
 }
+
+func (b builtTree) notes() (notes []string) {
+	for _, path := range slices.Sorted(maps.Keys(b.leftOut)) {
+		notes = append(notes, fmt.Sprintf("the change to %s is not on the branch, since %s; it stays in the task", path, b.leftOut[path]))
+	}
+	if b.usersWork != nil {
+		notes = append(notes, "the task's own commits hold your uncommitted work, so that is on the branch too: "+strings.Join(b.usersWork, ", "))
+	}
+	return notes
+}
+
+const buildsOnUsersWork = "it builds on work that you have not committed"
 
 type treeBuilder struct {
 	*workspace
 	builtTree
-	scratch  string // the repository
-	settings gitSettings
-	judged   map[string]node // the copy's files, with their sums
+	scratch    string // the repository
+	settings   gitSettings
+	judged     map[string]node          // the copy's files, with their sums
+	usersEdits map[storedPath]indexEdit // that the copy started with, and the user had not committed
 }
 
+// buildTree accounts for each change that the review shows: it is in the tree, in the task's commits, or left out.
 func (p *workspace) buildTree(r *changeSet, a incomingGit) (builtTree, error) {
 	b := &treeBuilder{workspace: p, scratch: filepath.Dir(a.pack), judged: map[string]node{}}
-	b.files = pathMap[node]{}
-	base := p.manifest.repo("").head()
-	files, err := b.chooseFiles(r, a)
-	if err != nil || len(files) == 0 {
+	b.files, b.leftOut = pathMap[node]{}, map[string]string{}
+	committed, err := a.objects(p.task).diffCommits(p.manifest.repo("").head(), a.tip)
+	if err != nil {
 		return b.builtTree, err
 	}
-	if b.settings, err = readGitConfig(p.task.folderGit("")); err != nil {
-		return b.builtTree, err
+	if files := b.chooseFiles(r, committed); len(files)+len(a.History) > 0 {
+		err = b.build(files, a, r.renames)
 	}
-	if dirs, err := p.task.folderGitDirs(""); err == nil {
+	inCommits := editsByPath(committed)
+	for _, c := range r.changes {
+		path := storedPath(c.path)
+		if _, inTree := b.files[path]; inTree || inCommits[path].Path != "" || b.leftOut[c.path] != "" {
+			continue
+		}
+		if b.leftOut[c.path] = "git does not record it"; b.usersEdits[path].Path != "" {
+			b.leftOut[c.path] = buildsOnUsersWork
+		}
+	}
+	return b.builtTree, err
+}
+
+func (b *treeBuilder) build(files map[string]*fileChange, a incomingGit, renames map[string]rename) (err error) {
+	if b.settings, err = readGitConfig(b.task.folderGit("")); err != nil {
+		return err
+	}
+	if dirs, err := b.task.folderGitDirs(""); err == nil {
 		attributes, _ := readFile(dirs.common + "/info/attributes")
 		if err := errors.Join(os.Mkdir(b.scratch+"/info", 0o700), os.WriteFile(b.scratch+"/info/attributes", attributes, 0o600)); err != nil {
-			return b.builtTree, err
+			return err
 		}
 	}
 	paths := slices.Sorted(maps.Keys(files))
-	p.fetchBases(paths)
-	_, usersEdits, err := b.stage("before", base, paths, b.copyBase)
+	touched := slices.Clone(paths)
+	for _, e := range a.History {
+		// A submodule, or a file outside a sparse checkout, would seem deleted.
+		path := string(e.Path)
+		if base := b.manifest.get(path); base.on(inCopy).Kind != kindDir && !base.isMasked() && !b.manifest.repo("").Marks.of(path).has(skipMark) {
+			touched = append(touched, path)
+		}
+	}
+	touched = slices.Compact(slices.Sorted(slices.Values(touched)))
+	b.fetchBases(touched)
+	git, usersEdits, err := b.stage("before", b.manifest.repo("").head(), touched, b.copyBase)
+	if b.usersEdits = usersEdits; err == nil {
+		err = b.findUsersWork(git, a.History, renames)
+	}
 	if err != nil {
-		return b.builtTree, err
+		return err
 	}
 	git, edits, err := b.stage("after", a.tip, paths, func(path string, to treeDir, name string) error { return b.copyJudged(files[path], to, name) })
 	if err == nil {
 		err = b.refuseFiltered(git, edits)
 	}
 	if err == nil {
-		err = b.takeOutUsersEdits(git, edits, usersEdits, r.renames)
+		err = b.takeOutUsersEdits(git, edits, renames)
 	}
 	if err == nil {
 		err = b.writeTree(git, a.tip)
 	}
-	return b.builtTree, err
+	return err
 }
 
 // chooseFiles gives the changed files, and those that the task's commits changed and that are as they were again.
-func (b *treeBuilder) chooseFiles(r *changeSet, a incomingGit) (map[string]*fileChange, error) {
-	committed, err := a.objects(b.task).diffCommits(b.manifest.repo("").head(), a.tip)
+func (b *treeBuilder) chooseFiles(r *changeSet, committed []indexEdit) map[string]*fileChange {
 	all := slices.Clone(r.all)
 	for _, e := range committed {
 		path := string(e.Path)
@@ -84,18 +126,14 @@ func (b *treeBuilder) chooseFiles(r *changeSet, a incomingGit) (map[string]*file
 		switch repo := b.manifest.repoAround(c.path); {
 		case !c.now.Kind.isLeaf() && !c.base.on(inCopy).Kind.isLeaf():
 		case c.base.isMasked():
-			b.leaveOut(c.path, "it holds masked secrets")
+			b.leftOut[c.path] = "it holds masked secrets"
 		case repo.Dir != "":
-			b.leaveOut(c.path, "it belongs to the repository in "+string(repo.Dir))
+			b.leftOut[c.path] = "it belongs to the repository in " + string(repo.Dir)
 		default:
 			files[c.path] = c
 		}
 	}
-	return files, err
-}
-
-func (b *treeBuilder) leaveOut(path, why string) {
-	b.notes = append(b.notes, fmt.Sprintf("the change to %s is not on the branch, since %s; it stays in the task", path, why))
+	return files
 }
 
 // stage fills an index with a commit, puts the files at paths in it, and gives how it then differs from the commit.
@@ -170,20 +208,27 @@ func (b *treeBuilder) copyJudged(c *fileChange, to treeDir, name string) error {
 	return b.checkJudged(c, made.node)
 }
 
-// refuseFiltered finds the files that git would store only through a filter, as with Git LFS or git-crypt.
-func (b *treeBuilder) refuseFiltered(git gitRunner, edits map[storedPath]indexEdit) error {
+// filtersOf names the filter of each edited file that git would store only through one, as with Git LFS or git-crypt.
+func (b *treeBuilder) filtersOf(git gitRunner, edits map[storedPath]indexEdit) (map[string]string, error) {
 	var paths strings.Builder
 	for path, e := range edits {
 		if e.To != "" {
 			paths.WriteString(string(path) + "\x00")
 		}
 	}
+	filters := map[string]string{}
 	out, err := git.output(paths.String(), "check-attr", "-z", "--stdin", "filter")
 	for answer := range slices.Chunk(splitNul(out), 3) {
-		path, filter := answer[0], answer[len(answer)-1]
-		if b.settings.get("filter."+filter+".clean", "")+b.settings.get("filter."+filter+".process", "") == "" {
-			continue
+		if filter := answer[len(answer)-1]; b.settings.get("filter."+filter+".clean", "")+b.settings.get("filter."+filter+".process", "") != "" {
+			filters[answer[0]] = filter
 		}
+	}
+	return filters, err
+}
+
+func (b *treeBuilder) refuseFiltered(git gitRunner, edits map[storedPath]indexEdit) error {
+	filters, err := b.filtersOf(git, edits)
+	for path, filter := range filters {
 		// The task's own git ran the filter when it committed the file.
 		if changed, _ := b.task.copyGit("").output("", "diff-index", "--name-only", headRef, "--", path); changed != "" || edits[storedPath(path)].From == "" {
 			return withHint(fmt.Errorf("git stores %s through the filter %s, which runs only in the sandbox", path, filter),
@@ -196,15 +241,48 @@ func (b *treeBuilder) refuseFiltered(git gitRunner, edits map[storedPath]indexEd
 	return err
 }
 
+func nameBefore(path storedPath, renames map[string]rename) storedPath {
+	if r := renames[string(path)]; r.to == string(path) {
+		return storedPath(r.from)
+	}
+	return path
+}
+
+// findUsersWork looks at each version in the task's commits, which go to the branch as they are.
+func (b *treeBuilder) findUsersWork(git gitRunner, history []indexEdit, renames map[string]rename) error {
+	filters, err := b.filtersOf(git, b.usersEdits)
+	var uncommitted map[string]bool
+	if err == nil && len(filters) > 0 { // without its filter, any such file seems edited
+		uncommitted, err = b.task.uncommittedPaths("")
+	}
+	staged, found := editsByPath(b.manifest.repo("").Staged), map[string]bool{}
+	for _, e := range history {
+		source := nameBefore(e.Path, renames)
+		users, edited := b.usersEdits[source]
+		switch path := string(e.Path); {
+		case err != nil, found[path]:
+		case staged[source].Path != "" && staged[source].To == e.To, edited && users.To == e.To:
+			found[path] = true
+		case users.To == "", e.To == "":
+		case filters[string(source)] != "":
+			found[path] = uncommitted[string(source)]
+		default:
+			var own string
+			own, err = withoutEdit(git, indexEdit{e.Path, users.From, e.To}, users)
+			found[path] = own != e.To && e.To != users.From
+		}
+	}
+	maps.DeleteFunc(found, func(_ string, holds bool) bool { return !holds })
+	b.usersWork = slices.Sorted(maps.Keys(found))
+	return err
+}
+
 // takeOutUsersEdits corrects the index where the copy started with an edit that the user had not committed.
-func (b *treeBuilder) takeOutUsersEdits(git gitRunner, edits, usersEdits map[storedPath]indexEdit, renames map[string]rename) error {
+func (b *treeBuilder) takeOutUsersEdits(git gitRunner, edits map[storedPath]indexEdit, renames map[string]rename) error {
 	var corrections []indexEdit
 	for _, path := range slices.Sorted(maps.Keys(edits)) {
-		e, source := edits[path], path
-		if r := renames[string(path)]; r.to == string(path) {
-			source = storedPath(r.from)
-		}
-		users, inTip := usersEdits[source], cmp.Or(e.From, edits[source].From)
+		e, source := edits[path], nameBefore(path, renames)
+		users, inTip := b.usersEdits[source], cmp.Or(e.From, edits[source].From)
 		if users.To == "" || e.To == "" || users.From == "" && inTip != "" || inTip == users.To {
 			continue
 		}
@@ -215,7 +293,7 @@ func (b *treeBuilder) takeOutUsersEdits(git gitRunner, edits, usersEdits map[sto
 			if own = e.From; source != path && edits[source].From != "" { // the old name stays too
 				corrections = append(corrections, indexEdit{source, "", edits[source].From})
 			}
-			b.leaveOut(string(path), "it builds on work that you have not committed")
+			b.leftOut[string(path)] = buildsOnUsersWork
 		}
 		corrections = append(corrections, indexEdit{path, e.To, own})
 	}

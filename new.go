@@ -130,6 +130,13 @@ func (t *task) build(dir string, notes io.Writer) error {
 		return err
 	}
 	printNotes(notes, c.notes)
+	for dir, entries := range m.dirs {
+		for _, e := range entries {
+			if e.isMasked() {
+				m.notePlaceholders(from, joinRel(dir, e.name))
+			}
+		}
+	}
 
 	top, err := from.stat(".")
 	if err == nil {

@@ -16,7 +16,7 @@ import (
 // A maskCheck finds the placeholders that a commit would add to the folder.
 type maskCheck struct {
 	*workspace
-	values    map[string][]maskedValue // of the folder's masked files, by placeholder
+	values    map[string][]maskedValue // of the folder's masked files, now or earlier, by placeholder
 	originals map[string][]byte        // those files, by path
 }
 
@@ -66,11 +66,18 @@ func (p *workspace) newMaskCheck() *maskCheck {
 			}
 		}
 	}
+	for placeholder, key := range p.manifest.Placeholders {
+		if m.values[placeholder] == nil { // the user has renamed or removed the key since
+			m.values[placeholder] = []maskedValue{{envValue: envValue{key: key}}}
+		}
+	}
 	return m
 }
 
 // looksAt spares reading a file in which no placeholder would count.
-func (m *maskCheck) looksAt(path string) bool { return len(m.originals) > 0 || isMaskable(path) }
+func (m *maskCheck) looksAt(path string) bool {
+	return len(m.originals)+len(m.values) > 0 || isMaskable(path)
+}
 
 func (m *maskCheck) describe(placeholders []string) string {
 	var values []maskedValue
@@ -139,8 +146,8 @@ func (m *maskCheck) inspectMasked(d *difference, original []byte) (added []strin
 	return added, secretsMissingFrom(restored, d.path, original), nil
 }
 
-// added gives the placeholders that after has more often than before. Outside .env files, only those of today's values
-// count. A copy of a file that the folder has as it is adds none.
+// added gives the placeholders that after has more often than before. Outside .env files, only those that the task was given, or
+// of today's values, count. A copy of a file that the folder has as it is adds none.
 func (m *maskCheck) added(path string, before, after placeholderCount) (added []string) {
 	for placeholder, times := range after.times {
 		if times > before.times[placeholder] && (m.values[placeholder] != nil || isMaskable(path)) {

@@ -361,6 +361,7 @@ func (p *workspace) followFolder(replaced map[string]*entry, written map[string]
 		return // a damaged index can only be started afresh
 	}
 	for path, old := range replaced {
+		p.manifest.notePlaceholders(p.trees[inFolder], path)
 		if old.on(inFolder) != p.manifest.get(path).on(inFolder) {
 			p.keepOldBase(path, old)
 		}
