@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 )
 
@@ -70,12 +71,11 @@ func (tx *transaction) keepBundle(back gitMoves, names []string, k *keeper) erro
 	if objects, err := git.output(revisions, "rev-list", "--objects", "--stdin"); err != nil || objects == "" {
 		return err
 	}
-	return k.add(joinRel(string(back.Dir), "commits.bundle"), func(to treeDir, name string) error {
-		fd, err := to.createEmpty(name, 0o600)
+	return k.add(joinRel(string(back.Dir), "commits.bundle"), func(_ treeDir, name string) error {
+		f, err := os.OpenFile(filepath.Join(k.dir, string(back.Dir), name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}
-		f := os.NewFile(uintptr(fd), name)
 		return errors.Join(git(strings.NewReader(revisions), struct{ io.Writer }{f}, "bundle", "create", "-q", "-", "--stdin"), f.Sync(), f.Close())
 	})
 }

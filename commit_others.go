@@ -73,7 +73,8 @@ func (p *workspace) rewindInheritedRepos(made journal) {
 	before := slices.Clone(p.manifest.Repos)
 	for _, moves := range made.Git {
 		if base := p.manifest.repo(string(moves.Dir)); base != nil {
-			moves.Refs = slices.DeleteFunc(slices.Clone(moves.Refs), func(r refMove) bool { return base.Refs[r.Name] != r.To })
+			refs := slices.DeleteFunc(slices.Clone(moves.Refs), func(r refMove) bool { return base.Refs[r.Name] != r.To })
+			moves = gitMoves{Dir: moves.Dir, Refs: refs, Marks: moves.Marks}
 			p.manifest.rewindRepo(moves, made.Repos)
 			p.followMoves(moves.reversed(), before)
 		}

@@ -70,20 +70,20 @@ type manifestHead struct {
 	Repos   []repoState `json:"repos"`
 	Commits []string    `json:"commits"` // what undo can take back, oldest first
 
-	Inherited    []string          `json:"inherited,omitempty"`    // of a fork, the commits of other tasks that its bases began with
-	Placeholders map[string]string `json:"placeholders,omitempty"` // all that the copy has been given, each with its key
+	Inherited    []string `json:"inherited,omitempty"`    // of a fork, the commits of other tasks that its bases began with
+	Placeholders []string `json:"placeholders,omitempty"` // all that the copy has been given
 }
 
 // notePlaceholders comes after the copy has been given the folder's file at path.
 func (m *manifest) notePlaceholders(folder treeDir, path string) {
 	if !m.get(path).isMasked() {
 		return
-	} else if m.Placeholders == nil {
-		m.Placeholders = map[string]string{}
 	}
 	data, _ := folder.read(path, kindFile, maxMaskedFile)
 	for _, h := range secretsMissingFrom(nil, path, data) {
-		m.Placeholders[h.placeholder] = h.key
+		if i, found := slices.BinarySearch(m.Placeholders, h.placeholder); !found {
+			m.Placeholders = slices.Insert(m.Placeholders, i, h.placeholder)
+		}
 	}
 }
 

@@ -66,9 +66,9 @@ func (p *workspace) newMaskCheck() *maskCheck {
 			}
 		}
 	}
-	for placeholder, key := range p.manifest.Placeholders {
+	for _, placeholder := range p.manifest.Placeholders {
 		if m.values[placeholder] == nil { // the user has renamed or removed the key since
-			m.values[placeholder] = []maskedValue{{envValue: envValue{key: key}}}
+			m.values[placeholder] = []maskedValue{}
 		}
 	}
 	return m
