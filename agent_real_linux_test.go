@@ -135,10 +135,11 @@ func TestRealAgentsQuestionsAreAnsweredInTheSameTerminal(t *testing.T) {
 			tmux.do("send-keys", "C-]")
 			tmux.await(panelKeys)
 			tmux.do("send-keys", "y")
-			tmux.await(modelAnswer)
-			if screen := tmux.screen(); !fetched.Load() || !strings.Contains(screen, "typed-prompt") || strings.Contains(screen, panelKeys) {
-				t.Errorf("the page must be fetched, and the screen be the agent's again:\n%s", screen)
-			}
+			// The page is fetched, and the screen is the agent's again.
+			tmux.sendUntil(func() bool {
+				screen := tmux.screen()
+				return fetched.Load() && strings.Contains(screen, modelAnswer) && strings.Contains(screen, "typed-prompt") && !strings.Contains(screen, panelKeys)
+			}, "")
 		})
 	}
 }

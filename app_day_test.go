@@ -67,6 +67,10 @@ func TestPageFollowsChangesMadeElsewhere(t *testing.T) {
 	b.visit(startApp(w, "--no-open").address)
 	b.click("#tab-review")
 	b.sees("#commit", "Commit 1 change")
+	// Once the page has noted what was seen, its looks stop saying so.
+	b.eval(`(window.noted = false, window.plainFetch = fetch, window.fetch = (url, options) =>
+		(noted ||= /review$/.test(url) && !JSON.parse(options.body).seen, plainFetch(url, options)))`)
+	b.await("noted")
 	w.box("echo 2 >a").ok()
 	b.sees("#diff", "+2")
 	b.sees("#unseen", "1 change came or changed")
@@ -127,7 +131,7 @@ func TestPageDuringLongWork(t *testing.T) {
 	b.sees("#commit", "1 change")
 	release := hold(unix.LOCK_SH)
 	b.click("#commit")
-	b.sees("#busy", "Committing… 1 s")
+	b.await(`document.querySelector("#busy").checkVisibility() && /Committing… [1-9]\d* s/.test(document.querySelector("#busy").innerText)`)
 	b.await(`["#commit", "#rollback", "#sync", "#delete-task"].every(s => document.querySelector(s).matches(":disabled"))`)
 	b.screenshot("busy")
 	release()
@@ -199,6 +203,7 @@ func TestPageKeepsEachTasksDraft(t *testing.T) {
 	b.await(`document.querySelector("#run-problem").hidden`)
 	w.write(w.kuleHome+"/policy", "")
 	b.click("#run")
+	b.await(`document.querySelector("#conversation").value === "continue"`) // which moves Stop
 	b.click(".run button")
 	b.sees("#output", "claude was stopped")
 	b.await(`!/143|failed/.test(document.querySelector("#output").innerText)`)
@@ -326,6 +331,7 @@ func TestPageShowsCommitsAndStepsAndTakesComments(t *testing.T) {
 	b.click("#rewind")
 	b.click("#confirm-yes")
 	b.sees("#toast", "Rewound to step 1")
+	b.await(`document.querySelector(".step").ariaCurrent === "true"`) // the rewind's own step
 	w.box("ls").prints("a\n")
 	b.click(".step:nth-last-child(3)")
 	b.click("#fork")

@@ -25,11 +25,12 @@ func (b *browser) choose(selector, value string) {
 
 // pauseFollowing keeps the page from noticing changes made elsewhere, as in the moment before it does.
 func (b *browser) pauseFollowing() {
-	b.eval(`(window.paused = true, window.liveFetch ??= fetch, window.fetch = (url, options) => {
+	b.eval(`(window.paused = true, window.held = false, window.liveFetch ??= fetch, window.fetch = (url, options) => {
 		if (!/review$/.test(url)) paused &&= !/(commit|undo|rollback)$/.test(url);
-		else if (paused) return new Promise(done => setInterval(() => paused || done(), 20)).then(() => liveFetch(url, options));
+		else if (paused) return new Promise(done => (held = true, setInterval(() => paused || done(), 20))).then(() => liveFetch(url, options));
 		return liveFetch(url, options);
 	})`)
+	b.await("held") // the page now drops the reply to any earlier look
 }
 
 // awaitCard returns when the top card is about host, and takes answers.

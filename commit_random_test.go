@@ -66,7 +66,7 @@ func TestNothingIsLostWhileBothSidesWork(t *testing.T) {
 			})
 
 			succeeded := map[string]int{}
-			for r, step := random(4), 0; step < steps; step++ {
+			for r, step := random(4), 0; step < steps || succeeded["commit"] == 0 && step < 10*steps; step++ {
 				one := fmt.Sprintf("task/%d", r.IntN(30))
 				args := [][]string{
 					{"sync"}, {"sync"}, {"status"}, {"undo"}, {"commit", "--approve"}, {"commit", "--approve", "--include-ignored"},

@@ -62,7 +62,7 @@ func TestPipAndUvDownloadNothingThatTheUserHas(t *testing.T) {
 	fullOnly(t)
 	for tool, install := range map[string]string{
 		"pip": "pip install -q --disable-pip-version-check --target $(mktemp -d) -r requirements.txt",
-		"uv":  "UV_PROJECT_ENVIRONMENT=$(mktemp -d) uv sync --native-tls --python /usr/bin/python3 2>&1 | { ! grep -e error -e hardlink; }",
+		"uv":  "UV_PROJECT_ENVIRONMENT=$(mktemp -d) uv sync --system-certs --python /usr/bin/python3 2>&1 | { ! grep -e error -e hardlink; }",
 	} {
 		t.Run(tool, func(t *testing.T) {
 			t.Parallel()

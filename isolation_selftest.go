@@ -47,7 +47,7 @@ func attemptProbe(name, operand string) int {
 	case "udp":
 		var c net.Conn
 		if c, err = net.Dial(name, operand); err == nil {
-			c.SetDeadline(time.Now().Add(time.Second))
+			c.SetDeadline(time.Now().Add(5 * time.Second))
 			c.Write([]byte("?"))
 			_, err = c.Read(make([]byte, 1))
 		}

@@ -60,7 +60,7 @@ func (g guest) boot(kernel, script string) ran {
 		qemu, console = []string{"qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a72"}, "ttyAMA0"
 	}
 	return g.run(g.command(qemu[0], append(qemu[1:], "-m", "2048", "-nographic", "-nic", "none", "-no-reboot",
-		"-kernel", g.tools+"/linux-"+kernel+"/vmlinuz", "-initrd", g.home+"/initrd", "-append", "console="+console+" quiet panic=-1")...)).ok()
+		"-kernel", g.tools+"/linux-"+kernel+"/vmlinuz", "-initrd", g.home+"/initrd", "-append", "console="+console+" quiet panic=-1 no_timer_check")...)).ok()
 }
 
 func TestLinux61IsRefused(t *testing.T) {
