@@ -103,7 +103,9 @@ func (s *localServices) isDown(out proxyAccess, p *policy, t target) bool {
 	if out.isRefused(t) {
 		return true
 	}
-	s.unlisted.Store(t, true)
+	if listened, err := listensOnLoopback(t.port); !listened && err == nil { // it may have started since the listing
+		s.unlisted.Store(t, true)
+	}
 	return false
 }
 
