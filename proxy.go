@@ -136,7 +136,7 @@ func serveEach(l net.Listener, serve func(net.Conn)) {
 func (p *proxy) serveCaptured(c net.Conn, t target) {
 	p.track(c, func(c net.Conn) {
 		if r := p.connect(c, nil, t, ""); r != nil {
-			r.tellCaptured(c)
+			r.tellCaptured(c, t.port)
 		}
 	})
 }
@@ -325,11 +325,17 @@ func (p *proxy) admit(t target, clientLeft func() bool) (*connection, *refusal) 
 // readWaiting appends to early what a client sent while it waited, and reports whether it has closed the connection.
 func readWaiting(c net.Conn, early []byte) (_ []byte, left bool) {
 	const mostBuffered = 16 << 20 // by the kernel, for both ends
-	c.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
 	defer c.SetReadDeadline(time.Time{})
-	all := bytes.NewBuffer(slices.Clone(early))
-	_, err := io.CopyN(all, c, mostBuffered)
-	return all.Bytes(), err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
+	all, unread := bytes.NewBuffer(slices.Clone(early)), &io.LimitedReader{R: c, N: mostBuffered}
+	for range 2 { // the time may run out while bytes are still there to read
+		c.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
+		if n, err := all.ReadFrom(unread); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return all.Bytes(), unread.N > 0
+		} else if n == 0 {
+			break
+		}
+	}
+	return all.Bytes(), false
 }
 
 // judge gives conn the decision of the policy in force.

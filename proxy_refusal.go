@@ -83,8 +83,12 @@ func (r *refusal) tell(c net.Conn) {
 
 // tellCaptured answers a client that does not know it is talking to a proxy. One that speaks
 // neither TLS nor HTTP would take any text for its server's, so it gets a reset.
-func (r *refusal) tellCaptured(c net.Conn) {
-	c.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
+func (r *refusal) tellCaptured(c net.Conn, port uint16) {
+	wait := 100 * time.Millisecond
+	if port == httpPort || port == httpsPort { // there the client speaks first
+		wait = 2 * time.Second
+	}
+	c.SetReadDeadline(time.Now().Add(wait))
 	var first [16]byte
 	c.Read(first[:])
 	if first[0] == tlsHandshakeRecord {
