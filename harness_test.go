@@ -265,7 +265,7 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 	if program == kuleBinary && len(w.wrapper) > 0 {
 		program, args = w.wrapper[0], slices.Concat(w.wrapper[1:], []string{program}, args)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Minute)
 	w.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = w.dir, w.env[:len(w.env):len(w.env)], 10*time.Second

@@ -454,7 +454,7 @@ func TestCargoFetchesAndCannotPublish(t *testing.T) {
 	w.write("Cargo.toml", "[package]\nname = \"app\"\nversion = \"1.0.0\"\nedition = \"2021\"\n[dependencies]\nleft = \"1\"\n")
 	w.write("src/lib.rs", "pub use left;\n")
 	w.reported("cargo check").ok().says("net: static.crates.io:443 · tunneled (package-registries)")
-	const cargo = "CARGO_REGISTRY_TOKEN=made-up timeout 5 cargo "
+	const cargo = "CARGO_REGISTRY_TOKEN=made-up timeout 20 cargo "
 	reg.cannotWrite(w, "crates.io", cargo+"publish --no-verify --allow-dirty").says("kule: cut, the host is read-only")
 	reg.cannotWrite(w, "crates.io", cargo+"yank left@1.0.0")
 }

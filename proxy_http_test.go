@@ -184,23 +184,16 @@ func TestProxyGivesUpARequestWhoseClientHasLeft(t *testing.T) {
 func TestProxyLosesNothingToAReset(t *testing.T) {
 	t.Parallel()
 	const size = 400_000
-	closed := make(chan bool)
 	newSite(t, "whole.reset.test").tcp(19, func(c net.Conn) {
 		c.Write(make([]byte, size))
-		c.Close()
-		close(closed)
+		for !hasSentAll(c.(*net.TCPConn)) && t.Context().Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		c.(*net.TCPConn).SetLinger(0)
 	})
 	p := startProxy(t, "pass net.connect *", proxyConfig{})
 	c := p.tunnelTo("whole.reset.test:19")
-	<-closed
-	eventually(t, "the tunnel to fail", func() bool {
-		time.Sleep(100 * time.Millisecond)
-		if p.open.Load() == 0 {
-			return true
-		}
-		c.Write([]byte("x"))
-		return false
-	})
+	eventually(t, "the tunnel to fail", func() bool { return p.open.Load() == 0 })
 	if got := len(c.rest()); got != size {
 		t.Errorf("%d of %d bytes arrived", got, size)
 	}

@@ -40,8 +40,8 @@ func pingThrough(proxyAddr, where string) (net.Conn, error) {
 	return c, nil
 }
 
+// It is not parallel, since its goroutines would keep other tests' proxies past their deadlines.
 func TestProxyHoldsAThousandAtOnce(t *testing.T) {
-	t.Parallel()
 	const clients = 1000
 	echo := newSite(t, "echo.thousand.test").tcp(7, echoBytes).addr.String() + ":7"
 	var arrived sync.WaitGroup

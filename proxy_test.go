@@ -120,14 +120,15 @@ func (p *testProxy) refuses(where string, status int, words ...string) {
 	wantResponse(p.t, res, status, words...)
 }
 
-// captured gives the task's end of a direct connection to t.
-func (p *testProxy) captured(t target) proxied {
+// captured gives the task's end of a direct connection to t, on which it has already sent these bytes.
+func (p *testProxy) captured(t target, sent ...string) proxied {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(p.t, err)
 	defer l.Close()
 	c := dialRaw(p.t, l.Addr().String())
 	accepted, err := l.Accept()
 	must(p.t, err)
+	io.WriteString(c, strings.Join(sent, ""))
 	go p.serveCaptured(accepted, t)
 	return c
 }
@@ -210,12 +211,10 @@ func TestProxyJudgesBeforeItResolves(t *testing.T) {
 	p.refuses("denied.judge.test:443", 403, "the policy denies it: not there")
 	wantResponse(t, p.do("GET", "http://passes.judge.test/", ""), 200, "plain")
 	wantResponse(t, p.do("GET", "http://asks.judge.test/", ""), 403, "would wait for approval")
-	web, other := p.captured(target{"asks.judge.test", 80}), p.captured(target{"asks.judge.test", 22})
-	if io.WriteString(web, "GET / HTTP/1.1\r\n\r\n"); !strings.Contains(web.rest(), "would wait for approval") {
+	if web := p.captured(target{"asks.judge.test", 80}, "GET / HTTP/1.1\r\n\r\n"); !strings.Contains(web.rest(), "would wait for approval") {
 		t.Error("a captured HTTP client was not told why")
 	}
-	io.WriteString(other, "GET key\r\n")
-	if told, err := io.ReadAll(other); len(told) > 0 || err == nil {
+	if told, err := io.ReadAll(p.captured(target{"asks.judge.test", 22}, "GET key\r\n")); len(told) > 0 || err == nil {
 		t.Errorf("a client of another protocol got %q and no reset", told)
 	}
 	if lookups("passes.judge.test") == 0 || lookups("asks.judge.test")+lookups("denied.judge.test") > 0 {

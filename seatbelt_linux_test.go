@@ -175,8 +175,9 @@ func TestMacEndsLeftovers(t *testing.T) {
 	m := newFakeMac(t)
 	// Each leftover holds the lock and keeps one tie to the run: its session, or the variable.
 	m.exec(`exec 9>lock >/dev/null 2>&1; flock 9
-		(env -i sh -c ': >a; exec sleep 60' &); (setsid sh -c ': >b; exec sleep 60' &)
-		until [ -e a ] && [ -e b ]; do sleep 0.01; done; flock -n -E 9 lock true`).exits(9)
+		(env -i sh -c ': >a; exec sleep 60' &); (setsid sh -c 'echo $$ >b; exec sleep 60' &)
+		until [ -e a ] && [ -s b ] && grep -qx sleep /proc/$(cat b)/comm && grep -q KULE_RUN /proc/$(cat b)/environ; do sleep 0.01; done
+		flock -n -E 9 lock true`).exits(9)
 	m.exec("flock -w 20 lock true").ok()
 }
 

@@ -159,12 +159,13 @@ func TestTheTasksOwnServerNeverAnswersForAnAllowedHost(t *testing.T) {
 		w.withProbe()
 		w.write(w.kuleHome+"/policy", "pass net.connect one.shared.test:8080 any.shared.test:*\n")
 		w.box(`for start in first again; do
-			for try in $(seq 100); do
-				sleep 60 | probe serve :8080 "its own " >/dev/null 2>&1 &
+			server=
+			for try in $(seq 300); do
+				kill -0 "$server" 2>/dev/null || { sleep 300 | probe serve :8080 "its own " >/dev/null 2>&1 & server=$!; }
 				sleep .1; own=$(probe fetch localhost:8080) && break
 			done
 			probe fetch one.shared.test:8080 hi; probe fetch any.shared.test:8080 hi; echo "$own"
-			kill $!; while probe fetch localhost:8080 >/dev/null; do :; done
+			kill $server; while probe fetch localhost:8080 >/dev/null; do :; done
 		done`, "--no-publish").prints(strings.Repeat("the host's the host's its own \n", 2))
 	})
 }
