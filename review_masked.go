@@ -267,6 +267,9 @@ func countInFile(top treeDir, path string) (placeholderCount, error) {
 		return placeholderCount{}, err
 	}
 	defer f.Close()
+	if info.Size > hugeFile {
+		return countPlaceholders(&holeSkipper{f: f, size: info.Size})
+	}
 	return countPlaceholders(io.LimitReader(f, info.Size))
 }
 

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"io"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,22 +45,37 @@ func (d treeDir) sumFile(path string, skipZeros bool) (digest, error) {
 		_, err = io.CopyBuffer(h, io.LimitReader(f, info.Size), buf[:])
 		return digest(h.Sum(nil)), err
 	}
-	block, zeros := buf[:hugeBlock], make([]byte, hugeBlock)
-	for at := int64(0); at < info.Size; at += hugeBlock {
-		if data, err := unix.Seek(int(f.Fd()), at, unix.SEEK_DATA); err == unix.ENXIO || data >= info.Size {
-			break
-		} else if err == nil {
-			at = data - data%hugeBlock
-		}
-		n, err := f.ReadAt(block[:min(hugeBlock, info.Size-at)], at)
-		if err != nil {
+	data, block, zeros := &holeSkipper{f: f, size: info.Size}, buf[:hugeBlock], make([]byte, hugeBlock)
+	for {
+		n, err := data.Read(block)
+		if err == io.EOF {
+			return digest(h.Sum([]byte(hugeSumMark))), nil
+		} else if err != nil {
 			return digest{}, err
 		} else if !bytes.Equal(block[:n], zeros[:n]) {
-			h.Write(binary.LittleEndian.AppendUint64(nil, uint64(at)))
+			h.Write(binary.LittleEndian.AppendUint64(nil, uint64(data.at)-uint64(n)))
 			h.Write(block[:n])
 		}
 	}
-	return digest(h.Sum([]byte(hugeSumMark))), nil
+}
+
+// A holeSkipper reads a file without the blocks that lie in a hole.
+type holeSkipper struct {
+	f        *os.File
+	at, size int64
+}
+
+func (r *holeSkipper) Read(p []byte) (int, error) {
+	if data, err := unix.Seek(int(r.f.Fd()), r.at, unix.SEEK_DATA); err == unix.ENXIO || max(data, r.at) >= r.size {
+		return 0, io.EOF
+	} else if err == nil {
+		r.at = max(r.at, data-data%hugeBlock)
+	}
+	n, err := r.f.ReadAt(p[:min(int64(len(p)), r.size-r.at)], r.at)
+	if r.at += int64(n); err == io.EOF {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
 }
 
 // hasFormat1Sum finds a huge file's sum as format 1 stored it: over every byte.
