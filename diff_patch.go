@@ -230,7 +230,7 @@ func (d *differ) writeStats() {
 		width, most, added, removed = max(width, len(s.name)), max(most, s.added+s.removed), added+s.added, removed+s.removed
 	}
 	bar := func(c colour, mark string, n int) string {
-		marks := strings.Repeat(mark, min(n, (n*widestBar+most-1)/max(most, 1)))
+		marks := strings.Repeat(mark, min(n, (n*widestBar+max(most-1, 0))/max(most, 1)))
 		if d.coloured {
 			return c.wrap(marks)
 		}
