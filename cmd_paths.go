@@ -26,8 +26,8 @@ func (t *task) readPathspec(words []string) (spec pathspec, err error) {
 			return nil, err
 		}
 		typed, base := item.path, t.pathBase()
-		if fromTop || filepath.IsLocal(typed) && !pathExists(filepath.Join(base, typed)) && word == typed && exists(filepath.Clean(typed)) {
-			base = t.folder // as status --json gives it
+		if fromTop {
+			base = t.folder
 		}
 		if item.path, err = t.relativePath(base, typed); err != nil {
 			return nil, err
@@ -40,8 +40,7 @@ func (t *task) readPathspec(words []string) (spec pathspec, err error) {
 		spec = append(spec, item)
 	}
 	if len(spec) > 0 && !slices.ContainsFunc(spec, func(item pathspecItem) bool { return !item.excludes }) {
-		here, _ := t.relativePath(t.pathBase(), ".") // exclusions alone leave the rest of this directory
-		spec = append(spec, literalPaths(here)...)
+		spec = append(spec, literalPaths("")...) // exclusions alone leave the rest of the whole folder
 	}
 	return spec, nil
 }

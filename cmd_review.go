@@ -200,7 +200,7 @@ func undoCommand(t *task, _ pathspec) error {
 	u, err := undoCommit(t, "")
 	if err == nil {
 		printLine("undid the commit of %s ago (%s); %s", humanAge(time.Since(u.made)), cmp.Or(u.summary(), "no files"), u.whereItIs())
-		printLines(u.lines)
+		printLines(t, u.lines)
 		printNotes(os.Stderr, u.notes)
 	}
 	return err
@@ -224,18 +224,22 @@ func confirmRollback(tasks []*task) (*task, error) {
 func rollbackCommand(t *task, paths pathspec) error {
 	result, err := rollBackAll(t, reviewOptions{paths: paths}, "")
 	printUpdate(result, err, "rolled back", "nothing to roll back")
-	printLines(result.lines)
+	printLines(t, result.lines)
 	return err
 }
 
 // printLines lists what undo, rollback, resolve or rewind has changed.
-func printLines(lines []reviewLine) {
+func printLines(t *task, lines []reviewLine) {
 	const most = 200
+	typed := t.pathTyper()
 	slices.SortStableFunc(lines, func(a, b reviewLine) int {
 		return cmp.Or(cmp.Compare(generatedDirAround(a.text), generatedDirAround(b.text)), cmp.Compare(a.text, b.text)) // dependencies last
 	})
 	lines = netChanges(lines)
 	for _, l := range lines[:min(len(lines), most)] {
+		if path := strings.TrimSuffix(l.text, "/"); l.kind != gitRef {
+			l.text = typed(path) + l.text[len(path):]
+		}
 		tint, mark := l.mark()
 		fmt.Fprintf(stdout, "  %s %s\n", paint(stdout, tint, mark), escape(l.text))
 	}

@@ -75,7 +75,7 @@ func resolveCommand(t *task, keep resolution, paths pathspec) error {
 	} else if err == nil {
 		printLine("no conflict is left")
 	}
-	printLines(result.lines)
+	printLines(t, result.lines)
 	if keep == keepMarkers && len(result.resolved) > 0 {
 		printHint(os.Stderr, fmt.Sprintf("edit them in kule shell %s, or have the agent do it; a commit is held until the markers are gone", t.label()))
 	}
@@ -89,7 +89,7 @@ func rewindCommand(t *task, to int) error {
 		printLine("rewound to step %d; kule rewind %s --to %d takes that back", to, t.label(), result.stepBefore)
 		printNote(os.Stderr, stepsLeaveOut)
 	}
-	printLines(result.lines)
+	printLines(t, result.lines)
 	return err
 }
 

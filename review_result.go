@@ -30,7 +30,7 @@ func (r *updateResult) record(path string, before, after nodeKind) {
 }
 
 func (r *updateResult) recordGit(change, text string) {
-	r.lines = append(r.lines, reviewLine{change: change, text: text})
+	r.lines = append(r.lines, reviewLine{judged: judged{kind: gitRef}, change: change, text: text})
 }
 
 // netChanges makes one line, or none, of adjacent lines for a path that was written more than once.
