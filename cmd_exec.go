@@ -136,10 +136,12 @@ func (o *runFlags) check(ref string) error {
 		return usageError("--wait takes 1m to 8h")
 	case o.fresh && ref != "":
 		return usageError("--new makes a task, so it takes no TASK; name the new one with --name")
+	case o.explain && o.set.given("report"):
+		return usageError("--explain runs nothing, so there is no result for --report")
 	case o.remove && !o.fresh:
 		return usageError("--rm removes only a task that it has made, so it needs --new")
 	}
-	o.publish = o.publish && !o.noPublish
+	o.publish, o.task.throwAway = o.publish && !o.noPublish, o.remove
 	return nil
 }
 
@@ -188,9 +190,11 @@ func (o *runFlags) joinSpec(h *home, ref string) (spec runSpec, other runInfo, e
 	if err != nil {
 		return spec, other, err
 	}
-	spec.dir = spec.task.dirInFolder()
 	o.outcome.useTask(&spec)
-	if other, err = chooseRunToJoin(spec.task); err == nil && !o.quiet {
+	if other, err = chooseRunToJoin(spec.task); err == nil {
+		spec.dir, err = spec.task.startDir()
+	}
+	if err == nil && !o.quiet {
 		fmt.Fprintf(os.Stderr, "task %s · joined %s\n", paint(os.Stderr, bold, spec.task.label()), escape(other.String()))
 	}
 	return spec, other, err

@@ -29,6 +29,8 @@ func (o *runFlags) action(mostWords int, do func(*home, arguments) error) action
 	return func(a arguments) (err error) {
 		out := &o.outcome
 		out.began = time.Now()
+		// Keep running if the reader of the output exits, as head does. signal.Ignore would make the command ignore SIGPIPE too.
+		signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 		limitLockWaits(o.timeout)
 		if o.set.given("report") {
 			if out.report, err = openReport(o.reportPath, out.began); err != nil {

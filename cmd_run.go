@@ -247,8 +247,6 @@ func runAgentCommand(h *home, flags *runFlags, a arguments, name string, req age
 		}
 		return err
 	}
-	// Keep running if the reader of stdout exits, as head does. signal.Ignore would make the agent ignore SIGPIPE too.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	defer r.leave()
 	if err := r.enter(); err != nil {
 		return err

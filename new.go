@@ -18,10 +18,11 @@ import (
 )
 
 type newOptions struct {
-	name    string
-	exclude []string
-	keepEnv bool
-	givenUp func() error // if set, an error from it keeps the finished copy from becoming a task
+	name      string
+	exclude   []string
+	keepEnv   bool
+	throwAway bool
+	givenUp   func() error // if set, an error from it keeps the finished copy from becoming a task
 }
 
 func (o *newOptions) register(f *flagSet) {
@@ -78,7 +79,7 @@ func newTask(h *home, folder string, o newOptions, notes io.Writer) (*task, erro
 		return nil, err
 	}
 	defer done()
-	t := &task{home: h, id: randomID(), name: o.name, folder: folder, created: time.Now(), exclude: o.exclude, keepEnv: o.keepEnv}
+	t := &task{home: h, id: randomID(), name: o.name, folder: folder, created: time.Now(), exclude: o.exclude, keepEnv: o.keepEnv, throwAway: o.throwAway}
 	if err = t.build(scratch, notes); err == nil && o.givenUp != nil {
 		err = o.givenUp()
 	}
@@ -253,14 +254,22 @@ func taskForRun(h *home, ref string, fresh bool, o newOptions, notes io.Writer) 
 	if err != nil {
 		return nil, "", err
 	}
-	if cwd, err := realPath("."); err == nil && cwd != t.folder && within(cwd, t.folder) {
-		subdir = cwd[len(t.folder)+1:]
-		if err := t.makeStartDir(subdir); err != nil {
-			return nil, "", withHint(fmt.Errorf("the command cannot start in %s, which is no directory in the task: %w", subdir, err), "cd "+shellQuote(t.folder))
-		}
+	if subdir, err = t.startDir(); err != nil {
+		return nil, "", err
 	}
 	t.remindToInstall(notes)
 	return t, subdir, nil
+}
+
+// startDir gives the subdirectory of the copy in which a command starts.
+func (t *task) startDir() (subdir string, err error) {
+	if cwd, err := realPath("."); err == nil && cwd != t.folder && within(cwd, t.folder) {
+		subdir = cwd[len(t.folder)+1:]
+		if err := t.makeStartDir(subdir); err != nil {
+			return "", withHint(fmt.Errorf("the command cannot start in %s, which is no directory in the task: %w", subdir, err), "cd "+shellQuote(t.folder))
+		}
+	}
+	return subdir, nil
 }
 
 // makeStartDir makes the directory in which the user stands, as the folder has it, if the copy lacks it.

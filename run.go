@@ -270,7 +270,11 @@ func (spec runSpec) await(ctx context.Context, box *sandbox, signals <-chan os.S
 	code, err = box.run(ctx, signals, watch)
 	if timedOut = context.Cause(ctx) == errTimedOut; timedOut {
 		code = exitTimedOut
-		printError(spec.notes, fmt.Errorf("the run was ended after %v (--timeout)", spec.options.timeout))
+		ended := "the run"
+		if box.supervisor == 0 {
+			ended = "the joined command"
+		}
+		printError(spec.notes, fmt.Errorf("%s was ended after %v (--timeout)", ended, spec.options.timeout))
 	}
 	return code, timedOut, err
 }

@@ -23,22 +23,24 @@ type task struct {
 	created, used    time.Time
 	exclude          []string
 	keepEnv          bool
+	throwAway        bool     // made by --rm, so no command takes it unless it is named
 	building         string   // where its directory is until it is published, if that is needed
 	journal          *os.File // locked while a commit is under way, and handed to each git that it starts
 }
 
 // taskFile is task.json, which only kule use changes.
 type taskFile struct {
-	Name    string       `json:"name,omitempty"`
-	Folder  storedPath   `json:"folder"`
-	Created time.Time    `json:"created"`
-	Used    time.Time    `json:"used,omitzero"`
-	Exclude []storedPath `json:"exclude,omitempty"`
-	KeepEnv bool         `json:"keepEnv,omitempty"`
+	Name      string       `json:"name,omitempty"`
+	Folder    storedPath   `json:"folder"`
+	Created   time.Time    `json:"created"`
+	Used      time.Time    `json:"used,omitzero"`
+	Exclude   []storedPath `json:"exclude,omitempty"`
+	KeepEnv   bool         `json:"keepEnv,omitempty"`
+	ThrowAway bool         `json:"throwAway,omitempty"`
 }
 
 func (t *task) file() taskFile {
-	f := taskFile{Name: t.name, Folder: storedPath(t.folder), Created: t.created, Used: t.used, KeepEnv: t.keepEnv}
+	f := taskFile{Name: t.name, Folder: storedPath(t.folder), Created: t.created, Used: t.used, KeepEnv: t.keepEnv, ThrowAway: t.throwAway}
 	for _, pattern := range t.exclude {
 		f.Exclude = append(f.Exclude, storedPath(pattern))
 	}
@@ -96,7 +98,7 @@ func readTask(h *home, id string) (*task, error) {
 	if err != nil {
 		return nil, withHint(damagedTaskError{err, id}, fmt.Sprintf("the files of task %s are in %s; kule rm --force %[1]s removes it", id, h.path("tasks", id, "copy")))
 	}
-	t := &task{home: h, id: id, name: f.Name, folder: string(f.Folder), created: f.Created, used: cmp.Or(f.Used, f.Created), keepEnv: f.KeepEnv}
+	t := &task{home: h, id: id, name: f.Name, folder: string(f.Folder), created: f.Created, used: cmp.Or(f.Used, f.Created), keepEnv: f.KeepEnv, throwAway: f.ThrowAway}
 	for _, pattern := range f.Exclude {
 		t.exclude = append(t.exclude, string(pattern))
 	}

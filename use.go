@@ -75,7 +75,7 @@ func useTask(t *task, dir string) (notes []string, err error) {
 	default:
 		t.folder = projectFolder(h, dir)
 	}
-	t.used = time.Now()
+	t.used, t.throwAway = time.Now(), false
 	if !gone && damage == nil {
 		return nil, writeJSON(t.dir()+"/task.json", t.file())
 	}
@@ -198,6 +198,7 @@ func tasksHere(h *home, notes io.Writer) ([]*task, error) {
 	for _, err := range damaged {
 		printNote(notes, err.Error()+"; "+hintOf(err))
 	}
+	tasks = slices.DeleteFunc(tasks, func(t *task) bool { return t.throwAway })
 	nearest := taskAround(tasks, cwd)
 	if nearest == nil {
 		hint := "kule new makes one, and kule list shows the others"
