@@ -45,7 +45,7 @@ type treeBuilder struct {
 	usersEdits map[storedPath]indexEdit // that the copy started with, and the user had not committed
 }
 
-// buildTree accounts for each change that the review shows: it is in the tree, in the task's commits, or left out.
+// buildTree accounts for each file that the review shows: it is in the tree, in the task's commits, or left out.
 func (p *workspace) buildTree(r *changeSet, a incomingGit) (builtTree, error) {
 	b := &treeBuilder{workspace: p, scratch: filepath.Dir(a.pack), judged: map[string]node{}}
 	b.files, b.leftOut = pathMap[node]{}, map[string]string{}
@@ -60,6 +60,8 @@ func (p *workspace) buildTree(r *changeSet, a incomingGit) (builtTree, error) {
 	for _, c := range r.changes {
 		path := storedPath(c.path)
 		if _, inTree := b.files[path]; inTree || inCommits[path].Path != "" || b.leftOut[c.path] != "" {
+			continue
+		} else if !c.now.Kind.isLeaf() && !c.base.on(inCopy).Kind.isLeaf() { // to git, an empty directory is no work
 			continue
 		}
 		if b.leftOut[c.path] = "git does not record it"; b.usersEdits[path].Path != "" {

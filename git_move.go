@@ -194,6 +194,14 @@ func (m *repoMerge) plan(objects, dst gitRunner) (p mergePlan, err error) {
 	return p, nil
 }
 
+func editsByPath(edits []indexEdit) map[storedPath]indexEdit {
+	byPath := map[storedPath]indexEdit{}
+	for _, e := range edits {
+		byPath[e.Path] = e
+	}
+	return byPath
+}
+
 // indexEdits gives the difference between two indexes, each known as a commit and what is staged on it.
 func (m *repoMerge) indexEdits(objects gitRunner) ([]indexEdit, error) {
 	byPath := map[storedPath]indexEdit{}
@@ -202,9 +210,7 @@ func (m *repoMerge) indexEdits(objects gitRunner) ([]indexEdit, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, e := range edits {
-			byPath[e.Path] = e
-		}
+		byPath = editsByPath(edits)
 	}
 	current := func(staged indexEdit) indexEdit {
 		return cmp.Or(byPath[staged.Path], indexEdit{staged.Path, staged.From, staged.From})

@@ -158,7 +158,7 @@ func (s *survey) describeOpening(real string, a access, by string) string {
 	if a == accessRead && isDevicePath(real) {
 		note += "; a device itself may need --allow-write"
 	}
-	if i := slices.IndexFunc(s.credentials, func(c credentialPlace) bool { return within(real, c.path) || within(c.path, real) }); i >= 0 {
+	if i := slices.IndexFunc(s.credentials, func(c credentialPlace) bool { return overlap(real, c.path) }); i >= 0 {
 		note += "; warning: that holds credentials (" + s.credentials[i].kind + ")"
 	}
 	return note

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -31,6 +32,9 @@ const toolchainVersions = `versions/* versions/*/envs/* installs/*/* tools/image
 const toolchainData = `pkg/mod packages/pkg/mod installs/*/*/packages/pkg/mod registry git/db git/checkouts
 	installs/rust/*/registry installs/rust/*/git pkgs conda-bld envs/* versions/*/envs/*/src
 	var/* installs/postgres/*/data installs/mysql/*/data`
+
+// bundlerCheckouts are the gems that came from git, each as NAME-REVISION.
+const bundlerCheckouts = `bundler/gems/*-* versions/*/lib/ruby/gems/*/bundler/gems/*-* installs/ruby/*/lib/ruby/gems/*/bundler/gems/*-*`
 
 // findBelow gives the paths in dir that match one of the patterns.
 func findBelow(dir, patterns string) (paths []string) {
@@ -107,11 +111,21 @@ func (s *survey) closeData() {
 	gopath, _, _ := strings.Cut(os.Getenv("GOPATH"), ":")
 	found, used := []string{os.Getenv("GOMODCACHE")}, slices.Concat(s.prefixes, s.programs)
 	pythons, _ := readSmallFile(s.folder+"/.python-version", maxSettingsSize)
+	gemLocks := sync.OnceValue(func() (text string) {
+		for _, file := range findBelow(s.folder, "Gemfile*.lock gems.locked */Gemfile*.lock */*.gemfile.lock") {
+			data, _ := readSmallFile(file, maxListFile)
+			text += string(data)
+		}
+		return text
+	})
 	for _, dir := range append([]string{gopath, os.Getenv("CARGO_HOME")}, s.prefixes...) {
 		if dir == "" || isProgramDir(dir) || filepath.Base(dir) == "node_modules" {
 			continue
 		}
 		found, used = append(found, findBelow(dir, toolchainData)...), append(used, dir+"/var/homebrew")
+		found = append(found, slices.DeleteFunc(findBelow(dir, bundlerCheckouts), func(checkout string) bool {
+			return strings.Contains(gemLocks(), "revision: "+checkout[strings.LastIndexByte(checkout, '-')+1:])
+		})...)
 		global, _ := readSmallFile(dir+"/version", maxSettingsSize)
 		for name := range strings.FieldsSeq(fmt.Sprintf("%s %s %s", pythons, global, strings.ReplaceAll(os.Getenv("PYENV_VERSION"), ":", " "))) {
 			if env, _, ok := s.follow(dir + "/versions/" + name); ok {

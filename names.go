@@ -21,6 +21,8 @@ func within(path, dir string) bool {
 	return ok && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
+func overlap(a, b string) bool { return within(a, b) || within(b, a) }
+
 // withinRel is within for relative paths, where "" is the top.
 func withinRel(path, dir string) bool { return dir == "" || within(path, dir) }
 

@@ -41,7 +41,7 @@ func (r *run) historyGrants(hidden []grant) ([]grant, error) {
 		for _, entry := range entries {
 			store, isName := strings.CutSuffix(entry.Name(), historyRepoSuffix)
 			repo, _ := readSmallFile(dir+"/"+entry.Name(), maxSettingsSize)
-			if objects := path.Join(r.task.folder, string(repo), ".git/objects"); isName && (within(objects, h.Host) || within(h.Host, objects)) {
+			if objects := path.Join(r.task.folder, string(repo), ".git/objects"); isName && overlap(objects, h.Host) {
 				grants = append(grants, grant{Host: dir + "/" + store, Path: whole.Path + "/" + store, Access: accessHidden, Why: h.Why, Origin: taskOwn})
 			}
 		}

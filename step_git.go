@@ -240,11 +240,3 @@ func (p *workspace) followMoves(moves gitMoves, before []repoState) {
 		index.unsaved = true
 	}
 }
-
-func editsByPath(edits []indexEdit) map[storedPath]indexEdit {
-	byPath := map[storedPath]indexEdit{}
-	for _, e := range edits {
-		byPath[e.Path] = e
-	}
-	return byPath
-}

@@ -193,8 +193,9 @@ func (u *updater) keepSide(r *rebase, keep resolution) bool {
 	}
 	gone := slices.DeleteFunc(all, func(path string) bool { return slices.Contains(kept, path) })
 	ok := err == nil && diffErr == nil && out != "" && run(kept, "checkout", side) && run(kept, "add", "--force") && run(gone, "rm", "--force")
-	if ok && other == "MERGE_HEAD" { // git rebase --continue does not end a merge that changes no file
-		_, err = u.runInTask(dir, []string{"git", "commit", "--no-verify", "--reuse-message=REBASE_HEAD"})
+	// git rebase --continue would drop the message's lines that start with #, and does not end a merge that changes no file.
+	if _, differs := git.output("", "diff-index", "--cached", "--quiet", headRef); ok && (differs != nil || other == "MERGE_HEAD") {
+		_, err = u.runInTask(dir, []string{"git", "commit", "--no-verify", "--cleanup=verbatim", "--reuse-message=REBASE_HEAD"})
 	}
 	return ok && err == nil
 }
@@ -247,8 +248,6 @@ func inTheWay(git gitRunner, arriving []indexEdit) (edits []indexEdit, err error
 	}
 	return edits, err
 }
-
-func overlap(a, b string) bool { return within(a, b) || within(b, a) }
 
 // prepareRebase sorts the files that the folder's commits change: those that the task has left unchanged, and those
 // that kule can merge. The first may hold edits that the user has since committed, so it takes them back to HEAD.
