@@ -229,11 +229,11 @@ func (s *site) https1(port uint16, handler http.HandlerFunc) *site {
 	return s
 }
 
-// server reads a short upload over HTTP/2 before its handler runs, since curl 7.88 can take an earlier answer for an error.
+// server reads a short POST over HTTP/2 before its handler runs, since curl 7.88 can take an earlier answer for an error.
 func (s *site) server(handler http.Handler) *http.Server {
 	server := &http.Server{ErrorLog: log.New(io.Discard, "", 0)}
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ProtoMajor == 2 && 0 < r.ContentLength && r.ContentLength < 16<<10 && r.Header.Get("Expect") == "" {
+		if r.ProtoMajor == 2 && r.Method == http.MethodPost && 0 < r.ContentLength && r.ContentLength < 16<<10 {
 			body, _ := io.ReadAll(r.Body)
 			r.Body = io.NopCloser(bytes.NewReader(body))
 		}
