@@ -3,6 +3,7 @@
 package main
 
 import (
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -268,7 +269,7 @@ func (p *workspace) lastCopies(r *draft) map[*fileChange]string {
 			return c.base.on(inCopy).Sum != sum
 		})
 	}
-	places := map[*fileChange]string{}
+	places := p.editedInIgnored(r, slices.Concat(slices.Collect(maps.Values(bySize))...))
 	for _, d := range r.allIgnored {
 		for _, c := range deletionsOf(p.trees[inCopy], d.path, d.now) {
 			places[c] = d.path + ", which is ignored"
@@ -282,6 +283,30 @@ func (p *workspace) lastCopies(r *draft) map[*fileChange]string {
 	for i := 0; i < len(r.changes) && len(places) > 0; i++ {
 		for _, c := range deletionsOf(p.trees[inCopy], r.changes[i].path, r.changes[i].now) {
 			delete(places, c) // it arrives under another name
+		}
+	}
+	return places
+}
+
+// editedInIgnored is lastCopies for a file that has kept its name, and most of its lines, in an ignored place.
+func (p *workspace) editedInIgnored(r *draft, deletions []*fileChange) map[*fileChange]string {
+	var candidates []difference
+	names := map[string]bool{}
+	for _, c := range deletions {
+		if r.renames[c.path].to == "" {
+			candidates, names[filepath.Base(c.path)] = append(candidates, c.difference), true
+		}
+	}
+	slices.SortFunc(candidates, func(a, b difference) int { return strings.Compare(a.path, b.path) })
+	for _, d := range r.allIgnored {
+		if d.now.Kind == kindFile && names[filepath.Base(d.path)] {
+			candidates = append(candidates, d)
+		}
+	}
+	renames, places := p.findRenames(candidates), map[*fileChange]string{}
+	for _, c := range deletions {
+		if to := renames[c.path].to; to != "" {
+			places[c] = to + ", which is ignored"
 		}
 	}
 	return places

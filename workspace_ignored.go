@@ -112,7 +112,7 @@ func (p *workspace) ignoredResults(ignored []difference) (results []difference) 
 	var isCache func(dir string) bool
 	isCache = func(dir string) bool {
 		if _, known := caches[dir]; !known {
-			caches[dir] = isCache(parentRel(dir)) || generatedDirAround(dir+"/") != "" || p.trees[inCopy].kindAt(dir+"/CACHEDIR.TAG") == kindFile
+			caches[dir] = isCache(parentRel(dir)) || p.isGenerated(dir) || p.trees[inCopy].kindAt(dir+"/CACHEDIR.TAG") == kindFile
 		}
 		return caches[dir]
 	}
@@ -123,6 +123,18 @@ func (p *workspace) ignoredResults(ignored []difference) (results []difference) 
 		}
 	}
 	return slices.DeleteFunc(p.withWholeDatabases(results), func(d difference) bool { return d.now.Kind == kindAbsent })
+}
+
+// isGenerated goes by a directory's name. People also fill a vendor by hand, so that needs a manifest beside it.
+func (p *workspace) isGenerated(dir string) bool {
+	parent, name := splitRel(dir)
+	isBeside := func(file string) bool { return p.trees[inCopy].kindAt(joinRel(parent, file)).isLeaf() }
+	for _, kind := range generatedDirs {
+		if slices.Contains(strings.Fields(kind.names), name) {
+			return name != "vendor" || slices.ContainsFunc(strings.Fields(kind.manifests), isBeside)
+		}
+	}
+	return false
 }
 
 func withoutIgnored(differences []difference, ignored map[string]ignoredBy) []difference {

@@ -1,4 +1,4 @@
-// Pairing deleted files with created ones that have the same contents, or nearly. It only decides how changes are shown.
+// Pairing deleted files with created ones that have the same contents, or nearly.
 
 package main
 
