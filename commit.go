@@ -93,6 +93,7 @@ func (p *workspace) commit(r *changeSet) (notes []string, err error) {
 		return nil, err
 	}
 	p.task.recordChanged(slices.DeleteFunc(p.task.changedPaths(), func(path string) bool { return r.find(path) != nil }))
+	p.awaitInstalls(tx.arrived)
 	return tx.notes, nil
 }
 

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// A pendingInstall is a directory of dependencies that has not changed since its manifest or lock file arrived.
+// A pendingInstall is a directory of dependencies that has not changed since its manifest or lock file arrived, on either side.
 type pendingInstall struct {
 	Manifest storedPath `json:"manifest"`
 	Since    time.Time  `json:"since"`
@@ -106,6 +106,26 @@ func (u *updater) followDependencies() error {
 		return nil
 	}
 	return u.task.savePendingInstalls(pending)
+}
+
+// awaitInstalls has later syncs bring what the user installs for the manifests among a commit's files,
+// except where the task has installed something itself. The commit stands without that.
+func (p *workspace) awaitInstalls(committed []datedFile) {
+	manifests := map[string]string{}
+	for _, file := range committed {
+		for _, dir := range p.dependencyDirsOf(file.path) {
+			manifests[dir] = file.path
+		}
+	}
+	pending := p.task.pendingInstalls()
+	for dir, manifest := range manifests {
+		if _, known := pending[storedPath(dir)]; known {
+			continue
+		} else if ours, err := p.scanAt(inCopy, dir, false); err == nil && !hasInstalls(dir, ours.differences) {
+			pending[storedPath(dir)] = pendingInstall{Manifest: storedPath(manifest), Since: time.Now()}
+			p.task.savePendingInstalls(pending)
+		}
+	}
 }
 
 func hasInstalls(dir string, differences []difference) bool {
