@@ -21,7 +21,7 @@ import (
 const latestStep = -2
 
 // forkedParts of a task's directory are copied beside its copy. Its conversations, logs, /tmp and commits to undo are not.
-var forkedParts = []string{"home", "steps", "contents", "bases.zip", largeDir, "pending-installs.json", "left-out.json"}
+var forkedParts = []string{"home", "steps", "contents", "bases.zip", largeDir, "shown", "left-out.json"}
 
 // forkTask leaves the first task as it is. The new one appears whole or not at all, and its step 0 is the step that it starts from.
 func forkTask(from *task, step int, name string, notes io.Writer) (*task, error) {
@@ -93,6 +93,9 @@ func (p *workspace) copyTaskTo(t *task, notes io.Writer) error {
 	printNotes(notes, c.notes)
 	// A file that was untouched in the first copy is so in the second.
 	time.Sleep(clockTick)
+	if err := p.task.copyPendingInstallsTo(t); err != nil {
+		return err
+	}
 	cloned := &manifest{dirs: c.dirs}
 	for dir, entries := range p.manifest.dirs {
 		for _, e := range entries {

@@ -34,6 +34,21 @@ func (t *task) savePendingInstalls(pending map[storedPath]pendingInstall) error 
 	return writeJSON(t.pendingInstallsPath(), pending)
 }
 
+// copyPendingInstallsTo follows the copying of a fork's files, whose new ctimes must not count as an install.
+func (t *task) copyPendingInstallsTo(fork *task) error {
+	pending := t.pendingInstalls()
+	if len(pending) == 0 {
+		return nil
+	}
+	for dir, install := range pending {
+		if !t.installedSince(string(dir), install.Since) {
+			install.Since = time.Now()
+			pending[dir] = install
+		}
+	}
+	return fork.savePendingInstalls(pending)
+}
+
 // dependencyDirsOf gives the ignored directories, on either side, that a file says how to fill.
 func (p *workspace) dependencyDirsOf(file string) (dirs []string) {
 	_, name := splitRel(file)
