@@ -8,7 +8,9 @@ package main
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +40,11 @@ func (p *workspace) dateArrivals(from, to side, files []datedFile) {
 			files[i].rank, outputs = rankOutput, append(outputs, f.mtime)
 		}
 	}
+	for _, f := range files {
+		if source := p.linkedSource(to, f.path); source != "" && !arrived[source] {
+			files, arrived[source] = append(files, datedFile{source, f.mtime, rankArrived}), true
+		}
+	}
 	if len(outputs) > 0 {
 		files = append(files, p.sourcesAfter(slices.Min(outputs), from, to, arrived)...)
 	}
@@ -49,6 +56,30 @@ func (p *workspace) dateArrivals(from, to side, files []datedFile) {
 		}
 		p.trees[to].setTimes(f.path, [2]unix.Timespec{unix.NsecToTimespec(date), unix.NsecToTimespec(date)})
 	}
+}
+
+// linkedSource gives the file in the tree that a link names, since make reads that file's time. It gives ""
+// for an output, and for a file of which only the stamp shows that it is unchanged, or cut short.
+func (p *workspace) linkedSource(s side, path string) string {
+	const maxLinks = 8
+	for range maxLinks {
+		text, err := p.trees[s].read(path, kindLink, 0)
+		if err != nil {
+			return ""
+		}
+		target := filepath.Clean(string(text))
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(p.task.folder, parentRel(path), target)
+		}
+		var inside bool
+		path, inside = strings.CutPrefix(target, p.task.folder+"/")
+		if base := p.manifest.get(path); !inside || base == nil || !base.node.Sum.known() || p.rules.ignored(path, false) {
+			return ""
+		} else if now, _ := p.trees[s].stat(path); now.Kind == kindFile && !base.isCutShort(now) {
+			return path
+		}
+	}
+	return ""
 }
 
 // sourcesAfter gives the files that an output of that mtime cannot have been built from:
