@@ -94,7 +94,7 @@ func (r *agentRun) addTo(spec *runSpec) error {
 	}
 	r.input, r.instructions = r.prompt, aboutTheTask
 	if !r.explain {
-		r.addNews(r.task.takeNews())
+		r.addNews(r.task.offerNews())
 	}
 	r.expand = newFiller("{state}", r.state, "{copy}", spec.layout.copy, "{account}", r.access.login.account, "{prompt}", r.input)
 	if err := r.addCommand(spec); err != nil {

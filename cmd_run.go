@@ -306,6 +306,7 @@ func runAndReport(r *agentRun, spec runSpec, out *runOutcome) (err error) {
 		}
 	default:
 		code = 0
+		os.Remove(r.task.offeredNewsPath())
 	}
 	out.result, out.agent = result, &agentReport{Name: name, Text: t.lastText, TokensIn: t.usage.In, TokensOut: t.usage.Out, Cost: t.usage.Dollars}
 	if failure != nil {

@@ -11,6 +11,9 @@ import (
 
 func (t *task) newsPath() string { return t.dir() + "/news" }
 
+// offeredNewsPath holds the news that a turn has been given, until one succeeds.
+func (t *task) offeredNewsPath() string { return t.dir() + "/news-offered" }
+
 const maxFilesInNews = 30
 
 func listForAgent(paths []string) string {
@@ -38,11 +41,15 @@ func (u *updater) recordNews() {
 	}
 }
 
-// takeNews gives "" if there is nothing to tell. The changes are told once, and the markers until they are gone.
-func (t *task) takeNews() string {
+// offerNews gives "" if there is nothing to tell. The changes are told until a turn succeeds, and the markers until they are gone.
+func (t *task) offerNews() string {
 	const most = 20
 	var lines []string
-	if items := takeItems(t.newsPath()); len(items) > 0 {
+	for _, item := range takeItems(t.newsPath()) {
+		appendItem(t.offeredNewsPath(), item)
+	}
+	offered, _ := readFile(t.offeredNewsPath())
+	if items := splitNul(string(offered)); len(items) > 0 {
 		lines = append([]string{"Since your last turn, the user has changed the files you work on. Read them again before you rely on them."}, items[max(0, len(items)-most):]...)
 	}
 	index, err := t.readStepIndex()
