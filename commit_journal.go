@@ -119,7 +119,7 @@ func (tx *transaction) spareFullDirs() (conflicts []conflict) {
 			names, _ := tx.trees[inFolder].namesAt(path)
 			names = slices.DeleteFunc(names, func(name string) bool { return going[joinRel(path, name)] })
 			if len(names) > 0 && s.places() {
-				conflicts = append(conflicts, conflict{path: path, why: "in the folder it also holds " + firstFew(names)})
+				conflicts = append(conflicts, conflict{path, "in the folder it also holds " + firstFew(names), emptyDir})
 			} else if len(names) > 0 {
 				s.After = s.Before
 			}

@@ -29,6 +29,7 @@ const (
 	removeMarkers
 	nameFile // resolve passes over an ignored file unless it is named
 	useBranch
+	emptyDir // a file is to replace a directory that holds more in the folder
 )
 
 const stillMarked = "it still has conflict markers"
@@ -102,6 +103,9 @@ func waysOut(t *task, conflicts []conflict) (ways []string) {
 	}
 	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return c.way == closeFile }); i >= 0 {
 		ways = append(ways, fmt.Sprintf("stop any program that has the file open; kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(conflicts[i].path))))
+	}
+	if i := slices.IndexFunc(conflicts, func(c conflict) bool { return c.way == emptyDir }); i >= 0 {
+		ways = append(ways, fmt.Sprintf("move those files out of the directory; kule rollback %s -- %s takes the folder's version", t.label(), shellQuote(t.typedPath(conflicts[i].path))))
 	}
 	if has(copyAgain) {
 		ways = append(ways, "kule rollback "+t.label()+" -- PATH... copies those files again; without paths it drops the task's work too")

@@ -272,7 +272,15 @@ func (u *updater) bring(path string) error {
 	case isDiskFull(err):
 		return fmt.Errorf("cannot bring %s: %w", path, err)
 	case u.force || !u.rules.ignored(path, e.node.Kind == kindDir):
-		u.conflicts = append(u.conflicts, conflict{path, err.Error(), fileWayOut(u.manifest.get(path), u.trees[inCopy].kindAt(path), e.node.Kind)})
+		version := u.manifest.get(path)
+		if e.isMasked() { // the folder's may have got its first secret
+			version = &e
+		}
+		u.conflicts = append(u.conflicts, conflict{path, err.Error(), fileWayOut(version, u.trees[inCopy].kindAt(path), e.node.Kind)})
+	case err == errInTheWay && u.step.What == "" && isMaskable(path) && generatedDirAround(path) == "":
+		// Only a sync says so, and only of settings: both sides write logs and build outputs all the time.
+		u.cloner.note("left %s as it is, since both sides have changed it; kule resolve %s --keep folder -- %s takes the folder's version, and --keep task the task's",
+			path, u.task.label(), shellQuote(u.task.typedPath(path)))
 	}
 	return nil
 }
