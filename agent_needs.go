@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/url"
 	"os"
@@ -75,13 +76,16 @@ func (a *agent) checkServers(spec runSpec) (rows []serverStatus, err error) {
 
 // hostNeeds also gives a remote server's host as a word of a command, or else HOST.
 func (c serverCheck) hostNeeds(s *mcpServer) (needs []string, host string) {
-	address, err := url.Parse(s.url)
-	if err != nil {
+	if s.url == "" {
 		return nil, "HOST"
 	}
-	t, err := urlTarget(address)
+	var t target
+	address, err := url.Parse(c.expand(s.url))
+	if err == nil {
+		t, err = urlTarget(address)
+	}
 	if err != nil {
-		return nil, "HOST"
+		return []string{"an http or https address whose variables are set in the task; kule cannot tell its host"}, "HOST"
 	}
 	if d := c.policy.judgeConnection(t); d.verdict == deny {
 		needs = []string{"the policy denies " + t.String() + " (" + d.rule + ")"}
@@ -89,6 +93,14 @@ func (c serverCheck) hostNeeds(s *mcpServer) (needs []string, host string) {
 		needs = []string{"its host: " + allowCommand(t, decision{})}
 	}
 	return needs, shellQuote(strings.TrimSuffix(t.String(), ":443"))
+}
+
+// expand fills in ${NAME}, ${NAME:-default}, $NAME and {env:NAME} as a run would. One without a value stays, in braces.
+func (c serverCheck) expand(value string) string {
+	return os.Expand(strings.ReplaceAll(value, "{env:", "${"), func(reference string) string {
+		name, fallback, hasFallback := strings.Cut(reference, ":-")
+		return cmp.Or(c.plan.getenv(name), either(hasFallback, fallback, "${"+name+"}"))
+	})
 }
 
 func (c serverCheck) fileNeeds(a *agent, s *mcpServer) (needs []string) {
