@@ -28,11 +28,12 @@ type cloner struct {
 
 	metSecretLink, metMasked atomic.Bool
 
-	mu    sync.Mutex
-	dirs  map[string][]*entry
-	repos []string // the directories that hold a .git
-	notes []string
-	err   atomic.Pointer[error]
+	mu     sync.Mutex
+	dirs   map[string][]*entry
+	repos  []string // the directories that hold a .git
+	notes  []string
+	hidden []string // the files whose secrets the copy lacks
+	err    atomic.Pointer[error]
 }
 
 func newCloner(rules *folderRules, keepTimes bool) *cloner {
@@ -159,8 +160,10 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 	_, name := splitRel(path)
 	e := &entry{name: name, stamps: [2]stamp{inFolder: info.stamp.settled(c.began)}}
 	if info.Kind == kindFile && c.rules != nil {
-		if !wasMasked && c.rules.leavesOut(path) {
-			return nil, c.leaveOutCredentials(path, info)
+		if w := c.rules.withheld(path); w != nil && !wasMasked {
+			if e, err := c.cloneWithheld(w, path, info, to, toName); e != nil || err != nil {
+				return e, err
+			}
 		}
 		if (wasMasked || c.rules.masks(path)) && !c.rules.keepsFile(path) {
 			if err := c.cloneMasked(from, path, info, to, toName, e, wasMasked); err != nil || e.isMasked() {
@@ -176,5 +179,35 @@ func (c *cloner) cloneLeaf(from treeDir, path string, info nodeInfo, to treeDir,
 	hash := c.rules != nil && (info.Size <= maxHashedAtCopy || !c.keepTimes || e.stamps[inFolder] == stamp{})
 	made, err := c.copy(from, name, info, to, toName, hash)
 	e.node, e.stamps[inCopy] = made.node, made.stamp
+	return e, caseClash(err)
+}
+
+// cloneWithheld gives neither an entry nor an error for a version that the task has had, such as its own committed edit.
+// A stand-in is recorded as the folder's version. So the real file counts as a later edit of the user's, which no commit overwrites.
+func (c *cloner) cloneWithheld(w *withheldFile, path string, info nodeInfo, to treeDir, toName string) (*entry, error) {
+	appendLocked(&c.mu, &c.hidden, path)
+	if w.standIn == nil {
+		return nil, c.leaveOutCredentials(path, info)
+	}
+	_, name := splitRel(path)
+	e := &entry{name: name, node: fileNode(w.standIn, info.Mode)}
+	var base node
+	if isSync := !c.keepTimes; isSync {
+		m, err := readManifest(c.rules.task.dir() + "/manifest")
+		if err != nil {
+			return nil, err
+		}
+		if base = m.get(path).on(inFolder); base.Sum == w.sum {
+			return nil, nil
+		}
+	}
+	if !c.toldBefore(path, info) {
+		c.note("%s; to copy it as it is: %s", w.note, keepCommand(path))
+	}
+	if base == e.node && w.inTask == e.node {
+		return nil, leftOutError{errLeftOutBefore}
+	}
+	made, err := c.write(w.standIn, info, to, toName)
+	e.stamps[inCopy] = made.stamp
 	return e, caseClash(err)
 }

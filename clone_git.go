@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,6 +51,10 @@ func (c *cloner) cloneRepo(copyTop treeDir, dir string, m *manifest) error {
 		return fmt.Errorf("cannot copy %s: %w", path, err)
 	}
 	c.skipExcluded(stage, scratch, dir)
+	c.noteStoredSecrets(dir)
+	if err := c.maskHooks(stage, dir); err != nil {
+		return fmt.Errorf("cannot copy %s: %w", path, err)
+	}
 	state.Settings, state.Midway = gitSettingSums(stage, ".git"), isMidway(stage, ".git")
 	time.Sleep(clockTick) // for the stamps to settle
 	state.Stamp = gitStamp(stage, ".git", stateGitParts)
@@ -80,6 +85,48 @@ func (c *cloner) skipExcluded(stage treeDir, scratch, dir string) {
 		stage.setTimes(".git/index", index.times) // git rereads the files that are as young as it
 		c.note("git's history still holds %s that --exclude left out, such as %s", plural(len(left), "file"), joinRel(dir, left[0]))
 	}
+}
+
+// noteStoredSecrets names the masked and left-out files that a repository has as objects, as after git stash -u. The copy gets every object.
+func (c *cloner) noteStoredSecrets(dir string) {
+	t, paths := c.rules.task, map[string][]string{}
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(c.hidden))) {
+		if !withinRel(path, dir) {
+			continue
+		} else if data, err := readSmallFile(t.folder+"/"+path, maxMaskedFile); err == nil {
+			for _, id := range blobIDs(data) {
+				paths[id] = append(paths[id], path)
+			}
+		}
+	}
+	stored, _ := t.folderGit(dir).having(slices.Collect(maps.Keys(paths)))
+	for _, id := range stored {
+		c.notes = slices.Insert(c.notes, 0, fmt.Sprintf("the task can still read %s from git, which has stored it, as git stash -u and git add do", firstFew(paths[id])))
+	}
+}
+
+// maskHooks puts placeholders for the tokens in the copy's hooks, which never go back to the folder.
+func (c *cloner) maskHooks(stage treeDir, dir string) (err error) {
+	hooks, missing := stage.sub(".git/hooks")
+	if missing != nil {
+		return nil
+	}
+	defer hooks.close()
+	hooks.walk(joinRel(dir, ".git/hooks"), func(parent treeDir, path string, info nodeInfo) bool {
+		_, name := splitRel(path)
+		if info.Kind != kindFile || c.rules.task.keepEnv || strings.HasSuffix(name, ".sample") {
+			return true
+		}
+		data, _ := parent.read(name, kindFile, maxMaskedFile)
+		if masked := maskWords(string(data), false); isText(data) && masked != string(data) && !c.rules.keepsFile(path) {
+			err = errors.Join(err, parent.atWritable(name, func(parent treeDir, name string) error {
+				return errors.Join(parent.removeAll(name), parent.create(name, []byte(masked), info.Mode))
+			}))
+			c.note("masked the tokens in %s; to copy it as it is: %s", path, keepCommand(path))
+		}
+		return true
+	})
+	return err
 }
 
 func (c *cloner) buildGitDir(stage treeDir, dir string) (repoState, error) {

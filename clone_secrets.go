@@ -77,6 +77,7 @@ func (c *cloner) cloneMasked(from treeDir, path string, info nodeInfo, to treeDi
 	}
 	made, err := c.write(masked, info, to, toName)
 	e.node, e.copyVersion, e.stamps[inCopy] = fileNode(data, info.Mode), &copyVersion{fileNode(masked, info.Mode), true}, made.stamp
+	appendLocked(&c.mu, &c.hidden, path)
 	c.note("masked in %s: %s", path, strings.Join(keys, ", "))
 	if isNew := c.keepTimes; isNew && !c.metMasked.Swap(true) {
 		c.note("to let tasks see a masked value that is no secret: %s", addRuleCommand(envKeep, "KEY"))
@@ -113,10 +114,61 @@ func (c *cloner) cloneLinkedSecrets(from, to treeDir) {
 	}
 }
 
-// leaveOutCredentials gives the error that keeps a file out. Each version of the file gets one note, though every sync meets it.
+// A withheldFile has credentials that neither git nor the task has.
+type withheldFile struct {
+	standIn []byte // what the task gets instead; nil for nothing
+	note    string
+	sum     digest // of the folder's version
+	inTask  node
+}
+
+// leavesOut reports whether the task is kept from the folder's version of a file of credentials.
+func (r *folderRules) leavesOut(path string) bool { return r.withheld(path) != nil }
+
+// withheld gives nil for a file that is copied as it is.
+func (r *folderRules) withheld(path string) *withheldFile {
+	data, whole, tokens := r.credentialsIn(path)
+	if !whole && !tokens {
+		return nil
+	}
+	text, git := string(data), r.indexed(path, data)
+	if git.tracked && !git.differs {
+		return nil
+	} else if whole && !git.tracked {
+		return &withheldFile{}
+	}
+	w := &withheldFile{standIn: []byte(git.text), note: "the task gets git's version of " + path + ", without your uncommitted credentials", sum: fileNode(data, 0).Sum}
+	if !git.tracked {
+		w.standIn, w.note = []byte(maskWords(text, false)), "masked the tokens in "+path
+	}
+	var inTask []byte
+	if top, err := openTree(r.task.copyDir()); err == nil {
+		defer top.close()
+		info, _ := top.stat(path)
+		inTask, _ = top.read(path, kindFile, maxMaskedFile)
+		w.inTask = fileNode(inTask, info.Mode)
+	}
+	// Most edits to tracked settings add no secret. In a key, or where git is told to overlook it, any edit counts.
+	isSettings := tokens || !git.marked && slices.Contains(strings.Fields(".tfvars .tfstate .json .toml .yaml .yml"), filepath.Ext(path))
+	known := git.text + string(inTask)
+	isNew := func(s maskedSpan) bool { return !strings.Contains(known, text[s.start:s.end]) }
+	if w.inTask.Sum == w.sum || isSettings && !slices.ContainsFunc(findSecrets(text, whole), isNew) {
+		return nil
+	}
+	return w
+}
+
+// leaveOutCredentials gives the error that keeps a file out.
 func (c *cloner) leaveOutCredentials(relPath string, info nodeInfo) error {
-	t, told := c.rules.task, false
-	if isSync := !c.keepTimes; isSync {
+	if c.toldBefore(relPath, info) {
+		return leftOutError{errLeftOutBefore}
+	}
+	return leftOutError{errors.New("it holds credentials; to copy it: " + keepCommand(relPath))}
+}
+
+// toldBefore lets each version of a file get one note, though every sync meets it.
+func (c *cloner) toldBefore(relPath string, info nodeInfo) (told bool) {
+	if t, isSync := c.rules.task, !c.keepTimes; isSync {
 		path, changed := t.dir()+"/left-out.json", info.stamp.ctime
 		noted, _ := readJSONOrZero[map[storedPath]int64](path) // without it, a note only comes again
 		if told = changed == noted[storedPath(relPath)] || changed < t.created.UnixNano(); !told {
@@ -126,13 +178,10 @@ func (c *cloner) leaveOutCredentials(relPath string, info nodeInfo) error {
 			writeJSON(path, now)
 		}
 	}
-	if told {
-		return leftOutError{errLeftOutBefore}
-	}
-	return leftOutError{errors.New("it holds credentials; to copy it: " + keepCommand(relPath))}
+	return told
 }
 
-// keepCommand names one file, whatever its name holds.
+// keepCommand names one file, whatever its name holds. A rule is UTF-8, so * stands for other bytes.
 func keepCommand(path string) string {
-	return addRuleCommand(envKeep, "./"+strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]").Replace(path))
+	return addRuleCommand(envKeep, "./"+strings.ToValidUTF8(strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]").Replace(path), "*"))
 }

@@ -5,6 +5,8 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha1"
+	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"os"
@@ -153,7 +155,7 @@ type folderRepo struct {
 	dir     string
 	ignores *ignoreList // what holds for all of it
 	obeyed  []string
-	tracked func() []string
+	tracked func() []string // the index, as "MARK MODE ID STAGE\tPATH"
 }
 
 func (r *folderRules) readRepo(dir string) *folderRepo {
@@ -168,29 +170,37 @@ func (r *folderRules) readRepo(dir string) *folderRepo {
 		repo.obeyed = settings.obeyedPaths(dir, dirs.common)
 	}
 	repo.tracked = sync.OnceValue(func() []string {
-		out, _ := git.output("", "ls-files", "-z")
+		out, _ := git.output("", "ls-files", "-z", "-v", "--stage")
 		return splitNul(out)
 	})
 	return repo
 }
 
-// trackedFrom gives the first tracked path that does not sort before abs, or "".
-func (r *folderRepo) trackedFrom(abs string) string {
+// trackedFrom gives the first tracked path that does not sort before abs, or "", and what else the index says of it.
+func (r *folderRepo) trackedFrom(abs string) (path, details string) {
 	if r == nil {
-		return ""
+		return "", ""
 	}
 	files := r.tracked()
-	if i, _ := slices.BinarySearch(files, strings.TrimPrefix(abs, r.dir+"/")); i < len(files) {
-		return r.dir + "/" + files[i]
+	i, _ := slices.BinarySearchFunc(files, strings.TrimPrefix(abs, r.dir+"/"), func(item, path string) int {
+		return strings.Compare(item[strings.IndexByte(item, '\t')+1:], path)
+	})
+	if i == len(files) {
+		return "", ""
 	}
-	return ""
+	details, path, _ = strings.Cut(files[i], "\t")
+	return r.dir + "/" + path, details
 }
 
-func (r *folderRepo) tracksFile(abs string) bool { return r.trackedFrom(abs) == abs }
+func (r *folderRepo) tracksFile(abs string) bool {
+	path, _ := r.trackedFrom(abs)
+	return path == abs
+}
 
 // tracks reports whether git tracks abs or anything below it.
 func (r *folderRepo) tracks(abs string) bool {
-	return r.tracksFile(abs) || strings.HasPrefix(r.trackedFrom(abs+"/"), abs+"/")
+	below, _ := r.trackedFrom(abs + "/")
+	return r.tracksFile(abs) || strings.HasPrefix(below, abs+"/")
 }
 
 // masks reports whether a file is read as a .env file, to keep its secrets from the task.
@@ -198,26 +208,69 @@ func (r *folderRules) masks(relPath string) bool {
 	return !r.task.keepEnv && (isMaskable(relPath) || slices.ContainsFunc(r.secretLinks()[relPath], isMaskable)) && !isDependencyFile(relPath)
 }
 
-// leavesOut reports whether the folder has an untracked file of credentials at a path.
-func (r *folderRules) leavesOut(relPath string) bool {
+// credentialsIn reads a file that may hold credentials. whole is for one of credentialFiles, and tokens for one of tokenSettings.
+func (r *folderRules) credentialsIn(relPath string) (data []byte, whole, tokens bool) {
 	if r.task.keepEnv {
-		return false
+		return nil, false, false
 	}
 	texts := credentialTexts(relPath)
 	for _, link := range r.secretLinks()[relPath] {
 		texts = append(texts, credentialTexts(link)...)
 	}
-	if texts == nil || isDependencyFile(relPath) || r.tracksFile(relPath) || r.keepsFile(relPath) {
-		return false
+	tokens = isTokenSetting(relPath)
+	if texts == nil && !tokens || isDependencyFile(relPath) || r.keepsFile(relPath) {
+		return nil, false, false
 	}
 	abs := r.task.folder + "/" + relPath
 	if info, err := os.Lstat(abs); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
-		return false
+		return nil, false, false
 	}
 	// A key is small. What is larger, such as a presentation called talk.key, counts only by its name.
-	data, _ := readSmallFile(abs, maxMaskedFile)
-	data = bytes.ReplaceAll(data, []byte{0}, nil)
-	return slices.ContainsFunc(texts, func(text string) bool { return bytes.Contains(data, []byte(text)) })
+	data, _ = readSmallFile(abs, maxMaskedFile)
+	plain := bytes.ReplaceAll(data, []byte{0}, nil)
+	whole = slices.ContainsFunc(texts, func(text string) bool { return bytes.Contains(plain, []byte(text)) })
+	return data, whole, tokens && findSecrets(string(data), false) != nil
+}
+
+// An indexedFile is git's version of a file of the folder.
+type indexedFile struct {
+	tracked bool // an entry of git add -N does not count
+	differs bool // only then are the other fields set
+	marked  bool // as skip-worktree or assume-unchanged
+	text    string
+}
+
+// indexed runs no git for a file that is as the index has it. Under a filter or in a conflict, a file never differs.
+func (r *folderRules) indexed(relPath string, data []byte) indexedFile {
+	s, abs := r.scopeOf(relPath)
+	path, details := s.repo.trackedFrom(abs)
+	fields := strings.Fields(details)
+	if path != abs || len(fields) != 4 {
+		return indexedFile{}
+	}
+	mark, id, stage := indexMark(fields[0]), fields[2], fields[3]
+	isIndexed := func(data []byte) bool { return slices.Contains(blobIDs(data), id) }
+	if stage != "0" || data == nil && !isIndexed(nil) || data != nil && (isIndexed(data) || isIndexed(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")))) {
+		return indexedFile{tracked: true}
+	}
+	git, name := r.task.hostGit(s.repo.dir), strings.TrimPrefix(abs, s.repo.dir+"/")
+	out, _ := git.output("", "check-attr", "-z", "filter", "working-tree-encoding", "--", name)
+	for attribute := range slices.Chunk(splitNul(out), 3) {
+		if value := attribute[len(attribute)-1]; value != "unspecified" && value != "unset" {
+			return indexedFile{tracked: true}
+		}
+	}
+	if isIndexed(nil) {
+		id = "HEAD:" + name // git add -N records an empty file, which HEAD lacks
+	}
+	text, err := git.output("", "cat-file", "blob", id)
+	return indexedFile{err == nil, true, mark.has(skipMark) || mark.has(assumeMark), either(isIndexed(nil), "", text)}
+}
+
+// blobIDs gives git's name for data, in each of its two object formats.
+func blobIDs(data []byte) []string {
+	blob := fmt.Appendf(nil, "blob %d\x00%s", len(data), data)
+	return []string{fmt.Sprintf("%x", sha1.Sum(blob)), fmt.Sprintf("%x", sha256.Sum256(blob))}
 }
 
 func (r *folderRules) tracksFile(relPath string) bool {

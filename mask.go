@@ -162,7 +162,7 @@ func (f *envFile) maskedValues() []maskedValue {
 }
 
 // credentialFiles are left out of the copy. A pattern is in lower case, may name one directory, and has no wildcard
-// in its extension. Where a row has a text, only a file that holds it counts.
+// in its extension. Where a row has a text, only a file that holds it counts; | separates several.
 var credentialFiles = []struct{ patterns, text string }{
 	{"id_rsa id_dsa id_ecdsa id_ecdsa_sk id_ed25519 id_ed25519_sk *.ppk *.p12 *.pfx *.jks *.keystore *.kdbx", ""},
 	{"*.pem *.key *.p8 *.asc id_* *_rsa *_dsa *_ecdsa *_ed25519 *key .ssh/*", "PRIVATE KEY"},
@@ -172,7 +172,19 @@ var credentialFiles = []struct{ patterns, text string }{
 	{"master.key credentials/*.key .secrets secrets.json secrets.toml secrets.yaml secrets.yml", ""},
 	{"credentials.json .credentials.json credentials.toml credentials.yaml credentials.yml *_credentials.json client_secret*.json", ""},
 	{"*service*account*.json *adminsdk*.json *key.json *-credentials.json", "PRIVATE KEY"},
+	{"*-" + strings.Repeat("[0-9a-f]", 12) + ".json", "PRIVATE KEY"}, // as Google Cloud names a key
+	{"auth.json", `"http-basic":|"bearer":|"github-oauth":|"gitlab-oauth":|"gitlab-token":|"bitbucket-oauth":`},
 	{".yarnrc.yml", "npmAuth"},
+}
+
+// tokenSettings may hold a token among settings that a task needs, so they are masked and not left out.
+var tokenSettings = []string{".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".claude/settings.local.json", ".bundle/config", ".yarnrc", ".Renviron"}
+
+func isTokenSetting(relPath string) bool {
+	return slices.ContainsFunc(tokenSettings, func(name string) bool {
+		dir, found := strings.CutSuffix(relPath, name)
+		return found && (dir == "" || strings.HasSuffix(dir, "/"))
+	})
 }
 
 type credentialPattern struct {
@@ -186,6 +198,7 @@ var credentialPatterns = sync.OnceValue(func() map[string][]credentialPattern {
 	for _, row := range credentialFiles {
 		for pattern := range strings.FieldsSeq(row.patterns) {
 			part, _, _ := strings.Cut(strings.TrimPrefix(path.Base(pattern), "*"), "*")
+			part, _, _ = strings.Cut(part, "[")
 			byExtension[path.Ext(pattern)] = append(byExtension[path.Ext(pattern)], credentialPattern{pattern, row.text, part})
 		}
 	}
@@ -204,7 +217,7 @@ func credentialTexts(relPath string) (texts []string) {
 			subject = strings.ToLower(path.Base(dir)) + "/" + name
 		}
 		if matched, _ := path.Match(p.pattern, subject); matched {
-			texts = append(texts, p.text)
+			texts = append(texts, strings.Split(p.text, "|")...)
 		}
 	}
 	return texts

@@ -224,7 +224,8 @@ func (m *maskCheck) checkIncoming(r *draft, a incomingGit) {
 		c := historyChange(repo, e)
 		if added := m.added(c.name, counts[blobOf(e.From)], counts[blobOf(e.To)]); len(added) > 0 {
 			c.conflict = "holds a placeholder instead of " + m.describe(added)
-		} else if m.manifest.get(c.name).isMasked() && !m.rules.tracksFile(c.name) || m.manifest.get(c.name) == nil && m.rules.leavesOut(c.name) {
+		} else if (m.manifest.get(c.name).isMasked() || m.rules.leavesOut(c.name) && isTokenSetting(c.name)) && !m.rules.tracksFile(c.name) ||
+			m.manifest.get(c.name) == nil && m.rules.leavesOut(c.name) {
 			// A checkout would overwrite the user's file, and a later copy would take it for one that git has.
 			c.conflict = "the folder has an untracked file with secrets there"
 		}
