@@ -250,7 +250,7 @@ func printLines(t *task, lines []reviewLine) {
 
 func syncCommand(t *task) error {
 	result, err := syncAll(t)
-	printUpdate(result, err, "synced", "the task is up to date")
+	printUpdate(result, err, "synced", either(result.leftBehind, "synced nothing", "the task is up to date"))
 	return err
 }
 

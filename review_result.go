@@ -14,6 +14,7 @@ type updateResult struct {
 	merged, resolved  []string
 	unsettled         []string // the conflicts and files with markers that a resolve met, whether it was to settle them or not
 	stepBefore        int      // of a rewind, the step that it started from
+	leftBehind        bool     // a note names a file of the folder's that was not brought
 	conflicts         []conflict
 	notes             []string
 }

@@ -278,6 +278,7 @@ func (u *updater) bring(path string) error {
 		}
 		u.conflicts = append(u.conflicts, conflict{path, err.Error(), fileWayOut(version, u.trees[inCopy].kindAt(path), e.node.Kind)})
 	case err == errInTheWay && u.step.What == "" && isMaskable(path) && generatedDirAround(path) == "":
+		u.leftBehind = true
 		// Only a sync says so, and only of settings: both sides write logs and build outputs all the time.
 		u.cloner.note("left %s as it is, since both sides have changed it; kule resolve %s --keep folder -- %s takes the folder's version, and --keep task the task's",
 			path, u.task.label(), shellQuote(u.task.typedPath(path)))

@@ -87,6 +87,7 @@ func (u *updater) resolveFiles(keep resolution, paths pathspec) (err error) {
 		err = u.preferFolder(chosen)
 	case keepTask:
 		settleEach(marked, removeMarkers, u.keepTaskLines)
+		settleEach(chosen, asItSays, u.refuseStandIn)
 		err = u.preferTask(chosen)
 	default:
 		u.fetchBases(chosen)
@@ -117,6 +118,14 @@ func (u *updater) preferFolder(paths []string) error {
 	left, err := u.syncAgain()
 	u.conflicts = append(u.conflicts, slices.DeleteFunc(left, func(c conflict) bool { return !dropped.has(c.path) })...)
 	return err
+}
+
+// refuseStandIn fails for a file whose version in the task would replace credentials that the task was never given.
+func (u *updater) refuseStandIn(path string) error {
+	if w := u.rules.withheld(path); w == nil || w.standIn == nil {
+		return nil
+	}
+	return fmt.Errorf("the task's version lacks your credentials; %s, then kule rollback %s -- %s", changeByHand, u.task.label(), shellQuote(u.task.typedPath(path)))
 }
 
 // keepTaskLines takes the markers out of a file, and the folder's lines between them.
