@@ -72,6 +72,10 @@ func (s *repoState) sumWith(stamp digest) digest {
 	return sha256.Sum256(fmt.Append(nil, s.sum(), stamp))
 }
 
+func (s *repoState) isInStepAt(stamp digest) bool {
+	return stamp.known() && s.InStep == s.sumWith(stamp)
+}
+
 // head is the commit that is checked out, or "" before the first.
 func (s *repoState) head() string {
 	if value := s.Refs[headRef]; isObjectID(value) {

@@ -61,7 +61,7 @@ func (p *workspace) isNewToCopy(theirs difference) bool {
 
 func (p *workspace) folderHasMoved(base repoState) bool {
 	dirs, err := p.task.folderGitDirs(string(base.Dir))
-	if err != nil || base.InStep == base.sumWith(dirs.stamp(checkoutGitParts)) {
+	if err != nil || base.isInStepAt(dirs.stamp(checkoutGitParts)) {
 		return false
 	}
 	refs, err := readRefs(p.task.folderGit(string(base.Dir)))

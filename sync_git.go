@@ -159,7 +159,7 @@ func (u *updater) bringRepo(base repoState) (m *repoMerge, plan mergePlan, err e
 		return nil, plan, err
 	}
 	stamp := dirs.stamp(checkoutGitParts)
-	if stamp.known() && base.InStep == base.sumWith(stamp) {
+	if base.isInStepAt(stamp) {
 		return nil, plan, nil
 	}
 	from, err := u.task.folderState(dir, dirs)
