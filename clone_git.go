@@ -3,6 +3,8 @@
 package main
 
 import (
+	"crypto/sha1"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -94,7 +96,7 @@ func (c *cloner) noteStoredSecrets(dir string) {
 		if !withinRel(path, dir) {
 			continue
 		} else if data, err := readSmallFile(t.folder+"/"+path, maxMaskedFile); err == nil {
-			for _, id := range blobIDs(data) {
+			for _, id := range []string{blobID(sha1.New(), data), blobID(sha256.New(), data)} {
 				paths[id] = append(paths[id], path)
 			}
 		}

@@ -165,14 +165,6 @@ func (o *runFlags) spec(h *home, ref string) (spec runSpec, err error) {
 	return spec, err
 }
 
-// dirInFolder is where the user stands, relative to the task's folder, or "" if that is elsewhere.
-func (t *task) dirInFolder() (dir string) {
-	if cwd, _ := realPath("."); within(cwd, t.folder) {
-		dir, _ = filepath.Rel(t.folder, cwd)
-	}
-	return dir
-}
-
 // joinSpec is spec for --join, which makes and syncs nothing. Without ref, it takes a task of the folder that is running.
 func (o *runFlags) joinSpec(h *home, ref string) (spec runSpec, other runInfo, err error) {
 	o.set.Visit(func(fl *flag.Flag) {

@@ -5,8 +5,6 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha1"
-	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"os"
@@ -249,8 +247,8 @@ func (r *folderRules) indexed(relPath string, data []byte) indexedFile {
 		return indexedFile{}
 	}
 	mark, id, stage := indexMark(fields[0]), fields[2], fields[3]
-	isIndexed := func(data []byte) bool { return slices.Contains(blobIDs(data), id) }
-	if stage != "0" || data == nil && !isIndexed(nil) || data != nil && (isIndexed(data) || isIndexed(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")))) {
+	isEmpty := isBlob(id, nil)
+	if stage != "0" || data == nil && !isEmpty || data != nil && isBlob(id, data) {
 		return indexedFile{tracked: true}
 	}
 	git, name := r.task.hostGit(s.repo.dir), strings.TrimPrefix(abs, s.repo.dir+"/")
@@ -260,17 +258,11 @@ func (r *folderRules) indexed(relPath string, data []byte) indexedFile {
 			return indexedFile{tracked: true}
 		}
 	}
-	if isIndexed(nil) {
+	if isEmpty {
 		id = "HEAD:" + name // git add -N records an empty file, which HEAD lacks
 	}
 	text, err := git.output("", "cat-file", "blob", id)
-	return indexedFile{err == nil, true, mark.has(skipMark) || mark.has(assumeMark), either(isIndexed(nil), "", text)}
-}
-
-// blobIDs gives git's name for data, in each of its two object formats.
-func blobIDs(data []byte) []string {
-	blob := fmt.Appendf(nil, "blob %d\x00%s", len(data), data)
-	return []string{fmt.Sprintf("%x", sha1.Sum(blob)), fmt.Sprintf("%x", sha256.Sum256(blob))}
+	return indexedFile{err == nil, true, mark.has(skipMark) || mark.has(assumeMark), either(isEmpty, "", text)}
 }
 
 func (r *folderRules) tracksFile(relPath string) bool {

@@ -5,9 +5,13 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
+	"crypto/sha1"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"path/filepath"
 	"slices"
@@ -195,6 +199,21 @@ func blobOf(side string) string {
 		return id
 	}
 	return ""
+}
+
+// blobID gives git's name for data, in the object format that h hashes for.
+func blobID(h hash.Hash, data []byte) string {
+	fmt.Fprintf(h, "blob %d\x00%s", len(data), data)
+	return fmt.Sprintf("%x", h.Sum(nil))
+}
+
+// isBlob reports whether id names data, as it is or with its CRLFs turned into LFs.
+func isBlob(id string, data []byte) bool {
+	newHash := sha1.New
+	if len(id) == 2*sha256.Size {
+		newHash = sha256.New
+	}
+	return blobID(newHash(), data) == id || blobID(newHash(), bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))) == id
 }
 
 // eachObject hands visit the contents of each named object that the repository has. A partial clone may lack some.

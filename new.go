@@ -261,10 +261,17 @@ func taskForRun(h *home, ref string, fresh bool, o newOptions, notes io.Writer) 
 	return t, subdir, nil
 }
 
+// dirInFolder is the subdirectory of the task's folder in which the user stands, or "" at its top or elsewhere.
+func (t *task) dirInFolder() string {
+	if cwd, err := realPath("."); err == nil && cwd != t.folder && within(cwd, t.folder) {
+		return cwd[len(t.folder)+1:]
+	}
+	return ""
+}
+
 // startDir gives the subdirectory of the copy in which a command starts.
 func (t *task) startDir() (subdir string, err error) {
-	if cwd, err := realPath("."); err == nil && cwd != t.folder && within(cwd, t.folder) {
-		subdir = cwd[len(t.folder)+1:]
+	if subdir = t.dirInFolder(); subdir != "" {
 		if err := t.makeStartDir(subdir); err != nil {
 			return "", withHint(fmt.Errorf("the command cannot start in %s, which is no directory in the task: %w", subdir, err), "cd "+shellQuote(t.folder))
 		}

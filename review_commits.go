@@ -3,9 +3,6 @@
 package main
 
 import (
-	"bytes"
-	"crypto/sha1"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -116,17 +113,8 @@ func (p *workspace) stagedApart(a incomingGit) (apart []indexEdit) {
 		if id == "" {
 			continue
 		}
-		path, h := joinRel(string(a.Dir), string(e.Path)), sha1.New()
-		if len(id) == 2*sha256.Size {
-			h = sha256.New()
-		}
-		isStaged := func(data []byte) bool {
-			h.Reset()
-			fmt.Fprintf(h, "blob %d\x00%s", len(data), data)
-			return fmt.Sprintf("%x", h.Sum(nil)) == id
-		}
-		data, err := p.trees[inCopy].read(path, kind, maxStoredFile)
-		if err != nil || !isStaged(data) && !isStaged(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))) {
+		data, err := p.trees[inCopy].read(joinRel(string(a.Dir), string(e.Path)), kind, maxStoredFile)
+		if err != nil || !isBlob(id, data) {
 			apart = append(apart, e)
 		}
 	}
